@@ -1,0 +1,1 @@
+"""Finding, decoding and parsing files and notebooks, and lowering them to the IR."""
