@@ -1,0 +1,123 @@
+"""`devlint.audit`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, overload
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint.runtime import hooks, objects, placement
+from devlint.runtime.census import live_optimizers
+from devlint.runtime.checks import ddp
+from devlint.runtime.checks.models import check_buffers
+from devlint.runtime.errors import Mismatch
+from devlint.runtime.findings import Finding, table
+from devlint.runtime.guard import Guarded
+from devlint.runtime.objects import Model
+from devlint.runtime.scope import Policy, Scope
+from devlint.runtime.session import Session
+
+
+class Holding(NamedTuple):
+    """One row of the table: the tensors of one kind that one object has on one device."""
+
+    owner: str
+    kind: str
+    device: torch.device
+    tensors: int
+    bytes: int
+
+
+class Audit(Sequence[Mismatch]):
+    """The mismatches that a guard would report, so it is empty and false if all is well. Prints as a table."""
+
+    def __init__(self, holdings: list[Holding], findings: list[Finding]) -> None:
+        self.holdings = holdings
+        self.mismatches = [mismatch for finding in findings for mismatch in finding.mismatches()]
+        self._reports = [finding.render() for finding in findings]
+
+    @overload
+    def __getitem__(self, index: int) -> Mismatch: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Mismatch]: ...
+    def __getitem__(self, index: int | slice) -> Mismatch | list[Mismatch]:
+        return self.mismatches[index]
+
+    def __len__(self) -> int:
+        return len(self.mismatches)
+
+    def __eq__(self, other: object) -> bool:
+        return self.mismatches == list(other) if isinstance(other, Audit | list | tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        rows = [(row.owner, row.kind, str(row.device), str(row.tensors), _size(row.bytes)) for row in self.holdings]
+        lines = table([("object", "holds", "device", "tensors", "size"), *rows])
+        return "\n\n".join(["\n".join(lines), *(self._reports or ["no mismatches"])])
+
+
+def audit(
+    *objects: Guarded, device: torch.device | str | int | None = None, ignore: str | Iterable[str] | None = ()
+) -> Audit:
+    """Report what a guard with these arguments would find now, and what is where. Never raises for a finding."""
+    return _audit(Scope("devlint.audit()", objects, device, "warn", ignore))
+
+
+def _audit(scope: Scope) -> Audit:
+    active = hooks.installed()
+    session = active.session if active else Session()  # A running guard knows which lines moved and loaded things.
+    policy = Policy([scope])
+    models, optimizers = scope.models(), scope.optimizers()
+    if scope.everything:
+        roots = [root for root in session.census.roots() if objects.parameters([Model(root)])]
+        models, optimizers = objects.labelled([("", root) for root in roots]), live_optimizers()
+    findings = [*session.survey(policy, optimizers), *check_buffers(models)]
+    for wrapper in ddp.wrappers_among(module for _, module in objects.named_modules(models)):
+        findings += filter(None, [session.unhooked.get(wrapper) or ddp.check_device(wrapper)])
+
+    holdings = []
+    for model in models:
+        holdings += _tally(model.label or type(model.module).__name__, _model_tensors(model.module))
+    for optimizer in objects.working_optimizers(*optimizers):
+        holdings += _tally(type(optimizer).__name__, _state_tensors(optimizer))
+    return Audit(holdings, policy.kept(findings))
+
+
+def _model_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    for module in objects.modules_in(model):
+        for _, parameter in objects.own_parameters(module):
+            yield "parameters", parameter
+            if parameter.is_leaf and parameter.grad is not None:
+                yield "gradients", parameter.grad
+        yield from (("buffers", buffer) for _, buffer in objects.own_buffers(module))
+        yield from (("plain attributes", tensor) for _, tensor in objects.plain_tensors(module))
+
+
+def _state_tensors(optimizer: Optimizer) -> Iterator[tuple[str, Tensor]]:
+    yield from (("parameters", parameter) for parameter in objects.held_by(optimizer))
+    yield from ((str(slot.key), slot.tensor) for slot in placement.slots(optimizer))
+
+
+def _tally(owner: str, tensors: Iterable[tuple[str, Tensor]]) -> list[Holding]:
+    sizes: dict[str, dict[torch.device, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
+    for kind, tensor in tensors:
+        sizes[kind][tensor.device][id(tensor)] = 0 if nn.parameter.is_lazy(tensor) else _bytes(tensor)
+    return [
+        Holding(owner, kind, device, len(each), sum(each.values()))
+        for kind, by_device in sizes.items()
+        for device, each in by_device.items()
+    ]
+
+
+def _bytes(tensor: Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
+
+
+def _size(count: int) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"

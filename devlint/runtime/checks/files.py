@@ -1,0 +1,92 @@
+"""`torch.load`, pickling, and running out of memory in either."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from devlint.runtime.checks.weights import targets
+from devlint.runtime.findings import Event, Finding, listing
+from devlint.runtime.places import author, called_by_user, stack, user_place
+
+_PICKLERS = ("pickle", "dill", "joblib")
+
+LOAD_NOTE = (
+    'devlint: the GPU ran out of memory during a load. torch.load(..., map_location="cpu") keeps the checkpoint off '
+    "the GPU; load_state_dict() then copies it into the model's own memory."
+)
+SAVE_NOTE = (
+    "devlint: the GPU ran out of memory during a save. devlint.cpu_state_dict(...) takes a snapshot without "
+    "allocating anything on the GPU; save that."
+)
+
+
+def check_loaded(loaded: object) -> Iterator[Finding]:
+    """What a `torch.load` without `map_location` returned."""
+    devices = sorted({str(device) for device in _devices_in(loaded) if device.type not in ("cpu", "meta")})
+    if devices and called_by_user():
+        yield Finding(
+            "DVL002",
+            f"torch.load() has no map_location, and put tensors on {listing(devices)}, where they were saved from: "
+            "that takes memory there, and fails on a machine without such a device",
+            'pass map_location="cpu"; load_state_dict() copies each tensor to where it is needed',
+            trail=[Event("file loaded", user_place())],
+            severity="warning",
+        )
+
+
+def _devices_in(value: object) -> Iterator[torch.device]:
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, torch.Tensor):
+            yield value.device
+        elif not isinstance(value, int | float | str | type) and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict):
+                pending += value.values()
+            elif isinstance(value, list | tuple | set):
+                pending += value
+            elif isinstance(value, torch.jit.ScriptModule):
+                pending += targets(value).values()
+            else:
+                pending += getattr(value, "__dict__", {}).values()
+
+
+def check_pickled(wrapper: nn.Module) -> Iterator[Finding]:
+    """A parallel wrapper is asked for its state, which copying it and sending it to a worker also do."""
+    for frame in stack():
+        package = frame.f_globals.get("__name__", "")
+        if package == "copy" or "multiprocessing" in package:
+            return
+        if package == "torch.serialization" or author(frame.f_code.co_filename) == "user":
+            break
+        if author(frame.f_code.co_filename) == "library" and not any(name in package for name in _PICKLERS):
+            return
+    yield Finding(
+        "DVL003",
+        f"a {type(wrapper).__name__} object is pickled whole: the file is tied to this machine's GPUs and to the "
+        "model's source code",
+        "save devlint.cpu_state_dict(model), or model.module.state_dict()",
+        trail=[Event("saved", user_place())],
+        severity="warning",
+    )
+
+
+def note_out_of_memory(error: BaseException, note: str) -> None:
+    """Leave the exception what it is, since programs catch it by type and by text."""
+    if not isinstance(error, RuntimeError) or "can't allocate memory" in str(error):  # The CPU allocator's words.
+        return
+    if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+        return
+    if not {LOAD_NOTE, SAVE_NOTE} & set(getattr(error, "__notes__", ())):
+        add_note(error, note)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    vars(error).setdefault("__notes__", []).append(note)
+    if sys.version_info < (3, 11):  # Its tracebacks do not show notes.
+        error.args = (f"{error}\n{note}",)

@@ -1,0 +1,134 @@
+"""Parameters that an optimizer holds but its model no longer uses.
+
+Holding a parameter that is in no model is no fault by itself: it may be a learned temperature, a master copy or an
+offloaded one. It is an orphan only if the model has a trainable *heir* in its place that nothing updates, and one of
+these shows the link between the two:
+- the replacement was seen to happen;
+- the heir has the same shape, and has the gradient that the orphan lacks;
+- the optimizer holds a like-for-like copy of the whole model.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint.runtime.census import live_optimizers
+from devlint.runtime.checks.subject import Subject
+from devlint.runtime.findings import Event, Finding, Offender
+from devlint.runtime.objects import Model, Owned, held_by, is_sharded, join, named_modules, parameters
+from devlint.runtime.places import Place
+
+# At a plain step the gradients are in. On entry, at a load, or before a closure has run, they prove little.
+Moment = Literal["step", "other"]
+
+# A model cannot move to or from these without getting new parameters.
+_REPLACING_DEVICES = frozenset({"meta", "lazy", "xla"})
+
+
+class _Orphan(NamedTuple):
+    tensor: Tensor
+    heir: Owned
+    place: Place | None = None
+
+
+def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], moment: Moment) -> Iterator[Finding]:
+    """`named` are the models that the user gave, if any, and `peers` the optimizers given with them."""
+    held = [tensor for tensor in held_by(subject.optimizer) if isinstance(tensor, nn.Parameter) and _trains(tensor)]
+    updated = {id(tensor) for optimizer in (subject.optimizer, *peers) for tensor in held_by(optimizer)}
+    if not named and all(id(tensor) in subject.owned and tensor.grad is not None for tensor in held):
+        return
+    models = named or [Model(root) for root in subject.census.roots()]
+    owned = parameters(models)
+    strangers = [tensor for tensor in held if id(tensor) not in owned]
+    heirs = {key: each for key, each in owned.items() if key not in updated and _trains(each.tensor)}
+
+    orphans = _seen_replaced(subject, models, strangers, heirs)
+    if not orphans and named:
+        orphans = _whole_copy(models, strangers, heirs)
+    elif not orphans and all(tensor.grad is None for tensor in held):
+        # Among all the models alive, only a gradient singles out the one in training. The original of a deep copy
+        # may live on too, and its parameters are then no strangers.
+        trained = [model for model in models if any(p.tensor.grad is not None for p in parameters([model]).values())]
+        copy = _whole_copy(trained, held if moment == "step" else strangers, heirs)
+        orphans = copy if len(copy) == len(held) else []
+    if not orphans and moment == "step":
+        with_gradient = (heir for heir in heirs.values() if heir.tensor.grad is not None)
+        orphans = _pair_by_shape([tensor for tensor in strangers if tensor.grad is None], with_gradient)
+    if orphans and not (named and len(orphans) == len(held)):
+        # A new head with an optimizer of its own is in order, even if the guard was not told of it.
+        updated = {id(tensor) for optimizer in live_optimizers() for tensor in held_by(optimizer)}
+        orphans = [orphan for orphan in orphans if id(orphan.heir.tensor) not in updated]
+    if orphans:
+        yield _finding(subject, orphans)
+
+
+def _trains(tensor: Tensor) -> bool:
+    return tensor.requires_grad and not nn.parameter.is_lazy(tensor)
+
+
+def _seen_replaced(
+    subject: Subject, models: Sequence[Model], strangers: Sequence[Tensor], heirs: dict[int, Owned]
+) -> list[_Orphan]:
+    by_identity = {id(tensor): tensor for tensor in strangers}
+    orphans = []
+    for path, module in named_modules(models) if strangers else ():
+        replacements = subject.history.replacements(module)
+        current = {each.name: key for key, each in parameters([Model(module, path)]).items()} if replacements else {}
+        for name, old in replacements.items():
+            tensor, heir = by_identity.get(old.identity), heirs.get(current.get(join(path, name), 0))
+            if tensor is None or heir is None or tensor.shape != old.shape:
+                continue
+            # FSDP swaps stand-ins in and out, and hands their gradients to the parameters that the optimizer holds.
+            if heir.tensor.grad is not None or not is_sharded(tensor):
+                orphans.append(_Orphan(tensor, heir, old.place))
+    return orphans
+
+
+def _whole_copy(models: Sequence[Model], candidates: Sequence[Tensor], heirs: dict[int, Owned]) -> list[_Orphan]:
+    for model in models if candidates else ():
+        trainable = [each for each in parameters([model]).values() if _trains(each.tensor)]
+        if trainable and all(id(each.tensor) in heirs for each in trainable):
+            pairs = _pair_by_shape(candidates, trainable)
+            if len(pairs) == len(trainable) and all(_same_kind(pair.tensor, pair.heir.tensor) for pair in pairs):
+                return pairs
+    return []
+
+
+def _same_kind(tensor: Tensor, heir: Tensor) -> bool:
+    """False for the copies that are kept on purpose, in another precision or on the CPU."""
+    if {tensor.device.type, heir.device.type} & _REPLACING_DEVICES or is_sharded(heir):
+        return tensor.dtype == heir.dtype
+    return tensor.dtype == heir.dtype and (tensor.device == heir.device or tensor.device.type != "cpu")
+
+
+def _pair_by_shape(tensors: Sequence[Tensor], heirs: Iterable[Owned]) -> list[_Orphan]:
+    waiting = defaultdict(list)
+    for heir in heirs:
+        waiting[tuple(heir.tensor.shape)].append(heir)
+    return [_Orphan(tensor, same.pop(0)) for tensor in tensors if (same := waiting[tuple(tensor.shape)])]
+
+
+def _finding(subject: Subject, orphans: list[_Orphan]) -> Finding:
+    offenders = [
+        Offender(
+            heir.name,
+            tensor.device,
+            heir.tensor.device,
+            problem=f"the optimizer holds an old one on {tensor.device}, the model a new one on {heir.tensor.device}",
+        )
+        for tensor, heir, _ in orphans
+    ]
+    return Finding(
+        "DVL001",
+        f"{subject.title} holds {{count}} {{parameter|parameters}} that the model no longer uses, "
+        "so its steps would not train the model's",
+        "build the optimizer after whatever replaces parameters: to_empty(), load_state_dict(assign=True), FSDP, "
+        "a deep copy, a new layer, or a move to or from meta or XLA",
+        offenders,
+        [Event("replaced", place) for place in dict.fromkeys(orphan.place for orphan in orphans)],
+    )

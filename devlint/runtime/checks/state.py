@@ -1,0 +1,184 @@
+"""An optimizer's state and gradients against its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from typing import Any
+
+import torch
+from torch.optim import Adagrad, Optimizer
+
+from devlint.runtime import placement
+from devlint.runtime.checks.subject import Subject
+from devlint.runtime.findings import Event, Finding, Offender, listing
+from devlint.runtime.objects import CPU, held_by, tensors_in
+from devlint.runtime.placement import Slot
+from devlint.runtime.places import stack, user_place
+
+_DEVICE, _NONE = repeat("device"), repeat(None)
+
+
+def layout(optimizer: Optimizer) -> list[object]:
+    """All that `check` depends on, apart from nested state. While it stays equal, so does the verdict.
+
+    This is the whole cost of a sound step. It reads no values, so it never waits for a GPU.
+    """
+    tensors: list[object] = []
+    modes: list[object] = []
+    for group in optimizer.param_groups:
+        tensors += group["params"]
+        tensors += [parameter.grad for parameter in group["params"]]
+        modes += group.get("fused"), group.get("capturable"), group.get("foreach")
+    for state in optimizer.state.values():
+        if isinstance(state, dict):
+            tensors += state.values()
+    modes += map(getattr, tensors, _DEVICE, _NONE)
+    return modes
+
+
+def has_nested_state(optimizer: Optimizer) -> bool:
+    return any(slot.subscripts for slot in placement.slots(optimizer))
+
+
+def check(subject: Subject, *, failed: bool = False) -> Iterator[Finding]:
+    """`failed` says that the step has already raised, so that nothing on the CPU was there by design."""
+    optimizer = subject.optimizer
+    builtin = placement.is_builtin(optimizer)
+    stranded, slow = [], []
+    for slot in placement.slots(optimizer):
+        if not slot.parameter.requires_grad and slot.parameter.grad is None:
+            continue  # Frozen: no step touches its state.
+        if slot.tensor.device != slot.parameter.device and placement.breaks_step(slot, builtin):
+            stranded.append(slot)
+        elif builtin and placement.slows_step(slot, optimizer):
+            slow.append(slot)
+    if stranded and not failed and placement.may_offload(optimizer):
+        stranded = [slot for slot in stranded if slot.tensor.device != CPU]
+    if stranded:
+        yield _stranded(subject, stranded)
+    elif slow and not _counters_placed_by_others(subject):
+        yield _slow_counters(subject, slow)
+    yield from _gradients(subject)
+
+
+def check_load(subject: Subject, saved: object) -> Iterator[Finding]:
+    """State from an accelerator is about to follow parameters that are still on the CPU."""
+    optimizer = subject.optimizer
+    held = held_by(optimizer)
+    if not isinstance(saved, Mapping) or any(parameter.device != CPU for parameter in held):
+        return
+    try:
+        indices = [index for group in saved["param_groups"] for index in group["params"]]
+        states = [(parameter, saved["state"].get(index, {})) for parameter, index in zip(held, indices, strict=True)]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return  # Not this optimizer's state dict, as torch is about to say.
+    # State that is already on that device is the optimizer's own: reloading it is how it follows a model to the CPU.
+    own = {(id(slot.parameter), slot.key, slot.tensor.device) for slot in placement.slots(optimizer)}
+    offenders = [
+        _offender(subject, Slot(parameter, {}, key, subscripts, tensor), CPU)
+        for parameter, state in states
+        if isinstance(state, Mapping)
+        for key, value in state.items()
+        for subscripts, tensor in tensors_in(value)
+        if key != "step" and tensor.device != CPU and (id(parameter), key, tensor.device) not in own
+    ]
+    if offenders:
+        yield Finding(
+            "DVL004",
+            f"{subject.title}.load_state_dict() is given state on {listing(o.device for o in offenders)}, but the "
+            "parameters are still on cpu: the state would follow them there, and stay behind when the model moves",
+            "move the model before loading the optimizer. To train on the CPU, load the file with "
+            'map_location="cpu" or pass device="cpu" to the guard',
+            offenders,
+            [Event("state loaded", user_place())],
+        )
+
+
+def _offender(subject: Subject, slot: Slot, expected: torch.device) -> Offender:
+    name = subject.name(slot.parameter)
+    shown = f"state[{name!r}][{slot.key!r}]{slot.subscripts}"
+    return Offender(shown, slot.tensor.device, expected, (name, str(slot.key), f"{name}.{slot.key}"))
+
+
+def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
+    code, trail, advice = _why_stranded(subject, stranded)
+    return Finding(
+        code,
+        f"{subject.title}.step() would fail: {{count}} state "
+        "{tensor is not on its parameter's|tensors are not on their parameters'} device",
+        advice,
+        [_offender(subject, slot, slot.parameter.device) for slot in stranded],
+        trail,
+    )
+
+
+def _why_stranded(subject: Subject, stranded: list[Slot]) -> tuple[str, list[Event], str]:
+    """Either the state left the parameters or they left it. Returns the rule, the lines to blame and the remedy."""
+    past = subject.history.state(subject.optimizer)
+    move = subject.last_move(slot.parameter for slot in stranded)
+    if move is not None and move.time < past.sound_at:
+        move = None
+    overwritten = past.overwritten()
+    trail = [
+        Event("state loaded", past.loaded if past.fresh_load else None),
+        Event("state moved", past.moved),
+        Event("state overwritten", overwritten),
+        Event("model moved", move.place if move else None),
+    ]
+    if past.moved:
+        return "DVL004", trail, "call devlint.move_optimizer(opt), with no device, before the step"
+    if past.exposed and overwritten:
+        advice = "state_dict() holds the optimizer's live dicts: leave it as it is, or take devlint.cpu_state_dict(opt)"
+        return "DVL005", [Event("state_dict() taken", past.exposed), Event("state overwritten", overwritten)], advice
+    if overwritten:
+        advice = "move state with devlint.move_optimizer(opt), which puts each tensor where the step needs it"
+    elif past.exposed and move is None:
+        trail.append(Event("state_dict() taken", past.exposed))
+        advice = "call devlint.move_optimizer(opt), and do not edit what state_dict() returns: it is the live state"
+    elif not past.fresh_load and isinstance(subject.optimizer, Adagrad):
+        advice = "Adagrad makes its state when it is built: move the model first, or call devlint.move_optimizer(opt)"
+    elif not past.fresh_load and move is not None:
+        advice = "a model's move leaves the state behind: move the model back, or call devlint.move_optimizer(opt)"
+    else:
+        advice = "move the model before loading the optimizer, or call devlint.move_optimizer(opt) after the move"
+    return "DVL004", trail, advice
+
+
+def _counters_placed_by_others(subject: Subject) -> bool:
+    """torch itself counts on the GPU under a default device and in a compiled step; trainers load state their way."""
+    if subject.history.state(subject.optimizer).loaded_by_library or torch.get_default_device() != CPU:
+        return True
+    # One of these frames keeps the compiler out of the guard's hook. Any other is torch.compile's.
+    return sum(frame.f_globals.get("__name__") == "torch._dynamo.eval_frame" for frame in stack()) > 1
+
+
+def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
+    past = subject.history.state(subject.optimizer)
+    return Finding(
+        "DVL026",
+        f"{subject.title} has {{count}} step {{counter|counters}} on {listing(slot.tensor.device for slot in slow)}: "
+        "every step waits for the device once for each",
+        'load checkpoints with map_location="cpu", and move state with devlint.move_optimizer(opt), which keeps '
+        "`step` on the CPU",
+        [_offender(subject, slot, CPU) for slot in slow],
+        [Event("state loaded", past.loaded), Event("state overwritten", past.overwritten())],
+        "warning",
+    )
+
+
+def _gradients(subject: Subject) -> Iterator[Finding]:
+    offenders = []
+    for parameter in held_by(subject.optimizer):
+        gradient: Any = parameter.grad
+        if gradient is not None and gradient.device != parameter.device:
+            name = subject.name(parameter)
+            offenders.append(Offender(f"{name}.grad", gradient.device, parameter.device, (name,)))
+    if offenders and not placement.may_offload(subject.optimizer):
+        yield Finding(
+            "DVL011",
+            f"{subject.title}.step() would fail: {{count}} "
+            "{gradient is not on its parameter's|gradients are not on their parameters'} device",
+            "assigning to `.data` moves a parameter without its gradient: use model.to(), or call zero_grad() first",
+            offenders,
+        )

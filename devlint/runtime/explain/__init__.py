@@ -1,0 +1,67 @@
+"""Explains a device error of torch's from its traceback, so that steps that succeed pay nothing for it."""
+
+from __future__ import annotations
+
+import re
+import traceback
+
+from devlint.runtime.checks import files, state
+from devlint.runtime.errors import DeviceMismatchError
+from devlint.runtime.explain.blame import blame
+from devlint.runtime.explain.scene import Scene
+from devlint.runtime.scope import Policy, Verdict
+from devlint.runtime.session import Session
+
+_WORDINGS = re.compile(
+    "|".join(
+        (
+            r"Expected all tensors to be on the same device",
+            r"Input type \(.+\) and (weight|bias) type \(.+\) should be the same",
+            r"indices should be either on cpu or on the same device",
+            r"Tensors of the same index must be on the same device",
+            r"tensors are not at the same device",
+            r"to be on the same device",
+            r"module must have its parameters and buffers on device",
+            r"is not on the expected device",
+            r"Placeholder storage has not been allocated on MPS device",
+            r"is on \S+,? but expected (it to be )?on \S+",
+            r"Unhandled FakeTensor Device Propagation",
+            r"params and state_steps must be on supported devices",
+            r"Input tensor is not an? (lazy|XLA) tensor",
+        )
+    )
+)
+
+
+def explain(session: Session, error: BaseException) -> Verdict:
+    if not isinstance(error, RuntimeError) or isinstance(error, DeviceMismatchError):
+        return Verdict()
+    if not _WORDINGS.search(str(error)):
+        _note_memory(error)
+        return Verdict()
+    scene = Scene(error)
+    target = scene.optimizer or (scene.calls[0].module if scene.calls else None)
+    # A loss is seldom among the guarded objects, and its error is explained all the same.
+    policy = (None if target is None else session.policy(target)) or Policy.of(session.scopes)
+    findings = []
+    if scene.optimizer is not None:
+        subject = session.subject(scene.optimizer, policy)
+        findings = [finding for finding in state.check(subject, failed=True) if finding.severity == "error"]
+    findings = findings or list(blame(scene, policy.models(), policy.device, session.history))
+    verdict = policy.verdict(findings, error)
+    if verdict.error is not None and type(error) is not RuntimeError:
+        # A subclass, such as the compiler's, may be what the program catches.
+        if not any(note.startswith(verdict.error.code) for note in getattr(error, "__notes__", ())):
+            files.add_note(error, str(verdict.error).partition("\n\ntorch said:")[0])
+        return verdict._replace(error=None)
+    return verdict._replace(place=scene.place)
+
+
+def _note_memory(error: RuntimeError) -> None:
+    """For saves and loads that the guard's wrappers did not see: `from torch import load`, a `state_dict()`."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        name, in_serialization = frame.f_code.co_name, frame.f_globals.get("__name__") == "torch.serialization"
+        if name == "load_state_dict" or (in_serialization and name == "load"):
+            files.note_out_of_memory(error, files.LOAD_NOTE)
+        elif name == "state_dict" or (in_serialization and name == "save"):
+            files.note_out_of_memory(error, files.SAVE_NOTE)

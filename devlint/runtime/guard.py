@@ -1,0 +1,150 @@
+"""`devlint.guard`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Any, TypeAlias, TypeVar, cast
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from devlint.runtime import hooks
+from devlint.runtime.explain import explain
+from devlint.runtime.patching import Patches
+from devlint.runtime.scope import OnMismatch, Scope
+
+F = TypeVar("F", bound=Callable[..., Any])
+Guarded: TypeAlias = "nn.Module | Optimizer | Iterable[Guarded] | Mapping[Any, Guarded]"
+
+
+def guard(
+    *objects: Guarded,
+    device: torch.device | str | int | None = None,
+    on_mismatch: OnMismatch = "raise",
+    ignore: str | Iterable[str] | None = (),
+) -> Guard:
+    """Check models and optimizers on entry, before each step and at each load, and explain torch's device errors.
+
+    Use it in a `with` statement, as a decorator, or through `start()` and `stop()`. `DEVLINT_DISABLE=1` turns it off.
+
+    Args:
+        objects: Modules and optimizers, also in lists or dicts. With none, every one in the process is guarded.
+        device: Where the parameters belong. Without an index, any device of that type will do.
+        on_mismatch: "raise" a `DeviceMismatchError`, or "warn" with a `DeviceWarning`, once for each cause.
+        ignore: Rule codes, and glob patterns for the names of tensors that are placed deliberately.
+    """
+    return Guard(Scope("devlint.guard()", objects, device, on_mismatch, ignore))
+
+
+class Guard:
+    """What `devlint.guard` returns. It can be entered again, also from inside itself."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._entries = 0
+        self._started: Patches | None = None
+
+    def __enter__(self) -> Guard:
+        __tracebackhide__ = True
+        with hooks.lock:
+            self._entries += 1
+            if os.environ.get("DEVLINT_DISABLE", "").lower() not in ("", "0", "false", "no", "off"):
+                return self
+            active = hooks.attach(self._scope)
+        try:
+            if not self._scope.everything:
+                active.judge(active.session.enter, self._scope)
+                active.watch_ddp()
+        except BaseException:
+            self._leave()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        try:
+            explained = None if error is None else self.explain(error)
+        finally:
+            self._leave()
+        if explained is not None:
+            raise explained from error
+
+    def _leave(self) -> None:
+        with hooks.lock:
+            self._entries -= 1
+            if not self._entries:
+                hooks.detach(self._scope)
+
+    def explain(self, error: BaseException) -> BaseException | None:
+        """The error to raise in place of a device error of torch's, which is its cause. None for anything else.
+
+        Leaving a `with` block does this by itself. Call it for an error that is caught while the guard is on.
+        """
+        active = hooks.installed()
+        if active is None or self._scope not in active.session.scopes:
+            return None
+        return hooks.explanation(active.attempt(explain, active.session, error))
+
+    def start(self) -> Guard:
+        """Guard until `stop()`. Starting a guard that is already started does nothing."""
+        __tracebackhide__ = True
+        if self._started is None:
+            self.__enter__()
+            self._started = Patches()
+            if hooks.installed() is not None:
+                self._explain_uncaught(self._started)
+        return self
+
+    def stop(self) -> None:
+        """Undo `start()`. Stopping a guard that is not started does nothing."""
+        if self._started is not None:
+            self._started.undo()
+            self._started = None
+            self._leave()
+
+    def _explain_uncaught(self, patches: Patches) -> None:
+        """With no block for an error to leave, it is explained where it is shown."""
+
+        def show(original: Callable[..., object], kind: type, error: BaseException, traceback: object) -> None:
+            if explained := self.explain(error):
+                original(type(explained), explained, None)
+            else:
+                original(kind, error, traceback)
+
+        def after_cell(result: Any) -> None:
+            if (error := getattr(result, "error_in_exec", None)) and (explained := self.explain(error)):
+                print(explained, file=sys.stderr)
+
+        patches.wrap(sys, "excepthook", show)
+        if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
+            shell.events.register("post_run_cell", after_cell)
+            patches.on_undo(lambda: shell.events.unregister("post_run_cell", after_cell))
+
+    def __call__(self, function: F) -> F:
+        """Guard each call of `function`. A generator or coroutine is guarded until it finishes."""
+        if isinstance(function, type | nn.Module) or not callable(function):
+            raise TypeError(f"devlint.guard() decorates functions, not {type(function).__name__}")
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return (yield from function(*args, **kwargs))
+
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        if inspect.iscoroutinefunction(function):
+            return cast(F, functools.wraps(function)(wait))
+        return cast(F, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))

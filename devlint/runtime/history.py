@@ -1,0 +1,166 @@
+"""Which of the user's lines moved, replaced and loaded what. Only the latest of each is kept, so memory stays flat."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint.runtime.objects import modules_in, own_buffers, own_parameters
+from devlint.runtime.placement import slots
+from devlint.runtime.places import Place, user_place
+from devlint.runtime.weak import WeakIdMap
+
+_WATCHED_TENSORS = 8
+_clock = itertools.count()  # Orders events.
+
+
+class Seen(NamedTuple):
+    """A parameter or buffer as it was at one moment."""
+
+    owner: nn.Module
+    name: str
+    tensor: Tensor | None  # Parameters only: holding the old buffers through a move would keep their memory in use.
+    device: torch.device
+    dtype: torch.dtype
+
+
+class Move(NamedTuple):
+    """The last change of device of one module's own tensors."""
+
+    place: Place | None
+    source: torch.device
+    target: torch.device
+    collapsed: bool  # The call gathered a model from several GPUs onto one.
+    time: int
+
+
+class Replacement(NamedTuple):
+    """A parameter that its module let go of."""
+
+    identity: int
+    shape: tuple[int, ...]  # With the identity, enough to recognise it without keeping it alive.
+    place: Place | None
+
+
+@dataclass
+class StateHistory:
+    """What happened to one optimizer's state."""
+
+    loaded: Place | None = None
+    loaded_by_library: bool = False
+    sound_at: int = -1  # When a step last found the state in order. The rest is since then.
+    fresh_load: bool = False
+    exposed: Place | None = None  # `state_dict()` was called.
+    moved: Place | None = None  # `move_optimizer()` was called.
+    _releases: list[Place] = field(default_factory=list)
+    _watchers: list[weakref.ref[Any]] = field(default_factory=list)
+
+    def stepped(self) -> None:
+        self.sound_at = next(_clock)
+        self.fresh_load, self.exposed, self.moved = False, None, None
+        self._releases, self._watchers = [], []
+
+    def watch(self, optimizer: Optimizer) -> None:
+        """Learn which line overwrites the state, by noticing when the old memory is released.
+
+        The state is in plain dicts, which have no hooks, and they must stay plain because they go into checkpoints.
+        """
+        releases = self._releases = []
+
+        def released(_: object) -> None:
+            if (place := user_place()) is not None:
+                releases.append(place)
+
+        self._watchers = []
+        for slot in slots(optimizer):
+            if type(slot.tensor) is Tensor and slot.tensor.layout == torch.strided and _has_storage(slot.tensor):
+                self._watchers.append(weakref.ref(slot.tensor.untyped_storage(), released))
+            if len(self._watchers) == _WATCHED_TENSORS:
+                break
+
+    def overwritten(self) -> Place | None:
+        return next(filter(None, map(_assignment_at, self._releases)), None)
+
+
+class History:
+    def __init__(self) -> None:
+        self._moves: WeakIdMap[nn.Module, Move] = WeakIdMap()
+        self._replacements: WeakIdMap[nn.Module, dict[str, Replacement]] = WeakIdMap()
+        self._states: WeakIdMap[Optimizer, StateHistory] = WeakIdMap()
+
+    def state(self, optimizer: Optimizer) -> StateHistory:
+        return self._states.get(optimizer) or self._states.set(optimizer, StateHistory())
+
+    def last_move(self, modules: Iterable[nn.Module]) -> Move | None:
+        """That of the first of these modules that has moved."""
+        return next(filter(None, map(self._moves.get, modules)), None)
+
+    def replacements(self, module: nn.Module) -> dict[str, Replacement]:
+        return self._replacements.get(module) or {}
+
+    def replaced(self, module: nn.Module, name: str, old: Tensor, place: Place | None) -> None:
+        if not nn.parameter.is_lazy(old):
+            known = self._replacements.get(module) or self._replacements.set(module, {})
+            known[name] = Replacement(id(old), tuple(old.shape), place)
+
+    def converted(self, before: list[Seen], after: list[Seen]) -> list[tuple[Seen, Seen]]:
+        """Record a call such as `.to()`, and return what it really changed."""
+        was = {(id(seen.owner), seen.name): seen for seen in before}
+        pairs = [(was[key], new) for new in after if (key := (id(new.owner), new.name)) in was]
+        changes = [
+            (old, new)
+            for old, new in pairs
+            if old.tensor is not new.tensor or old.device != new.device or old.dtype != new.dtype
+        ]
+        if changes:
+            place = user_place()
+            collapsed = len(_accelerators(before)) > 1 and len(_accelerators(after)) == 1
+            for old, new in changes:
+                if old.device != new.device:
+                    self._moves.set(new.owner, Move(place, old.device, new.device, collapsed, next(_clock)))
+                if old.tensor is not None and old.tensor is not new.tensor:
+                    self.replaced(new.owner, new.name, old.tensor, place)
+        return changes
+
+
+def look(module: nn.Module) -> list[Seen]:
+    seen = []
+    for owner in modules_in(module):
+        seen += [Seen(owner, name, None, tensor.device, tensor.dtype) for name, tensor in own_buffers(owner)]
+        seen += [Seen(owner, name, tensor, tensor.device, tensor.dtype) for name, tensor in own_parameters(owner)]
+    return seen
+
+
+def _accelerators(seen: list[Seen]) -> set[torch.device]:
+    return {each.device for each in seen if each.device.type not in ("cpu", "meta")}
+
+
+def _has_storage(tensor: Tensor) -> bool:
+    return tensor.device.type not in ("lazy", "xla")
+
+
+def _assignment_at(place: Place) -> Place | None:
+    """The store into a container that explains a tensor's release at this line, if there is one.
+
+    In `for key, value in state.items(): state[key] = ...` the release comes at the `for`, when `value` moves on.
+    """
+    try:
+        tree = ast.parse("".join(linecache.getlines(place.filename)))
+    except (SyntaxError, ValueError):
+        return None
+    for statement in ast.walk(tree):
+        if isinstance(statement, ast.For | ast.Assign) and statement.lineno == place.line:
+            for node in ast.walk(statement):
+                match node:
+                    case ast.Subscript(ctx=ast.Store()) | ast.Attribute(attr="data", ctx=ast.Store()):
+                        return Place(place.filename, node.lineno)
+    return None

@@ -1,0 +1,252 @@
+"""The session's connection to torch: its own hooks where it has them, and wrappers where it has none.
+
+All of it is on classes and modules, never on the user's objects, so a pickle or a deep copy carries nothing away.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import nn
+from torch._compile import _disable_dynamo
+from torch.nn.modules import module as module_hooks
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+
+from devlint.runtime.checks import files
+from devlint.runtime.history import look
+from devlint.runtime.patching import Patches
+from devlint.runtime.scope import Scope, Verdict
+from devlint.runtime.session import Session
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Original = Callable[..., Any]
+
+lock = threading.RLock()
+_installed: Hooks | None = None
+
+
+def installed() -> Hooks | None:
+    return _installed
+
+
+def attach(scope: Scope) -> Hooks:
+    global _installed
+    with lock:
+        hooks = _installed = _installed or Hooks()
+        if scope not in hooks.session.scopes:
+            hooks.session.set_scopes([*hooks.session.scopes, scope])
+        return hooks
+
+
+def detach(scope: Scope) -> None:
+    """Guards may stop in any order. The last one out restores torch."""
+    global _installed
+    with lock:
+        if _installed is None:
+            return
+        _installed.session.set_scopes([other for other in _installed.session.scopes if other is not scope])
+        if not _installed.session.scopes:
+            _installed.patches.undo()
+            _installed = None
+
+
+class _ThreadState(threading.local):
+    converting = False
+    after_save: list[Verdict] | None = None
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.session = Session()
+        self.patches = Patches()
+        self._failed = False
+        self._watching_ddp = False
+        self._thread = _ThreadState()
+        self.attempt(self._install)
+
+    def attempt(self, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+        """Run devlint's own code. If it fails, the job goes on unguarded."""
+        if self._failed:
+            return None
+        try:
+            return work(*args, **kwargs)
+        except Exception as fault:
+            self._stand_aside(fault)
+            return None
+
+    def judge(self, work: Callable[P, Verdict], *args: P.args, **kwargs: P.kwargs) -> None:
+        __tracebackhide__ = True
+        if verdict := self.attempt(work, *args, **kwargs):
+            verdict.deliver()
+
+    def _stand_aside(self, fault: Exception) -> None:
+        self._failed = True
+        message = (
+            f"devlint failed internally ({type(fault).__name__}: {fault}). The guard checks nothing more, and the "
+            "program goes on. This is a bug in devlint."
+        )
+        try:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        except RuntimeWarning:  # Warnings are errors here, and this one must not end the job.
+            print(message, file=sys.stderr)
+
+    def _install(self) -> None:
+        patches, session = self.patches, self.session
+        # Traced by torch.compile, the hook would break the graph in several places, or run only once.
+        before_step = _uncompiled(self._before_step)
+        for handle in (
+            register_optimizer_step_pre_hook(before_step),
+            module_hooks.register_module_parameter_registration_hook(self._observer(session.registering)),
+            module_hooks.register_module_module_registration_hook(self._observer(session.registering)),
+            module_hooks.register_module_buffer_registration_hook(self._observer(session.registering_buffer)),
+        ):
+            patches.on_undo(handle.remove)
+        patches.wrap(nn.Module, "_apply", self._convert)
+        patches.wrap(nn.Module, "__setstate__", self._unpickle)
+        patches.wrap(nn.Module, "load_state_dict", self._load_weights)
+        patches.wrap(Optimizer, "load_state_dict", self._load_state)
+        patches.wrap(Optimizer, "state_dict", self._expose_state)
+        patches.wrap(DataParallel, "__getstate__", self._pickle_wrapper)
+        patches.wrap(DistributedDataParallel, "__getstate__", self._pickle_wrapper)
+        patches.wrap(torch, "load", self._load_file, also=torch.serialization)
+        patches.wrap(torch, "save", self._save_file, also=torch.serialization)
+
+    def _observer(self, observe: Callable[[nn.Module, str, Any], None]) -> Callable[[nn.Module, str, Any], None]:
+        def hook(module: nn.Module, name: str, value: Any) -> None:
+            if not torch.compiler.is_compiling():
+                self.attempt(observe, module, name, value)
+
+        return hook
+
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        if self.attempt(self.session.is_unchanged, optimizer) is False:
+            self.judge(self.session.step, optimizer, any(map(callable, (*args[1:], *kwargs.values()))))
+
+    def _convert(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if self._thread.converting:  # `_apply` calls itself for each submodule.
+            return original(module, *args, **kwargs)
+        before = self.attempt(look, module)
+        self._thread.converting = True
+        try:
+            return original(module, *args, **kwargs)
+        finally:
+            self._thread.converting = False
+            if before:
+                self.attempt(self.session.converted, module, before)
+                self.watch_ddp()
+
+    def watch_ddp(self) -> None:
+        """DDP's forward is left alone until there is something to report from it."""
+        if not self._watching_ddp and self.session.unhooked.alive():
+            self._watching_ddp = True
+            check = _uncompiled(self._before_ddp_forward)
+
+            def forward(original: Original, wrapper: DistributedDataParallel, /, *args: Any, **kwargs: Any) -> Any:
+                check(wrapper)
+                return original(wrapper, *args, **kwargs)
+
+            self.patches.wrap(DistributedDataParallel, "forward", forward, in_compiled_code=True)
+
+    def _before_ddp_forward(self, wrapper: DistributedDataParallel) -> None:
+        __tracebackhide__ = True
+        if wrapper.module.training and torch.is_grad_enabled():
+            self.judge(self.session.training_forward, wrapper)
+
+    def _unpickle(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        self.attempt(self.session.census.add, module)
+        return original(module, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def _noting_memory(self, note: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            self.attempt(files.note_out_of_memory, error, note)
+            raise
+
+    def _load_weights(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        saved = _argument(args, kwargs, 0, "state_dict")
+        self.judge(self.session.before_weights_load, module, saved, bool(_argument(args, kwargs, 2, "assign")))
+        try:
+            with self._noting_memory(files.LOAD_NOTE):
+                result = original(module, *args, **kwargs)
+        except (RuntimeError, TypeError) as error:
+            verdict = self.attempt(self.session.weights_refused, module, saved, error)
+            if explained := explanation(verdict):
+                raise explained from error
+            raise
+        self.judge(self.session.after_weights_load, module, saved, result)
+        return result
+
+    def _load_state(self, original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        self.judge(self.session.before_state_load, optimizer, _argument(args, kwargs, 0, "state_dict"))
+        with self._noting_memory(files.LOAD_NOTE):
+            result = original(optimizer, *args, **kwargs)
+        self.attempt(self.session.after_state_load, optimizer)
+        return result
+
+    def _expose_state(self, original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(optimizer, *args, **kwargs)
+        self.attempt(self.session.state_exposed, optimizer)
+        return result
+
+    def _load_file(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with self._noting_memory(files.LOAD_NOTE):
+            loaded = original(*args, **kwargs)
+        if _argument(args, kwargs, 1, "map_location") is None:
+            self.judge(self.session.report, files.check_loaded(loaded))
+        return loaded
+
+    def _save_file(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        # Where warnings are errors, one in the middle of the save would leave half a file.
+        outer, verdicts = self._thread.after_save, list[Verdict]()
+        self._thread.after_save = verdicts
+        try:
+            with self._noting_memory(files.SAVE_NOTE):
+                result = original(*args, **kwargs)
+        finally:
+            self._thread.after_save = outer
+        for verdict in verdicts:
+            verdict.deliver()
+        return result
+
+    def _pickle_wrapper(self, original: Original, wrapper: nn.Module, /) -> Any:
+        if verdict := self.attempt(self.session.report, files.check_pickled(wrapper)):
+            if self._thread.after_save is None:
+                verdict.deliver()
+            else:
+                self._thread.after_save.append(verdict)
+        return original(wrapper)
+
+
+def explanation(verdict: Verdict | None) -> BaseException | None:
+    """The error to raise in place of the one that `verdict` explains, if any. A warning never takes its place."""
+    if verdict is None:
+        return None
+    try:
+        verdict.warn()
+    except Warning as warning:
+        print(warning, file=sys.stderr)
+    return verdict.error
+
+
+def _uncompiled(function: Callable[..., None]) -> Callable[..., None]:
+    """`torch.compiler.disable`, without the second that importing the compiler costs until the first call."""
+    return _disable_dynamo(lambda *args: function(*args))  # It sets attributes, which a bound method cannot take.
+
+
+def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str) -> Any:
+    return args[position] if len(args) > position else kwargs.get(name)

@@ -1,0 +1,140 @@
+"""Where each tensor of an optimizer's state may be. The checks and `move_optimizer` share these rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim import ASGD, Optimizer
+
+from devlint.runtime.objects import CPU, tensors_in
+from devlint.runtime.places import author
+
+# Beside the parameter in every mode, even when 0-dim.
+MOMENTS = frozenset(
+    {
+        *("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "sum", "square_avg", "acc_delta"),
+        *("grad_avg", "prev", "step_size", "ax", "row_var", "col_var", "variance"),
+        *("d", "prev_flat_grad", "old_dirs", "old_stps"),  # LBFGS
+    }
+)
+# Beside the parameter in a fused or capturable group; otherwise there or on the CPU.
+SCALARS = frozenset({"step", "mu_product", "eta", "mu", "H_diag", "t", "ro", "al"})
+# The scalars that the other groups read with `.item()`, which waits for the GPU unless they are on the CPU.
+_READ_ON_HOST = frozenset({"step", "mu_product"})
+
+# Code that names none of these cannot bring offloaded state to its parameters.
+_TRANSFERS = frozenset({"to", "cpu", "cuda", "copy_", "_foreach_copy_", "pin_memory", "type_as", "move_optimizer"})
+
+
+class Slot(NamedTuple):
+    """One tensor of an optimizer's state."""
+
+    parameter: Tensor
+    group: Mapping[str, Any]
+    key: object
+    subscripts: str  # Into the list or dict under `key`, if it holds one.
+    tensor: Tensor
+
+
+def slots(optimizer: Optimizer) -> Iterator[Slot]:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            # `state` is a defaultdict, and a key added by looking would end up in checkpoints.
+            state = optimizer.state.get(parameter)
+            for key, value in state.items() if isinstance(state, Mapping) else ():
+                for subscripts, tensor in tensors_in(value):
+                    yield Slot(parameter, group, key, subscripts, tensor)
+
+
+def runs_on_device(group: Mapping[str, Any]) -> bool:
+    """Read from the group, never from `defaults`: loading a checkpoint replaces the one and not the other."""
+    return bool(group.get("fused") or group.get("capturable"))
+
+
+def is_paged(tensor: Tensor) -> bool:
+    """bitsandbytes keeps state in unified memory, which reports the CPU and works from any GPU."""
+    return bool(getattr(tensor, "is_paged", False))
+
+
+def is_builtin(optimizer: Optimizer) -> bool:
+    """Whether the step that runs is torch's own, so that the tables above are the whole truth."""
+    step = inspect.unwrap(type(optimizer).step)
+    return str(getattr(step, "__module__", "")).startswith("torch.optim.")
+
+
+def breaks_step(slot: Slot, builtin: bool) -> bool:
+    """Whether a step fails on this tensor, which is not on its parameter's device."""
+    tensor, group = slot.tensor, slot.group
+    if is_paged(tensor):
+        return False
+    if slot.key in SCALARS and tensor.numel() == 1:
+        if tensor.device == CPU:
+            return builtin and runs_on_device(group)
+        # The loop over single tensors reads a counter from anywhere. On a GPU the default is foreach, which does not.
+        foreach = slot.parameter.device != CPU if group.get("foreach") is None else group["foreach"]
+        return slot.key != "step" or runs_on_device(group) or (builtin and bool(foreach))
+    if builtin:
+        return slot.key in MOMENTS  # Anything else was put there by the user, and the step never reads it.
+    if tensor.device != CPU:
+        return True
+    return tensor.dim() > 0 and (slot.key in MOMENTS or tensor.shape == slot.parameter.shape)
+
+
+def slows_step(slot: Slot, optimizer: Optimizer) -> bool:
+    """Whether this is a counter that torch keeps on the CPU, and that something has put elsewhere."""
+    if slot.key != "step" or slot.tensor.device == CPU or runs_on_device(slot.group):
+        return False
+    return not (isinstance(optimizer, ASGD) and slot.tensor.device == slot.parameter.device)
+
+
+def home(optimizer: Optimizer, group: Mapping[str, Any], key: object, tensor: Tensor, to: torch.device) -> torch.device:
+    """Where a state tensor belongs when the state as a whole goes `to` a device."""
+    if key not in _READ_ON_HOST or runs_on_device(group) or isinstance(optimizer, ASGD):
+        return to
+    # Another library's optimizer may count on the GPU by design, so there a counter stays on its side.
+    return CPU if tensor.device == CPU or _derives_from_builtin(optimizer) else to
+
+
+def _derives_from_builtin(optimizer: Optimizer) -> bool:
+    return any(kind is not Optimizer and kind.__module__.startswith("torch.optim.") for kind in type(optimizer).__mro__)
+
+
+def may_offload(optimizer: Optimizer) -> bool:
+    """Whether state on the CPU may be deliberate, because the optimizer's own code or hooks could fetch it.
+
+    If they do not, the step fails with torch's error, and the guard explains that.
+    """
+    hooks = getattr(optimizer, "_optimizer_step_pre_hooks", None)  # These run after the guard's.
+    kind: type = type(optimizer)
+    return bool(hooks) or (not is_builtin(optimizer) and _transfers_tensors(kind))
+
+
+@functools.lru_cache(maxsize=64)
+def _transfers_tensors(kind: type) -> bool:
+    """Whether a class's methods, or the functions that they name, could copy a tensor between devices."""
+    pending: list[object] = [member for base in kind.__mro__ for member in vars(base).values()]
+    seen = set()
+    while pending:
+        function = pending.pop()
+        if isinstance(function, staticmethod | classmethod):
+            pending.append(function.__func__)
+        elif isinstance(function, FunctionType) and function not in seen:
+            seen.add(function)
+            pending.append(getattr(function, "__wrapped__", None))
+            if author(function.__code__.co_filename) in ("user", "library"):
+                names = _names(function.__code__)
+                if names & _TRANSFERS or any("offload" in name.lower() for name in names):
+                    return True
+                pending += map(function.__globals__.get, names)
+    return False
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)

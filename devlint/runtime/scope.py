@@ -1,0 +1,199 @@
+"""What one guard covers and how it reacts, and how nested guards combine."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import re
+import warnings
+import weakref
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, ValuesView
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint import catalog
+from devlint.runtime import objects
+from devlint.runtime.errors import DeviceMismatchError, DeviceTypeError, DeviceWarning
+from devlint.runtime.findings import Finding, Offender
+from devlint.runtime.objects import Model
+from devlint.runtime.places import Place, user_place
+
+OnMismatch = Literal["raise", "warn"]
+
+
+class Scope:
+    """The validated arguments of `guard` or `audit`. It refers to the objects weakly."""
+
+    def __init__(
+        self, function: str, given: Sequence[object], device: object, on_mismatch: object, ignore: object
+    ) -> None:
+        if on_mismatch not in ("raise", "warn"):
+            kind = ValueError if isinstance(on_mismatch, str) else TypeError
+            raise kind(f'{function}: on_mismatch must be "raise" or "warn", not {on_mismatch!r}')
+        self.raises = on_mismatch == "raise"
+        self.device = None if device is None else objects.as_device(device, function)
+        self.codes, self.patterns = _read_ignore(function, ignore)
+        self.everything = not given
+        self.warned: set[Hashable] = set()
+
+        found = list({id(value): (key, value) for key, value in _flatten(function, given, "", ())}.values())
+        if given and not found:
+            raise TypeError(f"{function}: got no module or optimizer. With no arguments at all it covers every one")
+        models = objects.labelled([(key, value) for key, value in found if isinstance(value, nn.Module)])
+        self._models = [(weakref.ref(model.module), model.label) for model in models]
+        self._optimizers = [weakref.ref(value) for _, value in found if not isinstance(value, nn.Module)]
+        # The wrappers that Lightning and the like hand out may be gone before the optimizers inside them.
+        self._optimizers += [weakref.ref(inner) for inner in self.optimizers()]
+
+    def models(self) -> list[Model]:
+        return [Model(module, label) for reference, label in self._models if (module := reference()) is not None]
+
+    def optimizers(self) -> list[Optimizer]:
+        given = (optimizer for reference in self._optimizers if (optimizer := reference()) is not None)
+        return list({id(inner): inner for optimizer in given for inner in objects.with_inner(optimizer)}.values())
+
+    def covers(self, target: nn.Module | Optimizer) -> bool:
+        """A part of a guarded model is covered, and so is a wrapper around one."""
+        if self.everything:
+            return True
+        if not isinstance(target, nn.Module):
+            return any(optimizer is target for optimizer in self.optimizers())
+        inside = {id(module) for module in objects.modules_in(target)}
+        return any(id(module) in inside for _, module in objects.named_modules(self.models()))
+
+    def ignores(self, offender: Offender) -> bool:
+        labels = [f"{label}." for _, label in self._models if label]
+        names = {offender.name, *offender.aliases}
+        names |= {name.removeprefix(label) for name in names for label in labels}
+        names |= {objects.without_wrappers(name) for name in names}
+        return any(
+            name == pattern or fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}.*")
+            for pattern in self.patterns
+            for name in names
+        )
+
+
+class Policy(NamedTuple):
+    """The scopes that cover one object. The first decides; what any of them ignores is ignored."""
+
+    scopes: Sequence[Scope]
+
+    @classmethod
+    def of(cls, outermost_first: Iterable[Scope]) -> Policy:
+        """A guard that names its objects knows more than one that does not, and an inner more than an outer."""
+        return cls(sorted(list(outermost_first)[::-1], key=lambda scope: scope.everything))
+
+    @property
+    def knows_intent(self) -> bool:
+        return not self.scopes[0].everything
+
+    @property
+    def device(self) -> torch.device | None:
+        return next((scope.device for scope in self.scopes if scope.device is not None), None)
+
+    def models(self) -> list[Model]:
+        return [model for scope in self.scopes for model in scope.models()]
+
+    def optimizers(self) -> list[Optimizer]:
+        return [optimizer for scope in self.scopes for optimizer in scope.optimizers()]
+
+    def kept(self, findings: Iterable[Finding]) -> list[Finding]:
+        kept = []
+        for finding in findings:
+            offenders = [each for each in finding.offenders if not any(scope.ignores(each) for scope in self.scopes)]
+            if (offenders or not finding.offenders) and not any(finding.code in scope.codes for scope in self.scopes):
+                kept.append(dataclasses.replace(finding, offenders=offenders))
+        return kept
+
+    def verdict(self, findings: Iterable[Finding], cause: BaseException | None = None) -> Verdict:
+        """`cause` is the error of torch's that the findings explain."""
+        chief, kept = self.scopes[0], self.kept(findings)
+        errors = [finding for finding in kept if chief.raises and finding.severity == "error"]
+        cautions = []
+        for finding in kept:
+            if finding not in errors and not any(finding.cause() in scope.warned for scope in self.scopes):
+                for scope in self.scopes:
+                    scope.warned.add(finding.cause())
+                cautions.append(DeviceWarning(finding.render(), finding.mismatches(), finding.code))
+        return Verdict(cautions, _error(errors, cause) if errors else None, user_place() if cautions else None)
+
+
+class Verdict(NamedTuple):
+    """What to tell the user. Telling is a step of its own, so that it is never taken for a fault in devlint."""
+
+    cautions: Sequence[DeviceWarning] = ()
+    error: DeviceMismatchError | None = None
+    place: Place | None = None
+
+    def warn(self) -> None:
+        for caution in self.cautions:
+            warnings.warn_explicit(caution, DeviceWarning, *(self.place or ("<unknown>", 0)))
+
+    def deliver(self) -> None:
+        __tracebackhide__ = True
+        self.warn()
+        if self.error is not None:
+            raise self.error
+
+
+def _error(findings: list[Finding], cause: BaseException | None) -> DeviceMismatchError:
+    parts = [finding.render() for finding in findings]
+    if cause is not None:
+        parts.append(f"torch said: {cause}")  # Programs and tests match on its words.
+    kind = DeviceTypeError if isinstance(cause, TypeError) else DeviceMismatchError
+    error = kind("\n\n".join(parts), [each for finding in findings for each in finding.mismatches()], findings[0].code)
+    if cause is not None:
+        error.__cause__ = cause
+    return error
+
+
+def _flatten(function: str, value: object, key: str, within: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, nn.Module) or objects.is_optimizer(value):
+        yield key, value
+    elif id(value) in within:
+        raise TypeError(f"{function}: got a {type(value).__name__} that contains itself")
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _flatten(function, item, objects.join(key, str(name)), (*within, id(value)))
+    elif isinstance(value, list | tuple | set | frozenset | ValuesView):
+        for item in value:
+            yield from _flatten(function, item, key, (*within, id(value)))
+    else:
+        where = f" under {key!r}" if key else ""
+        raise TypeError(
+            f"{function} takes modules and optimizers, or lists or dicts of them, "
+            f"not {type(value).__name__}{where}{_hint(value)}"
+        )
+
+
+def _hint(value: object) -> str:
+    if isinstance(value, str | torch.device):
+        return ": give a device as device=..."
+    if isinstance(value, Tensor | Iterator):
+        return ": pass the model itself, not its parameters or its state dict"
+    if isinstance(value, type):
+        return f": pass an instance of {value.__name__}, not the class"
+    if isinstance(getattr(value, "optimizer", None), Optimizer):
+        return ": pass its optimizer"
+    return ": as a decorator it needs parentheses, as in @devlint.guard()" if callable(value) else ""
+
+
+def _read_ignore(function: str, ignore: object) -> tuple[frozenset[str], tuple[str, ...]]:
+    """Split `ignore=` into rule codes and name patterns."""
+    if ignore is None:
+        ignore = ()
+    entries = ignore if isinstance(ignore, Iterable) and not isinstance(ignore, str | bytes) else [ignore]
+    codes, patterns = set(), []
+    for entry in entries:
+        if not isinstance(entry, str):
+            raise TypeError(f"{function}: ignore takes rule codes and name patterns, not {type(entry).__name__}")
+        if rule := catalog.find(entry):
+            codes.add(rule.code)
+        elif re.fullmatch(r"DVL\d+", entry, re.IGNORECASE):
+            raise ValueError(f"{function}: there is no rule {entry}; `devlint rule` lists them")
+        else:
+            patterns.append(entry)
+    return frozenset(codes), tuple(patterns)

@@ -1,0 +1,248 @@
+"""What the active guards know, and which checks each event calls for. It gives verdicts, and never raises or warns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+
+from devlint.runtime import objects
+from devlint.runtime.census import Census, is_replica
+from devlint.runtime.checks import ddp, models, orphans, state, weights
+from devlint.runtime.checks.subject import Subject
+from devlint.runtime.findings import Finding
+from devlint.runtime.history import History, Seen, look
+from devlint.runtime.objects import CPU, Model
+from devlint.runtime.places import called_by_user, user_place
+from devlint.runtime.scope import Policy, Scope, Verdict
+from devlint.runtime.weak import WeakIdMap
+
+_SETTLING_STEPS = 4
+
+
+@dataclass
+class _Watch:
+    """How an optimizer looked when it was last examined."""
+
+    epoch: int = -1
+    covered: bool = True
+    layout: list[object] | None = None
+    examinations: int = 0  # In this epoch.
+
+
+class Session:
+    def __init__(self) -> None:
+        self.scopes: list[Scope] = []
+        self.history = History()
+        self.census = Census()
+        self.unhooked: WeakIdMap[DistributedDataParallel, Finding] = WeakIdMap()
+        self._watches: WeakIdMap[Optimizer, _Watch] = WeakIdMap()
+        self._walked: WeakIdMap[nn.Module, None] = WeakIdMap()
+        self._epoch = 0  # Advances when the scopes change, or a model that a step has walked.
+
+    def set_scopes(self, scopes: list[Scope]) -> None:
+        self.scopes = scopes
+        self._epoch += 1
+
+    def policy(self, target: nn.Module | Optimizer) -> Policy | None:
+        covering = [scope for scope in self.scopes if scope.covers(target)]
+        return Policy.of(covering) if covering else None
+
+    def report(self, findings: Iterable[Finding], cause: BaseException | None = None) -> Verdict:
+        """For findings that belong to no guarded object, such as those about a file."""
+        return Policy.of(self.scopes).verdict(findings, cause) if self.scopes else Verdict()
+
+    def subject(self, optimizer: Optimizer, policy: Policy) -> Subject:
+        return Subject(optimizer, policy.models(), self.history, self.census)
+
+    def enter(self, scope: Scope) -> Verdict:
+        policy = Policy([scope, *Policy.of(s for s in self.scopes if s is not scope and _overlap(s, scope)).scopes])
+        own = Policy([scope])
+        findings = [each for each in self.survey(own, scope.optimizers()) if each.severity == "error"]
+        for wrapper in ddp.wrappers_among(module for _, module in objects.named_modules(scope.models())):
+            if wrapper not in self.unhooked and (finding := ddp.check_device(wrapper)):
+                self.unhooked.set(wrapper, finding)
+        return policy.verdict(findings)
+
+    def survey(self, policy: Policy, optimizers: list[Optimizer]) -> Iterator[Finding]:
+        """All that is wrong at a moment between steps, apart from buffers."""
+        named = policy.models()
+        if policy.device is not None:
+            yield from models.check_device(named, policy.device, self.history)
+        for optimizer in objects.working_optimizers(*optimizers):
+            subject = self.subject(optimizer, policy)
+            yield from state.check(subject)
+            if policy.device is not None:
+                yield from models.check_held_device(subject, policy.device, named)
+            if named or not policy.knows_intent:
+                yield from orphans.check(subject, named, optimizers, "other")
+
+    def is_unchanged(self, optimizer: Optimizer) -> bool:
+        """The path of every sound step."""
+        watch = self._watches.get(optimizer)
+        if watch is None or watch.epoch != self._epoch:
+            return False
+        return not watch.covered or (watch.layout is not None and watch.layout == state.layout(optimizer))
+
+    def step(self, optimizer: Optimizer, has_closure: bool) -> Verdict:
+        watch = self._watches.get(optimizer) or self._watches.set(optimizer, _Watch())
+        policy = self.policy(optimizer)
+        count = watch.examinations = watch.examinations + 1 if watch.epoch == self._epoch else 1
+        watch.epoch, watch.layout = self._epoch, None
+        watch.covered = policy is not None and isinstance(getattr(optimizer, "state", None), Mapping)
+        if policy is None or not watch.covered:
+            return Verdict()
+        subject = self.subject(optimizer, policy)
+        findings = list(state.check(subject))
+        if not any(finding.severity == "error" for finding in findings):
+            self.history.state(optimizer).stepped()
+        if policy.device is not None:
+            findings += models.check_held_device(subject, policy.device, policy.models())
+        # Where the gradients come and go, as in a mixture of experts, the models are walked ever more rarely.
+        if count <= _SETTLING_STEPS or count.bit_count() == 1:
+            findings += self._walk(subject, policy, "other" if has_closure else "step")
+        verdict = policy.verdict(findings)
+        # Before a closure has run, or in the first steps, the gradients that give an orphan away may be yet to come.
+        settled = count >= _SETTLING_STEPS or all(tensor.grad is not None for tensor in objects.held_by(optimizer))
+        if verdict.error is not None:
+            watch.epoch = -1
+        elif settled and not state.has_nested_state(optimizer):
+            watch.layout = state.layout(optimizer)
+        return verdict
+
+    def _walk(self, subject: Subject, policy: Policy, moment: orphans.Moment) -> Iterator[Finding]:
+        named = policy.models()
+        if policy.knows_intent and not named:
+            return
+        for _, module in objects.named_modules(subject.models):
+            if module not in self._walked:
+                self._walked.set(module, None)
+        if policy.device is not None:
+            yield from models.check_device(named, policy.device, self.history)
+        yield from orphans.check(subject, named, policy.optimizers(), moment)
+        yield from models.check_buffers(subject.models)
+
+    def _changed(self, module: nn.Module) -> None:
+        if module in self._walked:
+            self._epoch += 1
+
+    def reexamine(self, optimizer: Optimizer) -> None:
+        if watch := self._watches.get(optimizer):
+            watch.layout = None
+
+    def converted(self, module: nn.Module, before: list[Seen]) -> None:
+        """After `.to()` and its like."""
+        self.census.add(module)
+        changes = self.history.converted(before, look(module))
+        for _, new in changes:
+            self._changed(new.owner)
+        if changes and ddp.in_use():
+            for wrapper in ddp.wrappers_among(self.census.modules()):
+                if wrapper not in self.unhooked and (finding := ddp.check_conversion(wrapper, changes)):
+                    self.unhooked.set(wrapper, finding)
+
+    def registering(self, module: nn.Module, name: str, new: nn.Module | Tensor | None) -> None:
+        """Before a parameter or a submodule is assigned."""
+        if is_replica(module):
+            return
+        self.census.add(module)
+        old = vars(module)["_parameters"].get(name)
+        if old is not None:
+            replaced = [(name, old)]
+        elif (old := vars(module)["_modules"].get(name)) is not None:
+            replaced = [(each.name, each.tensor) for each in objects.parameters([Model(old, name)]).values()]
+        else:
+            replaced = []
+        if old is not new:
+            self._changed(module)
+            for path, tensor in replaced:
+                self.history.replaced(module, path, tensor, user_place())
+
+    def registering_buffer(self, module: nn.Module, name: str, new: Tensor | None) -> None:
+        """Some models assign to a buffer in every forward pass, which matters only if its device changes."""
+        if new is not None and module in self._walked:
+            old = vars(module)["_buffers"].get(name)
+            if old is None or old.device != new.device:
+                self._epoch += 1
+
+    def training_forward(self, wrapper: DistributedDataParallel) -> Verdict:
+        finding = self.unhooked.get(wrapper)
+        policy = self.policy(wrapper) if finding else None
+        return policy.verdict([finding]) if finding and policy else Verdict()
+
+    def before_state_load(self, optimizer: Optimizer, saved: object) -> Verdict:
+        policy = self.policy(optimizer)
+        if policy is None:
+            return Verdict()
+        subject = self.subject(optimizer, policy)
+        findings: list[Finding] = []
+        if policy.device is not None:
+            findings += models.check_held_device(subject, policy.device, [])
+        if policy.device is None or not objects.is_at(CPU, policy.device):
+            findings += state.check_load(subject, saved)
+        if not policy.knows_intent:
+            # The program may mean to stay on the CPU, or to move the state itself. A trainer library usually does.
+            findings = [dataclasses.replace(each, severity="warning") for each in findings if called_by_user()]
+        return policy.verdict(findings)
+
+    def after_state_load(self, optimizer: Optimizer) -> None:
+        past = self.history.state(optimizer)
+        past.stepped()
+        past.loaded, past.loaded_by_library, past.fresh_load = user_place(), not called_by_user(), True
+        past.watch(optimizer)
+        self.reexamine(optimizer)
+
+    def state_exposed(self, optimizer: Optimizer) -> None:
+        past = self.history.state(optimizer)
+        past.exposed = user_place()
+        past.watch(optimizer)
+        self.reexamine(optimizer)
+
+    def state_moved(self, optimizer: Optimizer, away: bool) -> None:
+        past = self.history.state(optimizer)
+        past.stepped()
+        past.moved = user_place() if away else None
+        self.reexamine(optimizer)
+
+    def before_weights_load(self, module: nn.Module, saved: object, assign: bool) -> Verdict:
+        policy = self.policy(module)
+        if policy is None or not isinstance(saved, Mapping):
+            return Verdict()
+        findings = [] if assign else list(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
+        # Other stranded state waits for the step: the optimizer's own load is often on the next line.
+        for optimizer in policy.optimizers():
+            if self.history.state(optimizer).fresh_load:
+                stranded = (each for each in state.check(self.subject(optimizer, policy)) if each.code == "DVL004")
+                findings += [each for each in stranded if all(o.device == CPU for o in each.offenders)]
+        return policy.verdict(findings)
+
+    def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:
+        self.census.add(module)
+        policy = self.policy(module)
+        if policy is None:
+            return Verdict()
+        findings = [
+            *weights.check_dropped(module, saved, result.missing_keys, result.unexpected_keys),
+            *weights.check_meta(module, saved),
+            *weights.check_arrival(module, weights.between_gpus(weights.copies(module, saved))),
+        ]
+        named, optimizers = policy.models(), policy.optimizers()
+        if policy.device is not None:
+            findings += models.check_device(named, policy.device, self.history)
+        for optimizer in optimizers if named else ():
+            findings += orphans.check(self.subject(optimizer, policy), named, optimizers, "other")
+        return policy.verdict(findings)
+
+    def weights_refused(self, module: nn.Module, saved: object, error: BaseException) -> Verdict:
+        policy = self.policy(module)
+        return policy.verdict(weights.explain_refusal(module, saved, error), error) if policy else Verdict()
+
+
+def _overlap(outer: Scope, inner: Scope) -> bool:
+    targets: list[nn.Module | Optimizer] = [*(model.module for model in inner.models()), *inner.optimizers()]
+    return any(map(outer.covers, targets))
