@@ -1,0 +1,73 @@
+"""Run a small program in this process on simulated GPUs, to learn what it really does."""
+
+import contextlib
+import importlib
+import io
+import os
+import re
+import sys
+import warnings
+from unittest import mock
+
+import torch
+
+import devlint
+
+# How torch words the failures that the rules are about. Anything else is a slip in the program itself.
+_DEVICE_FAILURE = re.compile(
+    r"device|cuda|cpu|gpu|meta|non-leaf|pinned|state_dict|RNG state|as parameter|has no attribute", re.IGNORECASE
+)
+
+
+def failure(root, *, gpus=2, args=(), then="", entry="main.py"):
+    """The device error that the program in this folder raises, or None. `then` is code to run after it."""
+    source = (root / entry).read_text(encoding="utf-8")
+    with _as_script(root, [entry, *args]), devlint.simulate(gpus=gpus), _one_rank():
+        try:
+            exec(compile(f"{source}\n{then}", str(root / entry), "exec"), {"__name__": "__main__"})
+        except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
+            if not _DEVICE_FAILURE.search(str(error)):
+                raise
+            return f"{type(error).__name__}: {error}"
+        finally:
+            torch.set_default_device(None)
+    return None
+
+
+@contextlib.contextmanager
+def _as_script(root, argv):
+    home, loaded = os.getcwd(), set(sys.modules)
+    with (
+        mock.patch.object(sys, "argv", argv),
+        mock.patch.object(sys, "path", [str(root), *sys.path]),
+        mock.patch.object(sys, "dont_write_bytecode", True),
+        mock.patch.dict(os.environ, LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"),
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(),
+    ):
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        warnings.simplefilter("ignore")
+        importlib.invalidate_caches()
+        os.chdir(root)
+        try:
+            yield
+        finally:
+            os.chdir(home)
+            for name in set(sys.modules) - loaded:
+                if (root / name.partition(".")[0]).exists() or (root / f"{name}.py").exists():
+                    del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _one_rank():
+    """Let `init_process_group` make a world of one process, with no socket to meet on."""
+
+    def meet(url, **options):
+        yield torch.distributed.HashStore(), 0, 1
+
+    with mock.patch.dict(sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers, env=meet):
+        try:
+            yield
+        finally:
+            if torch.distributed.is_initialized():
+                torch.distributed.destroy_process_group()

@@ -1,0 +1,29 @@
+"""`devlint check` gives each Markdown case the findings that it marks, and no others."""
+
+from collections import Counter
+
+import pytest
+
+from devlint import catalog
+from tests.rules.casebook import all_cases
+from tests.rules.checking import disagreements
+
+CASES = all_cases()
+GUARD_ONLY = {"DVL030"}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
+def test_findings_match_the_marks(case, tmp_path):
+    lines = disagreements(case, tmp_path)
+    assert not lines, "\n".join(lines)
+
+
+def test_titles_are_unique():
+    assert [title for title, count in Counter(case.id for case in CASES).items() if count > 1] == []
+
+
+@pytest.mark.parametrize("code", [code for code in catalog.rules() if code < "DVL900" and code not in GUARD_ONLY])
+def test_every_rule_has_as_many_silent_cases_as_firing_ones(code):
+    own = [case for case in CASES if case.page.name.startswith(code)]
+    firing = [case for case in own if any(mark.code == code for mark in case.expectations)]
+    assert 0 < len(firing) <= len(own) - len(firing)

@@ -1,0 +1,63 @@
+"""The examples on the pages in rules/ do what the pages say."""
+
+import re
+
+import pytest
+
+from devlint import catalog
+from devlint.static.driver import check_paths
+
+RULES = {code: rule for code, rule in catalog.rules().items() if code < "DVL900"}
+
+# The wrong examples that crash, and the machine and command line that it takes.
+CRASHES = {
+    **{f"DVL{number:03}": {} for number in (1, 4, 5, 6, 7, 9, *range(11, 20), 23, 24, 25, 27)},
+    "DVL021": {"gpus": 0},
+    "DVL022": {"args": ["--gpu", "1"]},
+}
+
+
+def write_example(code, heading, folder):
+    example = re.search(rf"## {heading}\n\n```python\n(.*?)```", RULES[code].page, re.DOTALL)
+    (folder / "main.py").write_text(example[1], encoding="utf-8")
+
+
+def run_twice(code, folder):
+    """The second run is the one that resumes."""
+    pytest.importorskip("torch")
+    from tests.rules.running import failure
+
+    return failure(folder, **CRASHES.get(code, {})) or failure(folder, **CRASHES.get(code, {}))
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_the_page_has_every_section(code):
+    page = RULES[code].page
+    assert re.findall(r"^## (.+)", page, re.MULTILINE) == ["Why it matters", "Wrong", "Right", "Fix", "Limits"]
+    assert "**Reported by:**" in page
+    assert set(re.findall(r"DVL\d{3}", page)) <= set(catalog.rules())
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_check_reports_the_wrong_example_if_the_page_says_so(code, tmp_path):
+    write_example(code, "Wrong", tmp_path)
+    promised = "**Reported by:** `devlint check`" in RULES[code].page
+    assert [finding.code for finding in check_paths([tmp_path])] == ([code] if promised else [])
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_check_passes_the_right_example(code, tmp_path):
+    write_example(code, "Right", tmp_path)
+    assert check_paths([tmp_path]) == []
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_the_wrong_example_crashes_only_if_the_mistake_does(code, tmp_path):
+    write_example(code, "Wrong", tmp_path)
+    assert (run_twice(code, tmp_path) is not None) == (code in CRASHES)
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_the_right_example_runs(code, tmp_path):
+    write_example(code, "Right", tmp_path)
+    assert run_twice(code, tmp_path) is None
