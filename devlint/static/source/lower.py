@@ -105,7 +105,7 @@ def _dotted(node: cst.BaseExpression) -> str:
 
 
 def _alias(cx: Context, node: cst.ImportAlias) -> tuple[str, str | None]:
-    name, alias = _dotted(node.name), node.asname and _dotted(node.asname.name)
+    name, alias = _dotted(node.name), _dotted(node.asname.name) if node.asname else None
     cx.scope.bound.add(alias or name.partition(".")[0])
     return name, alias
 
@@ -152,7 +152,7 @@ def _for(cx: Context, node: cst.For, out: list[ir.Stmt]) -> None:
 
 def _with(cx: Context, node: cst.With, out: list[ir.Stmt]) -> None:
     cx.next_line()
-    items = [(expression(cx, item.item), item.asname and _target(cx, item.asname.name)) for item in node.items]
+    items = [(expression(cx, item.item), _target(cx, item.asname.name) if item.asname else None) for item in node.items]
     out.append(ir.With(cx.mark(node), tuple(items), _block(cx, node.body)))
 
 
@@ -206,7 +206,7 @@ def _decorators(cx: Context, node: cst.FunctionDef | cst.ClassDef) -> tuple[ir.E
 def _function(cx: Context, node: cst.FunctionDef, out: list[ir.Stmt]) -> None:
     decorators = _decorators(cx, node)
     node_id, params = cx.mark(node.name), parameters(cx, node.params)
-    returns = node.returns and expression(cx, node.returns.annotation)
+    returns = optional(cx, node.returns and node.returns.annotation)
     out.append(function(cx, node_id, cx.bind(node.name), params, returns, decorators, lambda: _block(cx, node.body)))
 
 

@@ -146,7 +146,7 @@ def argument(cx: Context, node: cst.Arg) -> ir.Expr:
 
 
 def _parameter(cx: Context, node: cst.Param, kind: Literal["positional", "keyword", "*", "**"]) -> ir.Param:
-    annotation = node.annotation and expression(cx, node.annotation.annotation)
+    annotation = optional(cx, node.annotation and node.annotation.annotation)
     return ir.Param(cx.mark(node.name), identifier(node.name), kind, annotation, optional(cx, node.default))
 
 

@@ -15,7 +15,7 @@ SUBJECT = "<match>"  # The variable that holds what is matched. No program can s
 def pattern_test(cx: Context, node: cst.CSTNode) -> ir.Expr | None:
     """The condition on which the subject matches, or None if it always does."""
     if type(node) is cst.MatchAs:
-        return node.pattern and pattern_test(cx, node.pattern)
+        return pattern_test(cx, node.pattern) if node.pattern else None
     subject = ir.Name(cx.mark(node), SUBJECT)
     if type(node) is cst.MatchValue:
         return ir.Compare(cx.mark(node), "==", subject, expression(cx, node.value))

@@ -1,0 +1,8 @@
+- id: devlint
+  name: devlint
+  description: Find PyTorch device mismatches without running the code
+  entry: devlint check --force-exclude
+  language: python
+  types_or: [python, jupyter]
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"

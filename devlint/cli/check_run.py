@@ -1,0 +1,238 @@
+"""One run of `devlint check`, from its parsed options to its exit status."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from devlint import report
+from devlint.cli.streams import say, wants_color, write
+from devlint.report.finding import UNREADABLE, Finding
+from devlint.report.style import Style, counted, harmless, relative, shown, where
+from devlint.report.summary import statistics, summary
+from devlint.static.driver import config, discovery
+from devlint.static.driver.cache import Cache
+from devlint.static.driver.checker import Checker, Progress, available_cores
+from devlint.static.driver.errors import UsageError, reason
+from devlint.static.driver.project import Project, merged
+from devlint.static.driver.rewrite import Change, Rewriter
+from devlint.static.driver.settings import Resolver
+
+CLEAN, FINDINGS, TROUBLE, INTERRUPTED = 0, 1, 2, 130
+
+_EXCLUSIVE = (
+    ("config", "isolated"),
+    ("add_ignore", "fix"),
+    ("add_ignore", "diff"),
+    ("add_ignore", "update_baseline"),
+    ("update_baseline", "fix"),
+    ("update_baseline", "diff"),
+    ("statistics", "diff"),
+    ("quiet", "verbose"),
+)
+
+
+def run(options: dict[str, Any]) -> int:
+    # Python's last collection, and each one on the way, would only walk over objects that live as long as the run.
+    atexit.register(gc.freeze)
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _Run(options).finish()
+    except UsageError as error:
+        say("error", str(error))
+        return TROUBLE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:
+        import traceback
+
+        _report_bug("internal error", traceback.format_exc())
+        return TROUBLE
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+class _Run:
+    def __init__(self, options: dict[str, Any]) -> None:
+        for one, other in _EXCLUSIVE:
+            if options[one] and options[other]:
+                raise UsageError(f"--{one} cannot be used with --{other}".replace("_", "-"))
+        self.options = options
+        named = list(options["paths"])
+        self.stdin_path: str | None = None
+        if "-" in named or options["stdin_filename"]:
+            if set(named) - {"-"}:
+                raise UsageError("standard input cannot be checked together with other paths")
+            self.stdin_path = os.path.abspath(options["stdin_filename"] or "-")
+        self.named = [self.stdin_path] if self.stdin_path else named or ["."]
+        given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
+        flags = {key: value for key, value in given.items() if key in config.KEYS}
+        self.resolver = Resolver(flags, options["config"], options["isolated"])
+        self.settings = self.resolver.for_run(self.named)
+        self.format: str = self.settings.get("output-format", "full")
+        if self.settings.get("statistics") and self.format not in (*report.FOR_PEOPLE, "json"):
+            raise UsageError(f"--statistics has no {self.format} format")
+        is_fixing = self.settings.get("fix") and not (options["diff"] or options["update_baseline"])
+        self.writes: bool = options["add_ignore"] or is_fixing
+        # With standard input, standard output carries the changed source.
+        self.stream = sys.stderr if self.stdin_path and self.writes else sys.stdout
+        color = wants_color(self.settings.get("color", "auto"), None if options["output_file"] else self.stream)
+        self.style = Style(color, self.settings.get("unsafe-fixes"))
+
+    def finish(self) -> int:
+        paths = self._paths()
+        if self.options["show_files"]:
+            self._output("".join(shown(path) + "\n" for path in paths))
+            return CLEAN
+        if not paths and not self.options["quiet"]:
+            say("warning", "no Python files or notebooks found under the given paths")
+        self.style = self.style._replace(named=frozenset(paths))
+        stdin = {self.stdin_path: sys.stdin.buffer.read()} if self.stdin_path else {}
+        with self._progress() as progress:
+            checker = Checker(
+                self._cache(), self.settings.get("jobs", available_cores()), self.options["verbose"], progress
+            )
+            checker.overlay(stdin)
+            project = Project(paths, self.resolver, checker)
+            recorded = self._open_baselines(project)
+            rewriter = Rewriter(project)
+            findings = self._findings(project, rewriter)
+        if self.options["verbose"]:
+            self._explain(project)
+        if self.stdin_path and self.writes:
+            write(sys.stdout, checker.disk.read(self.stdin_path))
+        for path, count in recorded.items():
+            self._note(f"Recorded {counted(count, 'finding')} in {shown(path)}.")
+        has_failed = (
+            self._diff(rewriter.changes, findings) if self.options["diff"] else self._list(project, rewriter, findings)
+        )
+        failures = [result for result in project.results if result.failure]
+        for result in failures:
+            _report_bug(f"internal error while checking {relative(result.path)}", result.failure)
+        for path, why in rewriter.errors:
+            say("error", f"{relative(path)} was not changed: {why}")
+        if failures or rewriter.errors:
+            return TROUBLE
+        return FINDINGS if has_failed and not self.settings.get("exit-zero") else CLEAN
+
+    def _paths(self) -> list[str]:
+        if self.stdin_path is None:
+            return discovery.discover(self.named, self.resolver)
+        return [] if discovery.is_forced_out(self.stdin_path, self.resolver) else [self.stdin_path]
+
+    def _cache(self) -> Cache | None:
+        folder = self.settings.cache_folder
+        # An editor runs in any folder, and should not leave a cache in each.
+        is_unwanted = self.settings.get("no-cache") or (self.stdin_path and not os.path.isdir(folder))
+        return None if is_unwanted else Cache(folder)
+
+    @contextlib.contextmanager
+    def _progress(self) -> Iterator[Progress | None]:
+        if self.options["quiet"] or not sys.stderr.isatty():
+            yield None
+            return
+        from devlint.report.progress import ProgressBar
+
+        with contextlib.closing(ProgressBar(sys.stderr)) as bar:
+            yield bar.update
+
+    def _open_baselines(self, project: Project) -> dict[str, int]:
+        """Gives the size of each baseline that was updated."""
+        if not self.options["update_baseline"]:
+            project.open_baselines(may_be_new=False)
+            return {}
+        baselines = project.open_baselines(may_be_new=True, also=self.settings.path("baseline"))
+        if not baselines:
+            raise UsageError("--update-baseline needs --baseline PATH, or `baseline` in [tool.devlint]")
+        return {baseline.path: project.update_baseline(baseline) for baseline in baselines}
+
+    def _findings(self, project: Project, rewriter: Rewriter) -> list[Finding]:
+        if self.options["add_ignore"]:
+            from devlint.static.driver.add_ignore import suppressions_for
+
+            findings = rewriter.settle(lambda found: suppressions_for(found, project.checker.disk))
+        elif self.writes or self.options["diff"]:
+            findings = rewriter.settle(
+                lambda found: [one.fix for one in found if one.fix and self.style.would_fix(one)]
+            )
+        else:
+            return project.findings()
+        if self.writes and not self.stdin_path:
+            rewriter.write()
+        return project.findings() if rewriter.errors else findings
+
+    def _list(self, project: Project, rewriter: Rewriter, unmerged: list[Finding]) -> bool:
+        """Print the findings, and say whether they fail the run."""
+        findings = merged(unmerged)
+        fixed = sum(change.fixes for change in rewriter.changes.values())
+        if self.options["add_ignore"]:
+            self._note(f"Added {counted(fixed, 'suppression')}.")
+            fixed = 0
+        if self.settings.get("statistics"):
+            text = statistics(findings, self.style, self.format == "json")
+        else:
+            text = report.render(self.format, findings, self.style)
+        looks_clean = not findings and any(result.failure for result in project.results)
+        if self.format in report.FOR_PEOPLE and not self.options["quiet"] and not looks_clean:
+            text += summary(findings, self.style, fixed, project.baselined)
+        self._output(text)
+        if fixed and self.settings.get("exit-non-zero-on-fix"):
+            return True
+        return any(
+            finding.severity == "error" or self.resolver.for_file(finding.place.path).get("fail-on") != "error"
+            for finding in findings
+        )
+
+    def _diff(self, changes: dict[str, Change], findings: list[Finding]) -> bool:
+        """Print what would change, and say whether that fails the run."""
+        from devlint.report.diff import unified
+        from devlint.static.source.edits import changed_texts
+
+        self._output(
+            "".join(
+                unified(shown(path) + (f":cell {cell}" if cell else ""), before, after, self.style)
+                for path, change in sorted(changes.items())
+                for cell, before, after in changed_texts(path, change.before, change.after)
+            )
+        )
+        unreadable = [finding for finding in findings if finding.code == UNREADABLE]
+        write(sys.stderr, report.render("concise", unreadable, Style()))
+        unsafe = sum(map(self.style._replace(unsafe_fixes=True).would_fix, findings))
+        more = f" ({unsafe:,} more with `--unsafe-fixes`)" if unsafe else ""
+        self._note(f"Would apply {counted(sum(change.fixes for change in changes.values()), 'fix')}{more}.")
+        return bool(changes or unreadable)
+
+    def _explain(self, project: Project) -> None:
+        for file in sorted({self.resolver.for_file(path).file or "" for path in project.paths} - {""}):
+            say("note", f"settings from {relative(file)}")
+        for note in sorted({note for result in project.results for note in result.notes or ()}):
+            say("note", f"{where(note.place)}: {note.message}")
+        say("note", f"checked {counted(len(project.paths), 'file')}, {project.checker.from_cache:,} from the cache")
+
+    def _note(self, line: str) -> None:
+        if not self.options["quiet"]:
+            write(sys.stderr, line + "\n")
+
+    def _output(self, text: str) -> None:
+        path = self.options["output_file"]
+        try:
+            if path is None:
+                write(self.stream, text)
+                return
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            with open(path, "wb") as file:
+                file.write(text.encode("utf-8", "backslashreplace"))
+        except OSError as error:
+            raise UsageError(f"cannot write to {path or 'standard output'}: {reason(error)}") from None
+
+
+def _report_bug(title: str, details: str) -> None:
+    say("error", f"{title}; this is a bug in devlint, please report it")
+    write(sys.stderr, "".join(f"  | {harmless(line)}\n" for line in details.rstrip().split("\n")))

@@ -1,0 +1,34 @@
+"""`devlint clean`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from devlint.cli.streams import say, write
+from devlint.report.style import relative, shown
+
+
+@click.command("clean", short_help="Delete the cache of `devlint check`.")
+@click.option("--cache-dir", metavar="PATH", envvar="DEVLINT_CACHE_DIR", help="Delete the cache in this folder.")
+def command(cache_dir: str | None) -> None:
+    """Delete this project's cache, and any in the folders below this one. Only devlint's own files are deleted."""
+    from devlint.static.driver import cache
+    from devlint.static.driver.errors import UsageError, reason
+    from devlint.static.driver.settings import DEFAULT_EXCLUDE, Resolver
+
+    try:
+        folders = [os.path.abspath(cache_dir)] if cache_dir else [Resolver().for_run(["."]).cache_folder]
+        for parent, names, _ in () if cache_dir else os.walk(os.getcwd()):
+            folders += [os.path.join(parent, name) for name in names if name == cache.DEFAULT_NAME]
+            names[:] = [name for name in names if name not in DEFAULT_EXCLUDE]
+        removed = [folder for folder in dict.fromkeys(folders) if cache.remove(folder)]
+    except UsageError as error:
+        say("error", str(error))
+        raise SystemExit(2) from None
+    except OSError as error:
+        say("error", f"cannot delete {relative(str(error.filename))}: {reason(error)}")
+        raise SystemExit(2) from None
+    write(sys.stdout, "".join(f"Removed {shown(folder)}\n" for folder in removed) or "There is no cache.\n")

@@ -1,0 +1,39 @@
+"""`devlint rule`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from devlint import catalog
+from devlint.cli.streams import say, write
+
+
+@click.command("rule")
+@click.argument("rule", required=False)
+@click.option("--all", "every_page", is_flag=True, help="Print the page of every rule.")
+@click.option("--output-format", type=click.Choice(["text", "json"]), default="text")
+def command(rule: str | None, every_page: bool, output_format: str) -> None:
+    """Explain a rule, given its code or name, or list the rules."""
+    rules = list(catalog.rules().values())
+    if rule is not None:
+        found = catalog.find(rule)
+        if found is None:
+            from devlint.static.driver.selection import unknown_rule
+
+            say("error", f"{unknown_rule(rule)}; `devlint rule` lists the rules")
+            raise SystemExit(2)
+        rules = [found]
+    if output_format == "json":
+        from devlint.report.json import document
+
+        records = [one._asdict() for one in rules]
+        write(sys.stdout, document(records if rule is None else records[0]))
+    elif rule is not None or every_page:
+        write(sys.stdout, "\n".join(one.page for one in rules))
+    else:
+        width = max(len(one.name) for one in rules)
+        write(
+            sys.stdout, "".join(f"{one.code}  {one.severity:<7}  {one.name:<{width}}  {one.summary}\n" for one in rules)
+        )

@@ -1,0 +1,56 @@
+"""The closing count, and `--statistics`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from devlint.report.finding import Finding
+from devlint.report.json import document
+from devlint.report.style import Style, counted, rule_name
+
+
+def summary(findings: Sequence[Finding], style: Style, fixed: int = 0, baselined: int = 0) -> str:
+    errors = sum(finding.severity == "error" for finding in findings)
+    kinds = [counted(count, noun) for count, noun in ((errors, "error"), (len(findings) - errors, "warning")) if count]
+    lines = [f"Applied {counted(fixed, 'fix')}."] if fixed else []
+    known = f" ({baselined:,} in the baseline)" if baselined else ""
+    if not findings:
+        lines.append(f"All checks passed!{known}")
+    elif fixed:
+        lines.append(f"{' and '.join(kinds)} remain{'s' if len(findings) == 1 else ''}{known}.")
+    else:
+        lines.append(f"Found {' and '.join(kinds)}{known}.")
+    fixable = sum(map(style.would_fix, findings))
+    unsafe = sum(map(style._replace(unsafe_fixes=True).would_fix, findings)) - fixable
+    if fixable:
+        flags = "--fix --unsafe-fixes" if style.unsafe_fixes else "--fix"
+        more = f" ({unsafe:,} more with `--unsafe-fixes`)" if unsafe else ""
+        lines.append(f"[{style.paint('*', 'cyan')}] {fixable:,} fixable with `{flags}`{more}.")
+    elif unsafe:
+        lines.append(f"{unsafe:,} fixable with `--fix --unsafe-fixes`; preview with `--diff --unsafe-fixes`.")
+    return "".join(line + "\n" for line in lines)
+
+
+def statistics(findings: Sequence[Finding], style: Style, as_json: bool) -> str:
+    """A count for each rule, the commonest first."""
+    counts = sorted(Counter(finding.code for finding in findings).items(), key=lambda item: (-item[1], item[0]))
+    fixable = Counter(finding.code for finding in findings if style.would_fix(finding))
+    if as_json:
+        rows = [
+            {
+                "code": code,
+                "name": rule_name(code),
+                "count": n,
+                "fixable": fixable[code] == n,
+                "fixable_count": fixable[code],
+            }
+            for code, n in counts
+        ]
+        return document(rows)
+    width = len(str(counts[0][1])) if counts else 0
+    lines = []
+    for code, count in counts:
+        mark = ("[*] " if fixable[code] == count else "[-] " if fixable[code] else "[ ] ") if fixable else ""
+        lines.append(f"{count:>{width}}\t{style.paint(code, 'red')}\t{mark}{rule_name(code)}\n")
+    return "".join(lines)

@@ -1,0 +1,99 @@
+"""Results for a list of files: from memory or the cache where they still hold, and otherwise by checking."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Sequence
+
+from devlint.static.driver import result as results
+from devlint.static.driver.cache import Cache
+from devlint.static.driver.disk import Disk
+from devlint.static.driver.result import FileResult
+
+_BYTES_PER_WORKER = 50_000  # Less than this is done before another process would be of use.
+
+Progress = Callable[[int, int], None]  # Files done, and files in all.
+
+
+class Checker:
+    def __init__(
+        self, cache: Cache | None = None, jobs: int = 1, notes: bool = False, progress: Progress | None = None
+    ) -> None:
+        self.disk = Disk()
+        self.from_cache = 0
+        self._cache, self._jobs, self._notes, self._progress = cache, jobs, notes, progress
+        self._known: dict[str, FileResult] = {}
+
+    def overlay(self, contents: dict[str, bytes]) -> None:
+        """From now on these files have this content."""
+        self.disk = Disk(self.disk.overlays | contents)
+
+    def results(self, paths: Sequence[str]) -> list[FileResult]:
+        stale = [path for path in paths if not self._is_current(path)]
+        if stale:
+            self._check(stale)
+        return [self._known[path] for path in paths]
+
+    def _is_current(self, path: str) -> bool:
+        if path in self._known:
+            return self.disk.still_gives(self._known[path].read)
+        stored = self._cache.get("result", path) if self._cache else None
+        if stored is None:
+            return False
+        try:
+            result = results.load(stored)
+        except (ValueError, TypeError):
+            return False
+        if (self._notes and result.notes is None) or not self.disk.still_gives(result.read):
+            return False
+        self._known[path] = result
+        self.from_cache += 1
+        return True
+
+    def _check(self, paths: list[str]) -> None:
+        from devlint.static.driver.check_file import FileChecker
+        from devlint.static.driver.deep import run_deep
+
+        done = 0
+
+        def record(result: FileResult) -> None:
+            nonlocal done
+            done += 1
+            self._known[result.path] = result
+            if self._progress:
+                self._progress(done, len(paths))
+
+        cache = self._cache if self._cache and self._cache.prepare() else None
+        jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
+        if jobs == 1:
+            checker = FileChecker(self.disk.overlays, cache, cache, self._notes)
+
+            def check_all() -> None:
+                for path in paths:
+                    record(checker.check(path))
+
+            run_deep(check_all)
+            return
+
+        from devlint.static.driver.pool import check_in_parallel
+
+        with contextlib.ExitStack() as stack:
+            # Workers share what they have lowered through a folder, even where there is to be no cache.
+            store = cache or _temporary_store(stack)
+            make_checker = functools.partial(FileChecker, self.disk.overlays, cache, store, self._notes)
+            check_in_parallel(make_checker, paths, jobs, record)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _temporary_store(stack: contextlib.ExitStack) -> Cache | None:
+    import tempfile
+
+    try:
+        return Cache(stack.enter_context(tempfile.TemporaryDirectory(prefix="devlint-", ignore_cleanup_errors=True)))
+    except OSError:
+        return None

@@ -1,0 +1,110 @@
+"""Which files a run checks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from devlint.static.driver.errors import UsageError, reason
+from devlint.static.driver.globs import Globs, ancestors
+from devlint.static.driver.settings import Resolver, Settings
+
+SUFFIXES = (".py", ".ipynb")
+_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+
+
+def discover(named: Sequence[str], resolver: Resolver) -> list[str]:
+    """Absolute paths, sorted, with each file once however many links lead to it."""
+    for name in named:
+        try:
+            os.lstat(name)
+        except OSError as error:
+            raise UsageError(f"{name}: {reason(error)}") from None
+    found: set[str] = set()
+    for path in map(absolute, named):
+        if not is_forced_out(path, resolver):
+            found.update(_walk(path, resolver) if os.path.isdir(path) else [path])
+    by_target: dict[str, str] = {}
+    real_folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, found))}
+    for is_link, path in sorted((os.path.islink(path), path) for path in found):
+        folder, name = os.path.split(path)
+        by_target.setdefault(os.path.realpath(path) if is_link else os.path.join(real_folders[folder], name), path)
+    return sorted(by_target.values())
+
+
+def absolute(name: str) -> str:
+    path = os.path.abspath(name)
+    # After a link to a folder, ".." does not lead back to where the link is.
+    crosses_link = os.pardir in name and os.path.realpath(name) != os.path.realpath(path)
+    return os.path.realpath(name) if crosses_link else path
+
+
+def is_forced_out(path: str, resolver: Resolver) -> bool:
+    """Whether `force-exclude` drops this path although it was named."""
+    settings = resolver.for_file(path)
+    if not settings.get("force-exclude"):
+        return False
+    inside = path.startswith(os.path.join(settings.root, ""))
+    names = os.path.relpath(path, settings.root).split(os.sep) if inside else [os.path.basename(path)]
+    return not settings.excluded_names.isdisjoint(names) or any(globs.covers(path) for globs in settings.excludes)
+
+
+def repository_root(folder: str) -> str | None:
+    return next((above for above in ancestors(folder) if os.path.exists(os.path.join(above, ".git"))), None)
+
+
+def _walk(top: str, resolver: Resolver) -> Iterator[str]:
+    """Links to folders are not followed. A folder that cannot be listed is given as a file, to be reported."""
+    excludes: dict[Settings, list[Globs]] = {}
+    pending = [(top, [globs.sparing(top) for globs in _ignore_files_above(top, resolver)])]
+    while pending:
+        folder, ignores = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        except OSError:
+            yield folder
+            continue
+        if folder != top and not _ENVIRONMENT_MARKS.isdisjoint(entries):
+            continue
+        settings = resolver.for_folder(folder)
+        if settings not in excludes:
+            excludes[settings] = [globs.sparing(top) for globs in settings.excludes]
+        if ".git" in entries:  # Another repository's rules end here.
+            ignores = [_ignore_file(folder, os.path.join(".git", "info", "exclude"))]
+        if ".gitignore" in entries:
+            ignores = [_ignore_file(folder, ".gitignore"), *ignores]
+        active = ignores if settings.get("respect-gitignore", True) else []
+        for name, is_dir in entries.items():
+            if (is_dir or name.endswith(SUFFIXES)) and name not in settings.excluded_names:
+                path = os.path.join(folder, name)
+                if any(globs.verdict(path, is_dir) for globs in excludes[settings]) or _ignored(active, path, is_dir):
+                    continue
+                if is_dir:
+                    pending.append((path, ignores))
+                elif not os.path.isdir(path):
+                    yield path
+
+
+def _ignored(nearest_first: list[Globs], path: str, is_dir: bool) -> bool:
+    verdicts = (globs.verdict(path, is_dir) for globs in nearest_first)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _ignore_files_above(top: str, resolver: Resolver) -> list[Globs]:
+    repository = repository_root(top)
+    limit = os.path.join(repository or resolver.for_folder(top).root, "")
+    above = [folder for folder in ancestors(top) if folder != top and os.path.join(folder, "").startswith(limit)]
+    found = [_ignore_file(folder, ".gitignore") for folder in above]
+    return [*found, _ignore_file(repository, os.path.join(".git", "info", "exclude"))] if repository else found
+
+
+def _ignore_file(folder: str, name: str) -> Globs:
+    path = os.path.join(folder, name)
+    try:
+        if not os.path.isfile(path):
+            return Globs(folder, ())
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            return Globs(folder, (line for line in file.read().split("\n") if line and not line.startswith("#")))
+    except OSError:
+        return Globs(folder, ())

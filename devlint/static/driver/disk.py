@@ -1,0 +1,104 @@
+"""One run's view of the file system, and the record of what a result read from it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from devlint.static.driver.errors import reason
+from devlint.static.source import limits, notebook
+from devlint.static.source.file import Unreadable
+
+NO_CONTENT = ""  # The digest of a file that cannot be read.
+
+
+class Dependencies(NamedTuple):
+    digests: dict[str, str]
+    files: dict[str, bool]  # What `is_file` answered.
+    dirs: dict[str, bool]
+
+
+class Disk:
+    """`overlays` stand in for files: standard input, and fixes that are not yet written."""
+
+    def __init__(self, overlays: Mapping[str, bytes] | None = None) -> None:
+        self.overlays = dict(overlays or {})
+        self.is_file = functools.cache(lambda path: path in self.overlays or os.path.isfile(path))
+        self.is_dir = functools.cache(os.path.isdir)
+        self.digest = functools.cache(self._digest)
+
+    def read(self, path: str) -> bytes:
+        """Raises Unreadable."""
+        if path in self.overlays:
+            return self.overlays[path]
+        try:
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                os.scandir(path).close()  # A folder is a target only if it cannot be listed, and this says why.
+            if not stat.S_ISREG(status.st_mode):
+                raise Unreadable("this is not a regular file")  # Opening a pipe could wait for ever.
+            if not notebook.is_notebook(path):
+                limits.check_size(status.st_size)
+            with open(path, "rb") as file:
+                return file.read()
+        except OSError as error:
+            broken_link = isinstance(error, FileNotFoundError) and os.path.islink(path)
+            raise Unreadable(f"cannot be read: {'the link is broken' if broken_link else reason(error)}") from None
+
+    def size(self, path: str) -> int:
+        try:
+            return len(self.overlays[path]) if path in self.overlays else os.path.getsize(path)
+        except OSError:
+            return 0
+
+    def still_gives(self, read: Dependencies) -> bool:
+        """Contents are compared, never times, so that no edit can go unseen."""
+        return all(
+            list(map(probe, answers)) == list(answers.values())
+            for probe, answers in ((self.digest, read.digests), (self.is_file, read.files), (self.is_dir, read.dirs))
+        )
+
+    def _digest(self, path: str) -> str:
+        try:
+            return digest(self.read(path))
+        except Unreadable:
+            return NO_CONTENT
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
+    """Replace what `path` leads to in one step, with its mode and owner. A link to it stays a link."""
+    target = os.path.realpath(path) if durable else path
+    temporary = os.path.join(os.path.dirname(target), f".devlint-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if durable:
+                _copy_permissions(target, temporary)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _copy_permissions(source: str, target: str) -> None:
+    try:
+        status = os.stat(source)
+    except FileNotFoundError:
+        return
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):  # Only root may give a file away.
+            os.chown(target, status.st_uid, status.st_gid)
+    os.chmod(target, stat.S_IMODE(status.st_mode))

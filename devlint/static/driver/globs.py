@@ -1,0 +1,75 @@
+"""Path patterns, in the syntax of .gitignore, relative to a folder."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+
+class Globs:
+    def __init__(self, root: str, patterns: Iterable[str]) -> None:
+        self.root = root
+        self.patterns = tuple(patterns)
+        self._prefix = os.path.join(root, "")
+
+    @classmethod
+    def from_setting(cls, root: str, patterns: Iterable[str]) -> Globs:
+        """In a setting, people also write "./build", "build\\old" on Windows, or an absolute path."""
+        prefix = os.path.join(root, "")
+        anchored = (
+            "/" + pattern.removeprefix(prefix) if pattern.startswith(prefix) else pattern for pattern in patterns
+        )
+        slashed = (pattern.replace(os.sep, "/") for pattern in anchored)
+        return cls(root, (pattern[1:] if pattern.startswith("./") else pattern for pattern in slashed))
+
+    def verdict(self, path: str, is_dir: bool) -> bool | None:
+        """True if the last pattern that matches excludes the path, False if it is a `!` one, and None if none does."""
+        if not self.patterns or path == self.root:
+            return None
+        # Outside the root, only a pattern for a bare name can apply.
+        relative = path[len(self._prefix) :] if path.startswith(self._prefix) else "\0/" + os.path.basename(path)
+        return self._spec.check_file(relative + "/" * is_dir).include
+
+    def covers(self, path: str) -> bool:
+        """Whether this file, or a folder between it and the root, matches."""
+        folders = (folder for folder in ancestors(os.path.dirname(path)) if folder.startswith(self._prefix))
+        own = self.verdict(path, os.path.isdir(path))
+        return own if own is not None else any(self.verdict(folder, True) for folder in folders)
+
+    def sparing(self, folder: str) -> Globs:
+        """Without the patterns that exclude this folder itself, which the user has asked for by name."""
+        if not self.verdict(folder, True):
+            return self
+        return Globs(self.root, (line for line in self.patterns if not Globs(self.root, [line]).verdict(folder, True)))
+
+    @functools.cached_property
+    def _spec(self) -> GitIgnoreSpec:
+        from pathspec import GitIgnoreSpec  # Slow to import, and the hook seldom needs it.
+
+        try:
+            return GitIgnoreSpec.from_lines(self.patterns)
+        except Exception:  # git skips a line that it cannot read. pathspec raises, with no one type for it.
+            return GitIgnoreSpec.from_lines(filter(is_valid, self.patterns))
+
+
+def is_valid(pattern: str) -> bool:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        GitIgnoreSpec.from_lines([pattern])
+    except Exception:
+        return False
+    return True
+
+
+def ancestors(folder: str) -> Iterator[str]:
+    """This folder, then each one above it."""
+    yield folder
+    while (parent := os.path.dirname(folder)) != folder:
+        folder = parent
+        yield folder

@@ -1,0 +1,118 @@
+"""`--fix`, `--diff` and `--add-ignore`: change files in memory until nothing is left to change, then write them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from devlint.report.finding import Edit, Finding, Fix
+from devlint.static.driver.disk import digest, write_atomically
+from devlint.static.driver.errors import reason
+from devlint.static.driver.project import Project, was_checked
+from devlint.static.source.edits import apply_edits
+from devlint.static.source.file import Unreadable
+
+MAX_ROUNDS = 50
+
+
+class Change(NamedTuple):
+    before: bytes
+    after: bytes
+    fixes: int
+
+
+class Rewriter:
+    def __init__(self, project: Project) -> None:
+        self.changes: dict[str, Change] = {}
+        self.errors: list[tuple[str, str]] = []  # A path, and why it was not changed.
+        self._project = project
+        self._open = set(project.paths)  # Only files that were named are changed.
+
+    def settle(self, fixes_for: Callable[[list[Finding]], Iterable[Fix]]) -> list[Finding]:
+        """Apply fixes until none is left, and give the findings that remain."""
+        findings = self._project.findings()
+        for _ in range(MAX_ROUNDS):
+            changed = self._apply(fixes_for(findings))
+            if not changed:
+                return findings
+            findings = self._project.findings()
+            broken = [one.path for one in self._project.results if one.path in changed and not was_checked(one)]
+            for path in broken:
+                self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
+            if broken:
+                findings = self._project.findings()
+        for path in changed & self._open:
+            self._give_up(path, f"the fixes had not settled after {MAX_ROUNDS} rounds, which is a bug in devlint")
+        return self._project.findings()
+
+    def write(self) -> None:
+        for path, change in list(self.changes.items()):
+            try:
+                # Replacing a file needs only its folder to be writable, but a read-only file is meant to stay as it is.
+                with open(path, "r+b") as file:
+                    is_unchanged = file.read() == change.before
+                if not os.stat(path).st_mode & 0o222:
+                    self._give_up(path, "it is read-only")
+                elif is_unchanged:
+                    write_atomically(path, change.after)
+                else:
+                    self._give_up(path, "it was edited during the run")
+            except OSError as error:
+                self._give_up(path, reason(error))
+
+    def _apply(self, fixes: Iterable[Fix]) -> set[str]:
+        by_path: dict[str, set[Fix]] = {}
+        for fix in fixes:
+            if fix.path in self._open:
+                by_path.setdefault(fix.path, set()).add(fix)
+        contents = {}
+        checked_as = {result.path: result.read.digests.get(result.path) for result in self._project.results}
+        for path, offered in sorted(by_path.items()):
+            chosen = _compatible(offered)
+            try:
+                data = self._project.checker.disk.read(path)
+                if digest(data) != checked_as[path]:
+                    raise Unreadable("it was edited during the run")
+                contents[path] = apply_edits(path, data, {edit for fix in chosen for edit in fix.edits})
+            except Unreadable as error:
+                self._give_up(path, error.message)
+                continue
+            before, _, count = self.changes.get(path, (data, data, 0))
+            self.changes[path] = Change(before, contents[path], count + len(chosen))
+        if contents:
+            self._project.checker.overlay(contents)
+        return set(contents)
+
+    def _give_up(self, path: str, why: str) -> None:
+        self.errors.append((path, why))
+        self._open.discard(path)
+        if path in self.changes:
+            self._project.checker.overlay({path: self.changes.pop(path).before})
+
+
+def _compatible(fixes: set[Fix]) -> list[Fix]:
+    """As many as can be applied together. The others get their turn in the next round."""
+    chosen: list[Fix] = []
+    by_row: dict[tuple[int, int], list[Edit]] = {}
+    for fix in sorted(fixes, key=lambda fix: (fix.edits, fix.message)):
+        rows = [
+            ((edit.place.cell, row), edit)
+            for edit in fix.edits
+            for row in range(edit.place.row, edit.place.end_row + 1)
+        ]
+        if not any(_touch(edit, other) for row, edit in rows for other in by_row.get(row, ())):
+            chosen.append(fix)
+            for row, edit in rows:
+                by_row.setdefault(row, []).append(edit)
+    return chosen
+
+
+def _touch(one: Edit, other: Edit) -> bool:
+    """Whether two edits overlap, or their order would be in doubt."""
+    (start, end), (other_start, other_end) = (
+        ((place.row, place.column), (place.end_row, place.end_column)) for place in (one.place, other.place)
+    )
+    if start == end or other_start == other_end:
+        return start <= other_end and other_start <= end
+    return start < other_end and other_start < end

@@ -1,0 +1,127 @@
+"""The files that one process has read, and the view of them that the analysis gets."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import OrderedDict
+
+from devlint.report.finding import Place
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.driver import stored_ir
+from devlint.static.driver.cache import Cache
+from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest
+from devlint.static.driver.suppression import Suppressions
+from devlint.static.source.decode import read_source
+from devlint.static.source.file import Source, Unreadable
+from devlint.static.source.lower import lower
+from devlint.static.source.parse import parse
+from devlint.static.source.positions import Locator
+
+_KEPT_CHARACTERS = 24_000_000  # Of source whose IR stays in memory. The IR takes about ten bytes for each.
+
+
+class File:
+    def __init__(self, content_digest: str, source: Source, module: ir.Module) -> None:
+        self.digest, self.source, self.module = content_digest, source, module
+
+    @functools.cached_property
+    def suppressions(self) -> Suppressions:
+        return Suppressions(self.source)
+
+
+class Broken:
+    def __init__(self, content_digest: str, error: Unreadable) -> None:
+        self.digest, self.error = content_digest, error.with_traceback(None)
+
+
+class Workspace:
+    """Gives the same IR object for the same file for as long as memory allows."""
+
+    def __init__(self, disk: Disk, store: Cache | None) -> None:
+        self.disk = disk
+        self._store = store
+        self._files: OrderedDict[str, File | Broken] = OrderedDict()
+        self._characters = 0
+
+    def file(self, path: str) -> File | Broken:
+        found = self._files.get(path)
+        if found is None:
+            found = self._files[path] = self._load(path)
+            self._characters += len(found.source.text) if isinstance(found, File) else 0
+        else:
+            self._files.move_to_end(path)
+        return found
+
+    def trim(self) -> bool:
+        """Forget the files that were used longest ago, if there are too many. Says whether it did."""
+        if self._characters <= _KEPT_CHARACTERS:
+            return False
+        while self._characters > _KEPT_CHARACTERS * 2 // 3:
+            oldest = self._files.popitem(last=False)[1]
+            self._characters -= len(oldest.source.text) if isinstance(oldest, File) else 0
+        return True
+
+    def _load(self, path: str) -> File | Broken:
+        content_digest = NO_CONTENT
+        try:
+            data = self.disk.read(path)
+            content_digest = digest(data)
+            source = read_source(path, data)
+            return File(content_digest, source, self._lowered(source, content_digest))
+        except Unreadable as error:
+            return Broken(content_digest, error)
+
+    def _lowered(self, source: Source, content_digest: str) -> ir.Module:
+        if self._store is None:
+            return lower(parse(source))
+        stored = self._store.get("ir", source.path, content_digest)
+        if stored is not None:
+            with contextlib.suppress(ValueError, RecursionError):
+                return stored_ir.load(stored)
+        module = lower(parse(source))
+        with contextlib.suppress(ValueError, RecursionError):
+            self._store.put("ir", source.path, stored_ir.dump(module), content_digest)
+        return module
+
+
+class View:
+    """The `Sources` of one file's check, which notes all that the check asks for."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.read = Dependencies({}, {}, {})
+        self._workspace = workspace
+        self._locators: dict[str, Locator] = {}
+
+    def module(self, path: str) -> ir.Module | None:
+        found = self.load(path)
+        return found.module if isinstance(found, File) else None
+
+    def is_file(self, path: str) -> bool:
+        answer = self.read.files[path] = self._workspace.disk.is_file(path)
+        return answer
+
+    def is_dir(self, path: str) -> bool:
+        answer = self.read.dirs[path] = self._workspace.disk.is_dir(path)
+        return answer
+
+    def load(self, path: str) -> File | Broken:
+        found = self._workspace.file(path)
+        self.read.digests[path] = found.digest
+        return found
+
+    def file(self, path: str) -> File:
+        """A file that the analysis has pointed into."""
+        found = self.load(path)
+        assert isinstance(found, File)
+        return found
+
+    def locator(self, path: str) -> Locator:
+        if path not in self._locators:
+            self._locators[path] = Locator(self.file(path).source)
+        return self._locators[path]
+
+    def place(self, site: Site) -> Place:
+        locator = self.locator(site.path)
+        return locator.source.place(*locator.span(site.node))

@@ -1,0 +1,31 @@
+"""Turn the analysis's hints into edits, or decline where the syntax would make the edit wrong.
+
+libcst finds each node and its extent. An edit then touches only those characters, so comments and layout stay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from devlint.report.finding import Fix
+from devlint.static import ir
+from devlint.static.diagnostic import FixHint, FixKind
+from devlint.static.fixes import attributes, calls, hoist
+from devlint.static.fixes.target import Target
+from devlint.static.source.positions import Locator
+
+_FIXERS: dict[FixKind, Callable[[Target], Fix | None]] = {
+    FixKind.ADD_MAP_LOCATION: calls.add_map_location,
+    FixKind.ADD_DEVICE: calls.add_device,
+    FixKind.ADD_CPU: calls.add_cpu,
+    FixKind.SAVE_UNWRAPPED: calls.save_unwrapped,
+    FixKind.ASSIGN_RESULT: calls.assign_result,
+    FixKind.REGISTER_BUFFER: attributes.register_buffer,
+    FixKind.USE_CONTAINER: attributes.use_container,
+    FixKind.MOVE_BEFORE: hoist.move_before,
+}
+
+
+def plan(hint: FixHint, locator: Locator, module: ir.Module) -> Fix | None:
+    """`locator` and `module` are those of the file that the hint points into."""
+    return _FIXERS[hint.kind](Target(hint, locator, module))

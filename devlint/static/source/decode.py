@@ -1,0 +1,60 @@
+"""From a file's bytes to its text, as Python would read it."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from devlint.report.finding import Place
+from devlint.static.source import limits, notebook
+from devlint.static.source.file import Source, Unreadable, with_plain_newlines
+
+_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Python lets an editor's suffix follow these, as in "utf-8-unix".
+_SUFFIXED = re.compile(r"(utf-8|latin-1|iso-8859-1|iso-latin-1)(-.*)?")
+
+
+def read_source(path: str, data: bytes) -> Source:
+    """Raises Unreadable."""
+    if notebook.is_notebook(path):
+        return notebook.read(path, data)
+    limits.check_size(len(data))
+    return Source(path, with_plain_newlines(decode(path, data)[0]))
+
+
+def decode(path: str, data: bytes) -> tuple[str, str]:
+    """A Python file's text, with its own line ends, and its encoding."""
+    if data.startswith(_WIDE_MARKS):
+        raise Unreadable("the file is UTF-16 or UTF-32, which Python cannot run", help="save it as UTF-8")
+    if b"\0" in data:
+        raise Unreadable("the file holds null bytes, so it is not Python source")
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise Unreadable(f"the coding line names `{encoding}`, which is not a text encoding") from None
+    except UnicodeError as error:
+        name = "UTF-8" if encoding.startswith("utf-8") else encoding
+        raise Unreadable(
+            f"the file is not valid {name}",
+            _place_of(path, error, encoding) if isinstance(error, UnicodeDecodeError) else None,
+            "save it as UTF-8, or name its encoding on the first line, as in `# coding: latin-1`",
+        ) from None
+    return text, encoding
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    declared = _CODING_LINE.match(data)
+    if declared is None:
+        return "utf-8"
+    name = declared[1].decode()
+    known = _SUFFIXED.fullmatch(name.lower().replace("_", "-"))
+    return name if known is None else "utf-8" if known[1] == "utf-8" else "latin-1"
+
+
+def _place_of(path: str, error: UnicodeDecodeError, encoding: str) -> Place:
+    rows = with_plain_newlines(error.object[: error.start].decode(encoding, "replace")).split("\n")
+    return Place(path, 0, len(rows), len(rows[-1]) + 1, len(rows), len(rows[-1]) + 2)

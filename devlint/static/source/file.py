@@ -1,0 +1,80 @@
+"""A file's text as the parser gets it, and the way back from an offset in it to a row and a column."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from typing import NamedTuple
+
+from devlint.report.finding import Place
+from devlint.static.source.scan import Scan, scan
+
+
+class Unreadable(Exception):
+    """A file cannot be checked. The message is the cause."""
+
+    def __init__(self, message: str, place: Place | None = None, help: str = "") -> None:
+        super().__init__(message)
+        self.message, self.place, self.help = message, place, help
+
+
+class Cell(NamedTuple):
+    number: int  # 0 for a file that is not a notebook.
+    first_row: int  # In `Source.text`, from 0.
+
+
+class Source:
+    """Python text with "\\n" for every line end. For a notebook: its code cells joined, with the magics masked."""
+
+    def __init__(self, path: str, text: str, written: str | None = None, cells: tuple[Cell, ...] = ()) -> None:
+        self.path = path
+        self.text = text
+        self.cells = cells or (Cell(0, 0),)
+        self._written = text if written is None else written
+
+    @functools.cached_property
+    def scan(self) -> Scan:
+        return scan(self.text)
+
+    @functools.cached_property
+    def written_lines(self) -> list[str]:
+        """The rows of `text` as the user wrote them. Whatever is code in a row keeps its column."""
+        return self._written.split("\n")
+
+    @functools.cached_property
+    def row_starts(self) -> list[int]:
+        return [0, *itertools.accumulate(len(line) + 1 for line in self.text.split("\n"))]
+
+    def row(self, offset: int) -> int:
+        """The row of `text` that holds this offset, from 0."""
+        return bisect.bisect_right(self.row_starts, offset) - 1
+
+    def is_masked(self, row: int) -> bool:
+        return self.text[self.row_starts[row] : self.row_starts[row + 1] - 1] != self.written_lines[row]
+
+    def cell(self, offset: int) -> Cell:
+        index = bisect.bisect_right(self.cells, self.row(offset), key=lambda cell: cell.first_row)
+        return self.cells[max(index - 1, 0)]
+
+    def place(self, start: int, end: int) -> Place:
+        first, last, cell = self.row(start), self.row(end), self.cell(start)
+        return Place(
+            self.path,
+            cell.number,
+            max(first - cell.first_row, 0) + 1,
+            start - self.row_starts[first] + 1,
+            max(last - cell.first_row, 0) + 1,
+            end - self.row_starts[last] + 1,
+            tuple(self.written_lines[first : last + 1]),
+        )
+
+    def offsets(self, place: Place) -> tuple[int, int]:
+        """The inverse of `place`."""
+        above = next(cell.first_row for cell in self.cells if cell.number == place.cell) - 1
+        starts = self.row_starts
+        return starts[above + place.row] + place.column - 1, starts[above + place.end_row] + place.end_column - 1
+
+
+def with_plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

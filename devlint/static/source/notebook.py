@@ -1,0 +1,130 @@
+"""Jupyter notebooks: their code cells as one module, and cells written back with every other byte kept."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from devlint.static.source import limits
+from devlint.static.source.file import Cell, Source, Unreadable, with_plain_newlines
+from devlint.static.source.magics import mask_magics
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_SEPARATOR = re.compile(r"[ \t\r\n,:]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half a character; the parser cannot.
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
+def read(path: str, data: bytes) -> Source:
+    """Raises Unreadable. A notebook in another language has no code."""
+    document = _load(data)
+    code: list[str] = []
+    written: list[str] = []
+    cells: list[Cell] = []
+    for number, text in _code_cells(document) if _is_python(document) else ():
+        lines = _SURROGATE.sub("\ufffd", with_plain_newlines(text)).split("\n")
+        masked = mask_magics(lines)
+        if next((line for line in masked if line.strip() and line.lstrip()[0] != "#"), "").startswith((" ", "\t")):
+            code.append("if True:")  # IPython runs a cell that is indented as a whole.
+            written.append("")
+        cells.append(Cell(number, len(code)))
+        code += masked
+        written += lines
+    joined = "\n".join(code)
+    limits.check_size(len(joined))
+    return Source(path, joined, "\n".join(written), tuple(cells))
+
+
+def rewrite(data: bytes, change: Callable[[int, str], str]) -> bytes:
+    """The notebook with `change(number, text)` as the text of each code cell."""
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "surrogatepass")
+    old_cells = dict(_code_cells(json.loads(text)))
+    cells_at = {key: start for key, start, _ in _members(text, _after(_SPACE, text, 0))}["cells"]
+    escaped = text.isascii() and re.search(r"\\u(?!00[0-7])", text) is not None
+    pieces: list[str] = []
+    done = 0
+    for number, (_, cell_at, _) in enumerate(_members(text, cells_at), 1):
+        if number in old_cells and (new := change(number, old_cells[number])) != old_cells[number]:
+            start, end = {key: (start, end) for key, start, end in _members(text, cell_at)}["source"]
+            pieces += (text[done:start], _written_like(text[start:end], new, escaped))
+            done = end
+    return "".join([*pieces, text[done:]]).encode(encoding, "surrogatepass")
+
+
+def cell_texts(data: bytes) -> dict[int, str]:
+    return dict(_code_cells(_load(data)))
+
+
+def _load(data: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(data)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        raise Unreadable(f"the notebook is not valid JSON: {cause if data.strip() else 'it is empty'}") from None
+    except UnicodeError:
+        raise Unreadable("the notebook is not valid UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"the notebook is not valid JSON: {error}") from None
+    if isinstance(document, dict) and "worksheets" in document:
+        raise Unreadable("the notebook is in format 3 or older", help="open and save it in Jupyter to convert it")
+    if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
+        raise Unreadable("the notebook has no list of `cells`")
+    return document
+
+
+def _is_python(document: dict[str, Any]) -> bool:
+    for section, key in (("kernelspec", "language"), ("language_info", "name")):
+        value: Any = document
+        for step in ("metadata", section, key):
+            value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, str) and value:
+            return "python" in value.lower()
+    return True
+
+
+def _code_cells(document: dict[str, Any]) -> Iterator[tuple[int, str]]:
+    for number, cell in enumerate(document["cells"], 1):
+        if not isinstance(cell, dict) or "cell_type" not in cell:
+            raise Unreadable(f"cell {number} of the notebook has no `cell_type`")
+        if cell["cell_type"] == "code":
+            source = cell.get("source")
+            parts: list[Any] = source if isinstance(source, list) else [source]
+            if not all(isinstance(part, str) for part in parts):
+                raise Unreadable(f"the `source` of cell {number} of the notebook is not text")
+            yield number, "".join(parts)
+
+
+def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
+    found = pattern.match(text, at)
+    return found.end() if found else at
+
+
+def _members(text: str, start: int) -> Iterator[tuple[str | None, int, int]]:
+    """The key, start and end of each value in the object or array that opens at `start` of this valid JSON."""
+    decode = json.JSONDecoder().raw_decode
+    at = _after(_SPACE, text, start + 1)
+    while text[at] not in "]}":
+        key = None
+        if text[start] == "{":
+            key, at = decode(text, at)
+            at = _after(_SEPARATOR, text, at)
+        end = decode(text, at)[1]
+        yield key, at, end
+        at = _after(_SEPARATOR, text, end)
+
+
+def _written_like(old: str, source: str, escaped: bool) -> str:
+    """A cell's source as JSON, laid out as the old value was."""
+    escaped = escaped or _SURROGATE.search(source) is not None
+    if not old.startswith("["):
+        return json.dumps(source, ensure_ascii=escaped)
+    inside = old[1:-1]
+    before, after = inside[: len(inside) - len(inside.lstrip())], inside[len(inside.rstrip()) :]
+    lines = [json.dumps(line, ensure_ascii=escaped) for line in re.findall(r"[^\n]*\n|[^\n]+", source)]
+    return f"[{before}{(',' + (before or ' ')).join(lines)}{after}]"

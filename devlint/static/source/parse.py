@@ -1,0 +1,53 @@
+"""The one place where libcst parses."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from devlint.static.source import limits
+from devlint.static.source.file import Source, Unreadable
+
+_BYTE_RANGE = re.compile(r" at byte range (\d+)\.\.(\d+)")
+_UNSUPPORTED = re.compile(r"unsupported syntax on line (\d+): (.*)")
+_PYTHON_2 = re.compile(r"""[ \t]*(?:print|exec)[ \t]+[\w'">]""")
+
+
+def parse(source: Source) -> cst.Module:
+    """Raises Unreadable."""
+    limits.check_depth(source)
+    try:
+        return parse_text(source.text)
+    except cst.ParserSyntaxError as error:
+        raise _syntax_error(source, error) from None
+    except (cst.CSTValidationError, UnicodeError) as error:
+        raise Unreadable(f"syntax error: {error}") from None
+
+
+def parse_text(text: str) -> cst.Module:
+    # Each node validates itself as it is built, to protect code that builds trees by hand. For a tree from the parser
+    # that is a fifth of the time, spent on nothing. Any cheap built-in will do in its place.
+    validate = cst.CSTNode.__post_init__
+    cst.CSTNode.__post_init__ = staticmethod(tuple)  # type: ignore[method-assign,assignment]
+    try:
+        return cst.parse_module(text)
+    finally:
+        cst.CSTNode.__post_init__ = validate  # type: ignore[method-assign]
+
+
+def _syntax_error(source: Source, error: cst.ParserSyntaxError) -> Unreadable:
+    cause = re.sub(r"^(?:parser|tokenizer) error: ", "", error.message.partition("\n")[0])
+    row, column = error.raw_line, error.raw_column
+    if unsupported := _UNSUPPORTED.match(cause):
+        row, cause = int(unsupported[1]), f"libcst does not support this: {unsupported[2]}"
+    start = end = min(source.row_starts[min(max(row, 1), len(source.row_starts)) - 1] + column, len(source.text))
+    if span := _BYTE_RANGE.search(cause):
+        cause, data = cause[: span.start()], source.text.encode()
+        start, end = (len(data[: int(offset)].decode(errors="ignore")) for offset in span.groups())
+    if not source.text[start:].strip():  # At the end of the file there would be nothing to show.
+        start = end = len(source.text.rstrip())
+    line_end = source.row_starts[source.row(start) + 1] - 1
+    place = source.place(start, min(end, line_end))
+    advice = "this looks like Python 2, which devlint does not read" if _PYTHON_2.match(place.lines[0]) else ""
+    return Unreadable(f"syntax error: {cause[:1].lower()}{cause[1:]}", place, advice)
