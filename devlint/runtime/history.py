@@ -57,6 +57,7 @@ class StateHistory:
 
     loaded: Place | None = None
     loaded_by_library: bool = False
+    compiled: bool = False
     sound_at: int = -1  # When a step last found the state in order. The rest is since then.
     fresh_load: bool = False
     exposed: Place | None = None  # `state_dict()` was called.

@@ -14,11 +14,11 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
-from torch._compile import _disable_dynamo
 from torch.nn.modules import module as module_hooks
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from devlint.runtime import compiling
 from devlint.runtime.checks import files
 from devlint.runtime.history import look
 from devlint.runtime.patching import Patches
@@ -100,8 +100,7 @@ class Hooks:
 
     def _install(self) -> None:
         patches, session = self.patches, self.session
-        # Traced by torch.compile, the hook would break the graph in several places, or run only once.
-        before_step = _uncompiled(self._before_step)
+        before_step = compiling.step_hook(self._before_step, self._before_compiled_step, self._objects_to_step)
         for handle in (
             register_optimizer_step_pre_hook(before_step),
             module_hooks.register_module_parameter_registration_hook(self._observer(session.registering)),
@@ -128,8 +127,23 @@ class Hooks:
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        if self.attempt(self.session.is_unchanged, optimizer) is False:
-            self.judge(self.session.step, optimizer, any(map(callable, (*args[1:], *kwargs.values()))))
+        # `attempt`, written out: this runs at every step, and each call costs a microsecond.
+        try:
+            if self._failed or self.session.is_unchanged(optimizer):
+                return
+        except Exception as fault:
+            self._stand_aside(fault)
+        self.judge(self.session.step, optimizer, any(map(callable, (*args[1:], *kwargs.values()))))
+
+    def _before_compiled_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        self.attempt(self.session.state_compiled, optimizer)
+        self._before_step(optimizer, args, kwargs)
+
+    def _objects_to_step(self, optimizer: Optimizer) -> bool:
+        self.attempt(self.session.state_compiled, optimizer)
+        # If the backward pass is being traced too, the real gradients do not exist yet.
+        return explanation(self.attempt(self.session.step, optimizer, gradients_pending=True)) is not None
 
     def _convert(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.converting:  # `_apply` calls itself for each submodule.
@@ -148,7 +162,7 @@ class Hooks:
         """DDP's forward is left alone until there is something to report from it."""
         if not self._watching_ddp and self.session.unhooked.alive():
             self._watching_ddp = True
-            check = _uncompiled(self._before_ddp_forward)
+            check = compiling.uncompiled(self._before_ddp_forward)
 
             def forward(original: Original, wrapper: DistributedDataParallel, /, *args: Any, **kwargs: Any) -> Any:
                 check(wrapper)
@@ -241,11 +255,6 @@ def explanation(verdict: Verdict | None) -> BaseException | None:
     except Warning as warning:
         print(warning, file=sys.stderr)
     return verdict.error
-
-
-def _uncompiled(function: Callable[..., None]) -> Callable[..., None]:
-    """`torch.compiler.disable`, without the second that importing the compiler costs until the first call."""
-    return _disable_dynamo(lambda *args: function(*args))  # It sets attributes, which a bound method cannot take.
 
 
 def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str) -> Any:

@@ -89,7 +89,7 @@ class Session:
             return False
         return not watch.covered or (watch.layout is not None and watch.layout == state.layout(optimizer))
 
-    def step(self, optimizer: Optimizer, has_closure: bool) -> Verdict:
+    def step(self, optimizer: Optimizer, gradients_pending: bool) -> Verdict:
         watch = self._watches.get(optimizer) or self._watches.set(optimizer, _Watch())
         policy = self.policy(optimizer)
         count = watch.examinations = watch.examinations + 1 if watch.epoch == self._epoch else 1
@@ -105,7 +105,7 @@ class Session:
             findings += models.check_held_device(subject, policy.device, policy.models())
         # Where the gradients come and go, as in a mixture of experts, the models are walked ever more rarely.
         if count <= _SETTLING_STEPS or count.bit_count() == 1:
-            findings += self._walk(subject, policy, "other" if has_closure else "step")
+            findings += self._walk(subject, policy, "other" if gradients_pending else "step")
         verdict = policy.verdict(findings)
         # Before a closure has run, or in the first steps, the gradients that give an orphan away may be yet to come.
         settled = count >= _SETTLING_STEPS or all(tensor.grad is not None for tensor in objects.held_by(optimizer))
@@ -202,6 +202,9 @@ class Session:
         past.exposed = user_place()
         past.watch(optimizer)
         self.reexamine(optimizer)
+
+    def state_compiled(self, optimizer: Optimizer) -> None:
+        self.history.state(optimizer).compiled = True
 
     def state_moved(self, optimizer: Optimizer, away: bool) -> None:
         past = self.history.state(optimizer)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import repeat
 from typing import Any
 
 import torch
@@ -14,9 +13,7 @@ from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.objects import CPU, held_by, tensors_in
 from devlint.runtime.placement import Slot
-from devlint.runtime.places import stack, user_place
-
-_DEVICE, _NONE = repeat("device"), repeat(None)
+from devlint.runtime.places import user_place
 
 
 def layout(optimizer: Optimizer) -> list[object]:
@@ -24,17 +21,17 @@ def layout(optimizer: Optimizer) -> list[object]:
 
     This is the whole cost of a sound step. It reads no values, so it never waits for a GPU.
     """
-    tensors: list[object] = []
-    modes: list[object] = []
+    found: list[object] = []
     for group in optimizer.param_groups:
-        tensors += group["params"]
-        tensors += [parameter.grad for parameter in group["params"]]
-        modes += group.get("fused"), group.get("capturable"), group.get("foreach")
+        found += group.get("fused"), group.get("capturable")
+        for parameter in group["params"]:
+            gradient = parameter.grad
+            found += parameter.device, None if gradient is None else gradient.device
     for state in optimizer.state.values():
         if isinstance(state, dict):
-            tensors += state.values()
-    modes += map(getattr, tensors, _DEVICE, _NONE)
-    return modes
+            for value in state.values():
+                found.append(getattr(value, "device", None))
+    return found
 
 
 def has_nested_state(optimizer: Optimizer) -> bool:
@@ -147,10 +144,8 @@ def _why_stranded(subject: Subject, stranded: list[Slot]) -> tuple[str, list[Eve
 
 def _counters_placed_by_others(subject: Subject) -> bool:
     """torch itself counts on the GPU under a default device and in a compiled step; trainers load state their way."""
-    if subject.history.state(subject.optimizer).loaded_by_library or torch.get_default_device() != CPU:
-        return True
-    # One of these frames keeps the compiler out of the guard's hook. Any other is torch.compile's.
-    return sum(frame.f_globals.get("__name__") == "torch._dynamo.eval_frame" for frame in stack()) > 1
+    past = subject.history.state(subject.optimizer)
+    return past.compiled or past.loaded_by_library or torch.get_default_device() != CPU
 
 
 def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
