@@ -1,0 +1,106 @@
+"""The simulated machine, and what each thread is doing on it."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from devlint.simulator.core.origin import How, Origin, capture
+from devlint.simulator.core.tags import CPU, Tag
+from devlint.simulator.errors import Mismatch
+
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+
+# A call from Python into torch: the function, its positional arguments, and the tag for results if it names a device.
+Call = tuple[Callable[..., Any], tuple[Any, ...], Tag | None]
+
+
+@dataclass(eq=False)
+class Machine:
+    gpus: int
+    keep_going: bool
+    faulty_links: frozenset[tuple[int, int]]
+    on_mismatch: Callable[[Mismatch], None]
+    mismatches: dict[Hashable, Mismatch] = field(default_factory=dict)  # By cause.
+    explained: set[Hashable] = field(default_factory=set)
+    touched_gpu: bool = False
+    cuda_is_default_type: bool = False
+    # Like the driver, the machine reads CUDA_VISIBLE_DEVICES once, and cannot be used in a fork made after that.
+    visible: tuple[int, ...] | None = None
+    first_touch: Origin | None = None
+    in_bad_fork: bool = False
+
+    def visible_now(self) -> tuple[int, ...]:
+        return self.select(os.environ.get(VISIBLE_DEVICES)) if self.visible is None else self.visible
+
+    def start_driver(self) -> tuple[int, ...]:
+        if self.visible is None:
+            self.visible, self.first_touch = self.visible_now(), capture(How.NAMED)
+        return self.visible
+
+    def select(self, setting: str | None) -> tuple[int, ...]:
+        """The GPUs that a value of CUDA_VISIBLE_DEVICES leaves. The list ends at the first entry that is no GPU."""
+        if setting is None:
+            return tuple(range(self.gpus))
+        chosen: list[int] = []
+        for entry in map(str.strip, setting.split(",")):
+            number = re.match(r"\+?\d+", entry)
+            named = [index for index in range(self.gpus) if f"GPU-{uuid_of(index)}".startswith(entry)]
+            index = int(number[0]) if number else named[0] if entry.startswith("GPU-") and len(named) == 1 else -1
+            if index in chosen:
+                return ()
+            if not 0 <= index < self.gpus:
+                break
+            chosen.append(index)
+        return tuple(chosen)
+
+    def link_is_faulty(self, source: torch.device, destination: torch.device) -> bool:
+        if not self.faulty_links or source.type != "cuda" or destination.type != "cuda":
+            return False
+        physical = dict(enumerate(self.start_driver()))
+        return (physical.get(source.index), physical.get(destination.index)) in self.faulty_links
+
+
+def uuid_of(physical_index: int) -> str:
+    return f"{physical_index:08x}-0000-0000-0000-000000000000"
+
+
+class Activity:
+    """One thread's state."""
+
+    __slots__ = ("call", "current_gpu", "guessed", "in_backward", "last_device", "lenient", "streams")
+
+    def __init__(self) -> None:
+        self.call: Call | None = None
+        self.guessed = False  # The call has made a tensor whose device is a guess.
+        self.in_backward = False
+        self.lenient = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
+        self.last_device = CPU
+        self.current_gpu = 0
+        self.streams: dict[int, Any] = {}
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.activity = Activity()
+
+
+thread = _PerThread()
+
+# Simulations nest; the last one is in force. Threads and stand-ins that outlive them all find this empty.
+machines: list[Machine] = []
+
+
+def _after_fork() -> None:
+    for machine in machines:
+        machine.in_bad_fork = bool(machine.visible)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

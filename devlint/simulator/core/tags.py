@@ -1,0 +1,97 @@
+"""Which simulated device a tensor is on.
+
+Every tensor is really on the CPU. Its device is a tag on the Python object of its storage, which lives as long as the
+storage does, so views, `.data`, `detach()` and tensors saved for backward are right with no further work.
+
+Call these functions with torch functions disabled, or from inside a mode's handler.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Final
+
+import torch
+from torch._C import _functorch
+
+from devlint.simulator.core.origin import Origin, Site
+
+CPU: Final = torch.device("cpu")
+META: Final = torch.device("meta")
+
+# Attributes of a storage.
+TAG: Final = "_devlint_tag"
+PINNED: Final = "_devlint_pinned"
+LAST_COPY: Final = "_devlint_last_copy"
+
+# How sure a tag is. torch's C++ code sees CPU tensors only, so where it allocates "on the same device as x", or moves a
+# gradient, the simulator has to guess. A guess never causes an error.
+FIRM: Final = 0
+GRADIENT: Final = 1  # Computed by the autograd engine. Settled when Python gets to see it.
+GUESS: Final = 2  # Allocated by C++. It yields to any other operand, and is settled when the Python call returns.
+
+
+class Tag:
+    """Never changed once made, so tensors can share one. Devices are interned: compare them with `is`."""
+
+    __slots__ = ("computed_at", "device", "doubt", "origin")
+
+    def __init__(
+        self, device: torch.device, origin: Origin | None = None, doubt: int = FIRM, computed_at: Site | None = None
+    ) -> None:
+        self.device = device
+        self.origin = origin  # What decided the device: a result inherits its operand's.
+        self.doubt = doubt
+        self.computed_at = computed_at
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device is not CPU and self.device is not META
+
+
+UNTAGGED: Final = Tag(CPU)
+_PLAIN: Final = (torch.Tensor, torch.nn.Parameter)
+
+
+@functools.cache
+def gpu(index: int) -> torch.device:
+    with torch._C.DisableTorchFunction():
+        return torch.device("cuda", index)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """The storage that carries this tensor's tag."""
+    if type(tensor) not in _PLAIN and hasattr(tensor, "__tensor_flatten__"):
+        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        inner = next((part for part in parts if isinstance(part, torch.Tensor)), None)
+        return None if inner is None else storage_of(inner)
+    try:
+        return torch._C.TensorBase.untyped_storage(tensor)
+    except RuntimeError:
+        pass
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return storage_of(_functorch.get_unwrapped(tensor))
+    if tensor.layout is torch.strided or tensor.is_mkldnn:
+        return None
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch(), torch.no_grad():
+        return (tensor._values() if tensor.is_sparse else tensor.values()).untyped_storage()
+
+
+def tag_of(tensor: torch.Tensor) -> Tag:
+    return getattr(storage_of(tensor), TAG, UNTAGGED)
+
+
+def set_tag(tensor: torch.Tensor, tag: Tag) -> None:
+    storage = storage_of(tensor)
+    if storage is not None:
+        setattr(storage, TAG, tag)
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if isinstance(item, torch.Tensor | list | tuple):
+                yield from tensors_in(item)

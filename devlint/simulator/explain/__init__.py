@@ -1,0 +1,1 @@
+"""Turning a failure into a report. Nothing here runs until something has gone wrong."""

@@ -1,0 +1,93 @@
+"""Raising, or passing over, a failure that CUDA would have."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import NamedTuple, NoReturn
+
+import torch
+
+from devlint.simulator.core.machine import machines
+from devlint.simulator.core.origin import Origin, Site
+from devlint.simulator.core.tags import Tag, tag_of
+from devlint.simulator.errors import Mismatch
+from devlint.simulator.explain import report
+
+_RECORD = "_devlint_mismatch"  # An attribute of the exception.
+
+
+class Suspect(NamedTuple):
+    role: str  # What torch calls this operand. Used if the program has no name for it.
+    tensor: torch.Tensor
+
+
+class Failure(NamedTuple):
+    """What is known where a failure is noticed. The diagnosis fills in what is left empty."""
+
+    message: str
+    suspects: tuple[Suspect, ...] = ()
+    code: str = ""
+    advice: str = ""
+    operation: str = ""
+    expected: Tag | None = None  # Where the result was to be, if no operand shows that.
+    events: tuple[tuple[str, Origin], ...] = ()  # Other lines that played a part, each with a label.
+
+
+class Stop(NamedTuple):
+    """A frame, and the instruction that it had reached."""
+
+    frame: FrameType
+    site: Site
+
+
+def fail(error: Exception, failure: Failure) -> None:
+    """Raise `error` with a report. Returns only under keep_going: the caller then carries on as if all were well."""
+    __tracebackhide__ = True
+    machine = machines[-1]
+    if not machine.keep_going:
+        abort(error, failure)
+    stack = _stack()
+    # Explaining is slow, and a training loop meets the same bug at every step.
+    with torch._C.DisableTorchFunction():
+        origins = [tag_of(suspect.tensor).origin for suspect in failure.suspects]
+    occasion = (failure.code, *(stop.site for stop in report.shown(stack)), *origins)
+    if occasion not in machine.explained:
+        machine.explained.add(occasion)
+        record(failure, stack)
+
+
+def abort(error: Exception, failure: Failure) -> NoReturn:
+    """For a failure that cannot be passed over."""
+    __tracebackhide__ = True
+    attach(error, record(failure, _stack()))
+    raise error
+
+
+def record(failure: Failure, stack: list[Stop]) -> Mismatch:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        mismatch, cause = report.build(failure, stack)
+    if machines and cause not in machines[-1].mismatches:
+        machines[-1].mismatches[cause] = mismatch
+        machines[-1].on_mismatch(mismatch)
+    return mismatch
+
+
+def attach(error: BaseException, mismatch: Mismatch) -> None:
+    """As a note, the report follows the exception into tracebacks, test reports and parent processes."""
+    setattr(error, _RECORD, mismatch.report)
+    vars(error).setdefault("__notes__", []).append(f"\n{mismatch.report}")
+
+
+def attached_report(error: BaseException) -> str | None:
+    return getattr(error, _RECORD, None)
+
+
+def _stack() -> list[Stop]:
+    """Innermost first."""
+    stack = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        stack.append(Stop(frame, (frame.f_code, frame.f_lasti)))
+        frame = frame.f_back
+    return stack

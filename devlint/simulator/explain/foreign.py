@@ -1,0 +1,184 @@
+"""Reports for device errors that torch raises by itself, recognised by their words and explained from the traceback."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from devlint.simulator.core.machine import machines
+from devlint.simulator.core.origin import How, Origin, capture, is_torch
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.core.tags import tag_of, tensors_in
+from devlint.simulator.explain.failure import Failure, Stop, Suspect, attach, attached_report, record
+
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+_QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
+
+_wrapped_at: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
+
+
+def report_for(error: BaseException) -> str | None:
+    """The report for a device error, or None if it is another kind of error."""
+    for link in _chain(error):
+        report = attached_report(link)
+        if report is None:
+            # An error from a worker or a replica is raised anew, with the first one's traceback in its message.
+            quoted = _QUOTED_REPORT.search(str(link))
+            report = quoted[0] if quoted else _recognise(link)
+        if report is not None:
+            return report
+    return None
+
+
+def annotate(error: BaseException) -> str | None:
+    """Make sure that a device error carries its report, and return that."""
+    return report_for(error) if isinstance(error, Exception) else None
+
+
+def install(patches: Patches) -> None:
+    for wrapper in _WRAPPERS:
+        patches.wrap(wrapper, "__init__", _note_wrapping)
+    patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
+    patches.wrap(sys, "excepthook", _print_uncaught)
+
+
+def _note_wrapping(initialise: Callable[..., None], wrapper: nn.Module, *args: Any, **kwargs: Any) -> None:
+    _wrapped_at[wrapper] = capture(How.NAMED)
+    initialise(wrapper, *args, **kwargs)
+
+
+def _forward_report(initialise: Callable[..., None], carrier: Any, *args: Any, **kwargs: Any) -> None:
+    """An ExceptionWrapper takes an error out of a DataLoader worker or a replica's thread, as text."""
+    error = sys.exc_info()[1]
+    report = error and annotate(error)
+    initialise(carrier, *args, **kwargs)
+    if report and report not in carrier.exc_msg:
+        carrier.exc_msg += f"\n{report}\n"
+
+
+def _print_uncaught(
+    hook: Callable[..., None], kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+) -> None:
+    report = annotate(error)
+    hook(kind, error, traceback)
+    if report and sys.version_info < (3, 11):  # Later tracebacks show the report as a note.
+        print(f"\n{report}", file=sys.stderr)
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """An error and its stated causes. One that was merely being handled at the time is another matter."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is earlier for earlier in seen):
+        seen.append(link)
+        yield link
+        link = link.__cause__
+
+
+def _recognise(error: BaseException) -> str | None:
+    stack = []
+    traceback = error.__traceback__
+    while traceback is not None:
+        stack.insert(0, Stop(traceback.tb_frame, (traceback.tb_frame.f_code, traceback.tb_lasti)))
+        traceback = traceback.tb_next
+    for words, explain in _KNOWN_ERRORS:
+        if stack and re.search(words, str(error)):
+            with torch._C.DisableTorchFunction():
+                failure = explain(error, stack)
+            if failure is not None:
+                attach(error, record(failure, stack))
+                return attached_report(error)
+    return None
+
+
+def _variable(stack: list[Stop], module_path: str, name: str) -> Any:
+    """A local variable of the innermost frame in this file of torch's that has one by this name."""
+    frames = (stop.frame for stop in stack if is_torch(stop.frame.f_code.co_filename, module_path))
+    return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
+
+
+def _wrapping(wrapper: Any) -> tuple[tuple[str, Origin], ...]:
+    return (("wrapped", _wrapped_at[wrapper]),) if isinstance(wrapper, _WRAPPERS) and wrapper in _wrapped_at else ()
+
+
+def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | None:
+    wrapper, tensor = (_variable(stack, "nn/parallel/data_parallel.py", name) for name in ("self", "t"))
+    if not isinstance(tensor, Tensor) or wrapper is None:
+        return None
+    message = f"DataParallel needs its model on {wrapper.src_device_obj}, the first of its device_ids"
+    suspects = (Suspect("a parameter", tensor),)
+    origin = tag_of(tensor).origin
+    if origin is not None and origin.how is How.LOADED and wrapper not in _wrapped_at:
+        advice = "the wrapper was pickled whole, with its GPUs: save model.module.state_dict(), or use its .module"
+        return Failure(message, suspects, "DVL003", advice)
+    advice = "put the model on device_ids[0], or list the model's GPU first in device_ids"
+    return Failure(message, suspects, "DVL025", advice, events=_wrapping(wrapper))
+
+
+def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | None:
+    wrapper, name = (_variable(stack[:1], "nn/modules/module.py", name) for name in ("self", "name"))
+    if not isinstance(wrapper, _WRAPPERS) or not hasattr(wrapper.module, name):
+        return None
+    message = f"`{name}` belongs to the {type(wrapper.module).__name__} inside this {type(wrapper).__name__}"
+    return Failure(message, code="DVL024", advice=f"reach it through .module.{name}", events=_wrapping(wrapper))
+
+
+def _non_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
+    tensor = _variable(stack, "optim/optimizer.py", "param")
+    origin = tag_of(tensor).origin if isinstance(tensor, Tensor) else None
+    if origin is None or origin.how is not How.MOVED or "ToCopy" not in type(tensor.grad_fn).__name__:
+        return None
+    advice = "a move copies a leaf into a tensor that is none: make it with device=..., or move before requires_grad_()"
+    return Failure("an optimizer is given a moved copy of a leaf", (Suspect("the copy", tensor),), "DVL015", advice)
+
+
+def _meta_tensor(error: BaseException, stack: list[Stop]) -> Failure | None:
+    candidates = (tensor for stop in stack for value in stop.frame.f_locals.values() for tensor in tensors_in(value))
+    tensor = next((tensor for tensor in candidates if tensor.is_meta), None)
+    if tensor is None:
+        return None
+    advice = "a meta tensor has no data: load or compute it first, or use to_empty() and then initialise it"
+    return Failure("a meta tensor is used as if it held data", (Suspect("the tensor", tensor),), "DVL027", advice)
+
+
+def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | None:
+    given = _variable(stack, "nn/modules/module.py", "state_dict")
+    if not isinstance(given, nn.Module):
+        return None
+    advice = "pass its .state_dict(), and save that rather than the module"
+    return Failure(f"load_state_dict() is given a whole {type(given).__name__}", code="DVL006", advice=advice)
+
+
+def _always(code: str, message: str, advice: str = "") -> Callable[[BaseException, list[Stop]], Failure]:
+    return lambda error, stack: Failure(message, code=code, advice=advice)
+
+
+def _in_fork(error: BaseException, stack: list[Stop]) -> Failure:
+    first_touch = machines[-1].first_touch if machines else None
+    events = (("the parent started CUDA", first_touch),) if first_touch else ()
+    return Failure("a forked process uses CUDA after its parent has", code="DVL017", events=events)
+
+
+_KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | None]]] = [
+    ("^module must have its parameters and buffers on device", _not_on_first_device),
+    ("^'(Distributed)?DataParallel' object has no attribute", _wrapper_attribute),
+    ("^can't optimize a non-leaf Tensor", _non_leaf),
+    ("^Cannot copy out of meta tensor|cannot be called on meta tensors|on device meta|device meta!", _meta_tensor),
+    ("^Expected state_dict to be dict-like", _module_as_state_dict),
+    ("^Cannot re-initialize CUDA in forked subprocess", _in_fork),
+    (
+        "^Attempting to deserialize object on (a )?CUDA device",
+        _always("DVL002", "a checkpoint names a GPU that this machine lacks", 'load it with map_location="cpu"'),
+    ),
+    (
+        "^No CUDA GPUs are available",
+        _always("DVL021", "CUDA is used where there is no GPU", "choose the device with torch.cuda.is_available()"),
+    ),
+]

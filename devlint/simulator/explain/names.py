@@ -1,0 +1,150 @@
+"""Finding what the program calls a tensor, by searching what its frames can reach.
+
+Only instance dictionaries and built-in containers are read, so none of the program's code runs.
+"""
+
+from __future__ import annotations
+
+import types
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint.simulator.core.origin import Code, kind_of
+from devlint.simulator.core.tags import storage_of, tag_of
+
+_MOST_OBJECTS = 50_000
+_MOST_ITEMS = 2_000  # Of one container: a data set may hold millions.
+_OPAQUE = (types.ModuleType, type, types.FunctionType, types.MethodType, str, bytes, int, float, types.NoneType)
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+class Holding(NamedTuple):
+    """A way to reach an object from a variable."""
+
+    name: str
+    value: Any
+    modules: tuple[nn.Module, ...] = ()  # Those on the way, outermost first.
+    optimizer: Optimizer | None = None  # Set if the value is kept by an optimizer.
+    left_by: nn.Module | None = None  # A module that holds it where `.to()` does not look.
+
+
+class Found(NamedTuple):
+    holding: Holding
+    is_source: bool  # The tensor was only computed from the one that is held.
+
+
+class Names:
+    def __init__(self, frames: Sequence[types.FrameType]) -> None:
+        """`frames` are innermost first."""
+        own = [frame for frame in frames if kind_of(frame.f_code.co_filename) is not Code.HIDDEN]
+        variables = [item for frame in own for item in frame.f_locals.items()]
+        variables += [item for frame in own[:1] for item in frame.f_globals.items()]
+        variables = [(name, value) for name, value in variables if name.isidentifier() and not name.startswith("__")]
+        running = [frame.f_locals.get("self") for frame in frames]
+        self.running_modules = [value for value in running if _is(value, nn.Module)]
+        self._seen: set[int] = set()
+        self._holdings: dict[int, Holding] = {}
+        self._optimizers: list[Holding] = []
+
+        # A path through a model says more than a local name, and the outermost model gives the fullest path.
+        self._search([Holding(name, value) for name, value in reversed(variables) if _is(value, nn.Module)])
+        self._search([Holding(name, value) for name, value in variables])
+        unnamed = [value for value in reversed(running) if _is(value, nn.Module | Optimizer)]
+        self._search([Holding(type(value).__name__, value) for value in unnamed])
+        for holding in self._optimizers:
+            self._add_optimizer(holding)
+
+    def find(self, tensor: Tensor) -> Found | None:
+        same = self._holdings.get(id(tensor))
+        if same is not None and (same.modules or same.optimizer):
+            return Found(same, False)
+        storage, origin = storage_of(tensor), tag_of(tensor).origin
+        views = [held for held in self._holdings.values() if storage_of(held.value) is storage]
+        views.sort(key=lambda held: (not (held.modules or held.optimizer), held is not same))
+        if views and storage is not None:
+            return Found(views[0], False)
+        relatives = (held for held in self._holdings.values() if tag_of(held.value).origin is origin)
+        source = next(relatives, None) if origin is not None else None
+        return source and Found(source, True)
+
+    def _search(self, roots: list[Holding]) -> None:
+        for root in roots:
+            # Within one root, registered paths come first: a layer may be both a submodule and in a plain list.
+            queue, later = deque([root]), deque[Holding]()
+            while queue or later:
+                holding = queue.popleft() if queue else later.popleft()
+                value = holding.value
+                if _is(value, Tensor):
+                    self._note(holding)
+                elif id(value) not in self._seen and not _is(value, _OPAQUE) and len(self._seen) < _MOST_OBJECTS:
+                    self._seen.add(id(value))
+                    if _is(value, Optimizer):
+                        self._optimizers.append(holding)
+                    else:
+                        for part in _parts(holding):
+                            (later if part.left_by else queue).append(part)
+
+    def _note(self, holding: Holding) -> None:
+        if isinstance(holding.value, nn.parameter.UninitializedTensorMixin):
+            return
+        known = self._holdings.get(id(holding.value))
+        if known is None or _weight(holding) > _weight(known):
+            self._holdings[id(holding.value)] = holding
+
+    def _add_optimizer(self, holding: Holding) -> None:
+        attributes = dict(vars(holding.value))
+        attributes.pop("param_groups", None)
+        kept = holding._replace(optimizer=holding.value, modules=(), left_by=None)
+        for position, (parameter, state) in enumerate(list(attributes.pop("state", {}).items())):
+            owner = self._holdings.get(id(parameter))
+            self._seen.discard(id(state))
+            self._search([kept._replace(name=f"{kept.name}.state[{owner.name if owner else position}]", value=state)])
+        self._search([kept._replace(name=f"{kept.name}.{name}", value=value) for name, value in attributes.items()])
+
+
+def _is(value: object, kind: Any) -> bool:
+    # isinstance() would ask a proxy for its __class__.
+    return issubclass(type(value), kind)
+
+
+def _weight(holding: Holding) -> int:
+    if holding.modules:
+        return 2 if holding.left_by else 3
+    return 1 if holding.optimizer else 0
+
+
+def _parts(holding: Holding) -> Iterator[Holding]:
+    name, value = holding.name, holding.value
+    if _is(value, dict):
+        for (key, item), _ in zip(list(dict.items(value)), range(_MOST_ITEMS), strict=False):
+            yield holding._replace(name=f"{name}[{key!r}]" if _is(key, str | int) else f"{name}[...]", value=item)
+    elif type(value) in (list, deque) or _is(value, tuple):
+        for index, item in zip(range(_MOST_ITEMS), value, strict=False):
+            yield holding._replace(name=f"{name}[{index}]", value=item)
+    else:
+        try:
+            attributes = dict(object.__getattribute__(value, "__dict__"))
+        except (AttributeError, TypeError):
+            return
+        if _is(value, nn.Module):
+            holding = holding._replace(modules=(*holding.modules, value))
+            for registry in _REGISTRIES:
+                for key, item in attributes.pop(registry, {}).items():
+                    yield holding._replace(name=f"{name}.{key}", value=item)
+            attributes.pop("_flat_weights", None)  # An RNN's second list of its own parameters.
+            holding = holding._replace(left_by=holding.left_by or value)
+        elif type(value).__module__.startswith(("_pytest", "devlint", "threading", "logging")):
+            return
+        for key, item in attributes.items():
+            yield holding._replace(name=f"{name}.{key}", value=item)
+
+
+def tensors_of(module: nn.Module) -> Iterator[torch.Tensor]:
+    """Its registered parameters and buffers, at any depth."""
+    yield from nn.Module.parameters(module)
+    yield from nn.Module.buffers(module)

@@ -1,0 +1,146 @@
+"""Writing the report: the failing line, each operand's name and device, and the lines that put it there."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from devlint.simulator import errors
+from devlint.simulator.core.origin import Code, Origin, Site, is_torch, kind_of, line_of
+from devlint.simulator.core.tags import META, Tag, tag_of
+from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose, dropped_copy
+from devlint.simulator.explain.names import Names
+
+if TYPE_CHECKING:
+    from devlint.simulator.explain.failure import Failure, Stop
+
+_CALLERS_SHOWN = 3
+_WIDEST_SOURCE = 100
+
+_ADVICE = {
+    "DVL011": "put the operands on one device",
+    "DVL016": "keep it on the CPU, or call .cpu() on it first",
+    "DVL017": "a forked worker cannot use CUDA: let the dataset return CPU tensors, and move each batch in the loop",
+    "DVL019": "make the generator with torch.Generator(device=...) on the tensor's device, or draw on the CPU and move",
+}
+
+Row = tuple[str, Site]
+
+
+def shown(stack: Sequence[Stop]) -> list[Stop]:
+    """The user's innermost frames, after the library frame that failed, if there is one."""
+    visible = [stop for stop in stack if kind_of(stop.site[0].co_filename) is not Code.HIDDEN]
+    own = [stop for stop in visible if kind_of(stop.site[0].co_filename) is Code.USER]
+    in_library = visible[:1] if visible[:1] != own[:1] else []
+    return in_library + own[:_CALLERS_SHOWN]
+
+
+def build(failure: Failure, stack: Sequence[Stop]) -> tuple[errors.Mismatch, Hashable]:
+    """The record, and a key that is the same for every failure with this cause."""
+    operands, diagnosis = _examine(failure, stack)
+    sites = [stop.site for stop in shown(stack)] or [stack[0].site]
+    failing = next((site for site in sites if kind_of(site[0].co_filename) is Code.USER), sites[0])
+    devices = " and ".join(dict.fromkeys(str(operand.tag.device) for operand in operands))
+    message = failure.message or f"{failure.operation}() got tensors on {devices}"
+
+    lines = [f"error[{diagnosis.code}]: {message}"]
+    lines += _table([("-->" if site is sites[0] else "called from", site) for site in sites], "  ")
+    for operand in operands:
+        is_misplaced = operand is diagnosis.misplaced
+        rows = list(_history(operand.tag, sites[0], brief=not is_misplaced))
+        if is_misplaced:
+            rows += [row for label, origin in diagnosis.events for row in _rows(label, origin)]
+        verdict = "  <-- likely the misplaced one" if is_misplaced and len(operands) > 1 else ""
+        lines += ["", f"  {_describe(operand)} is on {operand.tag.device}{verdict}", *_table(rows, "    ")]
+    if failure.expected is not None and failure.expected.origin is not None:
+        rows = list(_history(failure.expected, sites[0], brief=False))
+        lines += ["", f"  the result is on {failure.expected.device}", *_table(rows, "    ")]
+    if failure.events:
+        lines += ["", *_table([row for label, origin in failure.events for row in _rows(label, origin)], "  ")]
+    lines += ["", f"help: {diagnosis.advice}"]
+
+    records = tuple(errors.Operand(_name(operand), str(operand.tag.device)) for operand in operands)
+    filename = failing[0].co_filename
+    mismatch = errors.Mismatch(diagnosis.code, message, filename, line_of(failing), records, "\n".join(lines))
+    return mismatch, _cause(diagnosis, failing, len(operands))
+
+
+def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Diagnosis]:
+    names = Names([stop.frame for stop in stack] if failure.suspects else [])
+    operands = []
+    for role, tensor in failure.suspects:
+        tag = Tag(META, tag_of(tensor).origin) if tensor.is_meta else tag_of(tensor)
+        operands.append(Operand(role, tensor, tag, names.find(tensor)))
+    if not failure.code and len(operands) > 1:
+        in_replica = any(is_torch(stop.site[0].co_filename, "nn/parallel/parallel_apply.py") for stop in stack)
+        return operands, diagnose(Scene(operands, names.running_modules, in_replica))
+    misplaced = operands[0] if operands else None
+    dropped = dropped_copy(misplaced.tensor) if misplaced else None
+    if dropped is not None and dropped.origin is not None and failure.code in ("DVL016", "DVL018"):
+        advice = "moving a tensor returns a copy and leaves the tensor as it was: assign the result"
+        return operands, Diagnosis("DVL014", advice, misplaced, (("moved, but the result is dropped", dropped.origin),))
+    code = failure.code or "DVL011"
+    return operands, Diagnosis(code, failure.advice or _ADVICE[code], misplaced)
+
+
+def _cause(diagnosis: Diagnosis, failing: Site, operand_count: int) -> Hashable:
+    if diagnosis.cause is not None:
+        return diagnosis.code, diagnosis.cause
+    tag = diagnosis.misplaced.tag if diagnosis.misplaced and operand_count > 1 else None
+    if tag is None or tag.origin is None or not tag.origin.sites:
+        return diagnosis.code, place(failing)
+    return place(tag.origin.sites[0]), tag.computed_at and place(tag.computed_at)
+
+
+def _name(operand: Operand) -> str:
+    return operand.holding.name if operand.found and not operand.found.is_source else operand.role
+
+
+def _describe(operand: Operand) -> str:
+    if operand.found is None:
+        return operand.role if " " in operand.role else f"the argument `{operand.role}`"
+    return (
+        f"a tensor computed from `{operand.holding.name}`" if operand.found.is_source else f"`{operand.holding.name}`"
+    )
+
+
+def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
+    computed = tag.computed_at
+    told = [place(site) for site in (failing, *(tag.origin.sites[:1] if tag.origin else ()))]
+    is_news = computed is not None and place(computed) not in told
+    if computed is not None and is_news:
+        yield "computed", computed
+    if tag.origin is not None:
+        label = f"from a tensor {tag.origin.how.value}" if is_news else tag.origin.how.value
+        yield from _rows(label, tag.origin._replace(sites=tag.origin.sites[: 2 if brief else None]))
+
+
+def _rows(label: str, origin: Origin) -> Iterator[Row]:
+    previous = None
+    for site in origin.sites:
+        if place(site) != previous:  # A comprehension has a frame of its own on the same line.
+            yield label if previous is None else "  called from", site
+        previous = place(site)
+
+
+def _table(rows: Sequence[Row], indent: str) -> list[str]:
+    cells = [(label, place(site), _source(site)) for label, site in rows]
+    widths = [max((len(row[column]) for row in cells), default=0) for column in (0, 1)]
+    return [f"{indent}{label:{widths[0]}}  {where:{widths[1]}}  {source}".rstrip() for label, where, source in cells]
+
+
+def place(site: Site) -> str:
+    """As `file.py:N`, relative to the working directory where the file is under it."""
+    filename = site[0].co_filename
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:
+        here = ""
+    return f"{filename.removeprefix(here)}:{line_of(site)}"
+
+
+def _source(site: Site) -> str:
+    text = linecache.getline(site[0].co_filename, line_of(site)).strip()
+    return text if len(text) <= _WIDEST_SOURCE else f"{text[: _WIDEST_SOURCE - 3]}..."

@@ -1,0 +1,1 @@
+"""The two torch modes that place and check every operation, and the rules they apply."""

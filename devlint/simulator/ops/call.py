@@ -1,0 +1,54 @@
+"""Running one call from Python into torch, so that the operators inside it know what it was asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from devlint.simulator.core.machine import Call, thread
+from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, set_tag, tag_of, tensors_in
+
+Function = Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Handler = Callable[[Function, Args, Kwargs], Any]
+
+
+def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = None) -> Any:
+    """`target` is the tag for whatever the call allocates, if it names a device."""
+    __tracebackhide__ = True
+    activity = thread.activity
+    outer = activity.call
+    activity.call = (function, args, target)
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        activity.call = outer
+    if activity.guessed and outer is None:
+        activity.guessed = False
+        _settle(result)
+    return result
+
+
+def guess_for(call: Call) -> Tag:
+    """Where C++ means to put a tensor that it allocates during this call: beside the call's main argument."""
+    tensors = list(tensors_in(call[1]))
+    # A 0-dim argument may be a number in disguise, as in `x * scale` or `x.view(n)`.
+    main = next((t for t in tensors if t.dim()), None)
+    tags = [tag_of(t) for t in (tensors if main is None else [main])]
+    tag = next((tag for tag in tags if tag.on_gpu), Tag(CPU) if main is None else tags[0])
+    return Tag(tag.device if tag.on_gpu else CPU, tag.origin, GUESS)
+
+
+def argument(args: Args, kwargs: Kwargs, position: int, name: str) -> Any:
+    return args[position] if position < len(args) else kwargs.get(name)
+
+
+def _settle(result: Any) -> None:
+    with torch._C.DisableTorchFunction():
+        for tensor in tensors_in(result):
+            tag = tag_of(tensor)
+            if tag.doubt == GUESS:
+                set_tag(tensor, Tag(tag.device, tag.origin, FIRM, tag.computed_at))

@@ -1,0 +1,99 @@
+"""Applying an operator's rule to operands that may be on different devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from devlint.simulator.core.machine import thread
+from devlint.simulator.core.tags import CPU, GUESS, META, Tag
+from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.ops.operators import Argument, Operator
+from devlint.simulator.ops.rules import STRICT, Rule
+
+
+def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
+    """Fail where CUDA would. Returns the tag of the operand that decides where the result is."""
+    __tracebackhide__ = True
+    rule = operator.rule
+    known = [argument for argument in arguments if argument.tag.doubt != GUESS]
+    bound = [argument for argument in known if not _is_exempt(rule, argument)]
+    lead = _lead(rule, bound, [argument for argument in arguments if not _is_exempt(rule, argument)] or arguments)
+    activity = thread.activity
+    # The backward of what was accepted going forward is right, and it relies on moves that do nothing on a CPU.
+    if rule.unchecked or activity.lenient or (activity.in_backward and activity.call is None):
+        return lead.tag
+    if any(argument.device is META for argument in arguments):
+        return lead.tag  # torch makes these checks by itself.
+    for argument in known:
+        if argument.name in rule.host and argument.tag.on_gpu:
+            message = f"{_operation(operator)}() needs `{argument.name}` on the CPU, and got it on {argument.device}"
+            error = RuntimeError(rule.words(operator, known, lead, argument))
+            fail(error, Failure(message, (Suspect(argument.name, argument.tensor),), "DVL016"))
+    stray = _first_stray(rule, bound, lead) if lead.tag.doubt != GUESS else None
+    stray = stray or next((a for a in known if a.name in rule.indices and a.device not in (CPU, lead.device)), None)
+    if stray is not None and lead.tag.doubt != GUESS:
+        shown = [argument for argument in known if argument is lead or argument is stray]
+        suspects = tuple(Suspect(_role(argument), argument.tensor) for argument in shown)
+        words = rule.words(operator, bound if rule is STRICT else known, lead, stray)
+        fail(RuntimeError(words), Failure("", suspects, operation=_operation(operator)))
+        return stray.tag if stray.tag.on_gpu and not lead.tag.on_gpu else lead.tag
+    return lead.tag
+
+
+def check_generator(operator: Operator, generator: torch.Generator, result: Tag) -> None:
+    __tracebackhide__ = True
+    expected, found = result.device.type, generator.device.type
+    if expected != found and result.doubt != GUESS and result.device is not META:
+        error = RuntimeError(f"Expected a '{expected}' device type for generator but found '{found}'")
+        message = f"{_operation(operator)}() fills a tensor on {result.device} from a generator on {found}"
+        fail(error, Failure(message, code="DVL019", expected=result))
+
+
+def _is_exempt(rule: Rule, argument: Argument) -> bool:
+    name = argument.name
+    if name in rule.anywhere or name in rule.indices or name in rule.host:
+        return True
+    if rule is STRICT and argument.keyword_only and not argument.written:
+        return True
+    return name in rule.any_scalar and argument.tensor.dim() == 0
+
+
+def _may_be_scalar(rule: Rule, argument: Argument) -> bool:
+    is_scalar = argument.device is CPU and argument.tensor.dim() == 0 and not argument.written
+    return is_scalar and argument.name not in rule.never_scalar
+
+
+def _lead(rule: Rule, bound: Sequence[Argument], everything: Sequence[Argument]) -> Argument:
+    if rule.unchecked and not everything[0].written and everything[0].tag.on_gpu:
+        return everything[0]
+    for candidates in (
+        [argument for argument in bound if argument.tag.on_gpu],
+        [argument for argument in bound if not _may_be_scalar(rule, argument)],
+        [argument for argument in everything if argument.tag.on_gpu],
+    ):
+        if candidates:
+            return candidates[0]
+    return everything[0]
+
+
+def _first_stray(rule: Rule, bound: Sequence[Argument], lead: Argument) -> Argument | None:
+    scalars = 0
+    for argument in bound:
+        if argument.device is not lead.device:
+            scalars += 1
+            if not _may_be_scalar(rule, argument) or scalars > rule.scalars:
+                return argument
+    return None
+
+
+def _role(argument: Argument) -> str:
+    return argument.name if argument.position is None else f"{argument.name}[{argument.position}]"
+
+
+def _operation(operator: Operator) -> str:
+    """The name that the user called, which says more than the operator that it came down to."""
+    call = thread.activity.call
+    name: str = getattr(call[0], "__name__", operator.name) if call else operator.name
+    return {"__getitem__": "index", "__setitem__": "index_put"}.get(name, name.strip("_") if "__" in name else name)

@@ -1,0 +1,100 @@
+"""Functions whose device checks or moves are in C++ code above the operators, where the dispatch mode cannot see them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devlint.simulator.core.origin import How
+from devlint.simulator.core.tags import CPU, set_tag, tensors_in
+from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.ops import devices
+from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
+from devlint.simulator.ops.host import need_cpu
+from devlint.simulator.ops.moves import device_of, move
+
+
+def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    if len(args) < 4:
+        return run(function, args, kwargs)
+    is_packed = isinstance(args[3], list | tuple)
+    data, (hidden, weights) = args[0], args[2:4] if is_packed else args[1:3]
+    device = device_of(data)
+    if is_packed:
+        error = RuntimeError(f"batch_sizes tensor should be on CPU, but got {device_of(args[1])}")
+        need_cpu(args[1], "batch_sizes", "a packed sequence", error)
+    for role, tensors in (("hidden", hidden), ("parameter", weights)):
+        stray = next((t for t in tensors_in(tensors) if device_of(t) != device), None)
+        if stray is not None:
+            error = RuntimeError(
+                f"Input and {role} tensors are not at the same device, found input tensor at {device} "
+                f"and {role} tensor at {device_of(stray)}"
+            )
+            fail(error, Failure("", (Suspect("input", data), Suspect(role, stray)), operation=function.__name__))
+            return _run_beside(data, function, args, kwargs, keep=(1,) if is_packed else ())
+    return run(function, args, kwargs)
+
+
+def _run_beside(main: Tensor, function: Function, args: Args, kwargs: Kwargs, keep: tuple[int, ...] = ()) -> Any:
+    """Run with every tensor argument moved to the device of `main`, except at the positions in `keep`."""
+    device = device_of(main)
+
+    def brought(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [brought(item) for item in value]
+        return move(value, device) if isinstance(value, Tensor) else value
+
+    args = tuple(value if position in keep else brought(value) for position, value in enumerate(args))
+    return run(function, args, {name: brought(value) for name, value in kwargs.items()})
+
+
+def _ctc_loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    # It moves its targets and lengths by itself.
+    return _run_beside(argument(args, kwargs, 0, "log_probs"), function, args, kwargs)
+
+
+def _pad_packed_sequence(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    padded, lengths = run(function, args, kwargs)
+    set_tag(lengths, devices.tag_for(CPU, How.NAMED))
+    return padded, lengths
+
+
+def _tensor_split(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    indices = argument(args, kwargs, 1, "tensor_indices_or_sections")
+    if isinstance(indices, Tensor):
+        words = f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {device_of(indices)}"
+        need_cpu(indices, "indices", "tensor_split()", RuntimeError(words))
+    return run(function, args, kwargs)
+
+
+def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    given = {name: argument(args, kwargs, position, name) for position, name in enumerate(["query", "key", "value"])}
+    if all(isinstance(tensor, Tensor) for tensor in given.values()):
+        query, key, value = map(device_of, given.values())
+        if not query == key == value:
+            error = RuntimeError(
+                "Expected query, key, and value to have the same device type, but got "
+                f"query.device: {query} key.device: {key} and value.device: {value} instead."
+            )
+            fail(error, Failure("", tuple(Suspect(*item) for item in given.items()), operation=function.__name__))
+            return _run_beside(given["query"], function, args, kwargs)
+    return run(function, args, kwargs)
+
+
+def _on_host(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    return run(function, args, kwargs, devices.tag_for(CPU, How.NAMED))
+
+
+HANDLERS: dict[Function, Handler] = {
+    **dict.fromkeys([torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu], _recurrent),
+    **dict.fromkeys([torch.ctc_loss, torch.nn.functional.ctc_loss], _ctc_loss),
+    **dict.fromkeys([torch.tensor_split, Tensor.tensor_split], _tensor_split),
+    torch._pad_packed_sequence: _pad_packed_sequence,
+    torch.nn.functional.scaled_dot_product_attention: _attention,
+    torch._shape_as_tensor: _on_host,
+}

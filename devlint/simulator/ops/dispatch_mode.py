@@ -1,0 +1,237 @@
+"""The mode that sees every operator, forward and backward. It checks the operands' tags, and tags the results.
+
+The common case, with all operands on one device, is written for speed. Everything else goes to `_run_with_care`.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from devlint.simulator.core.machine import Activity, machines, thread
+from devlint.simulator.core.origin import How, capture, user_site
+from devlint.simulator.core.tags import (
+    CPU,
+    FIRM,
+    GRADIENT,
+    GUESS,
+    META,
+    TAG,
+    UNTAGGED,
+    Tag,
+    set_tag,
+    storage_of,
+    tensors_in,
+)
+from devlint.simulator.explain.failure import Failure, Suspect, abort
+from devlint.simulator.ops import checks, devices, kernels
+from devlint.simulator.ops.call import Args, Kwargs, argument, guess_for
+from devlint.simulator.ops.operators import Argument, Kind, Operator, describe
+
+_NO_KWARGS: Kwargs = {}
+_PLAIN, _VIEW, _LISTS = Kind.PLAIN, Kind.VIEW, Kind.LISTS
+_without_function_modes = torch._C.DisableTorchFunction
+
+
+def _dispatch(
+    self: DispatchMode, overload: OpOverload, types: tuple[type, ...], args: Args = (), kwargs: Kwargs | None = None
+) -> Any:
+    __tracebackhide__ = True
+    kwargs = kwargs or _NO_KWARGS
+    for subclass in types:
+        if issubclass(subclass, FakeTensor | FunctionalTensor):
+            return overload(*args, **kwargs)
+        if subclass.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl:  # type: ignore[attr-defined]
+            return NotImplemented  # A wrapper such as DTensor goes first. The plain operators it runs come back here.
+    with _without_function_modes():
+        if not machines:
+            return overload(*args, **kwargs)
+        operator = describe(overload)
+        kind = operator.kind
+        if machines[-1].in_bad_fork:
+            _refuse_in_fork(operator, args, kwargs)
+        if kind is _VIEW and args[0].layout is torch.strided:
+            return operator.run(*args, **kwargs)
+        lead = _common_tag(operator, args, kwargs) if kind is _PLAIN or kind is _LISTS else None
+        if lead is None:
+            return _run_with_care(operator, args, kwargs)
+        try:
+            result = operator.run(*args, **kwargs)
+        except RuntimeError as error:
+            result = kernels.retry(error, operator, args, kwargs, lead)
+        if operator.allocates:
+            _tag_new(result, _derived(lead, thread.activity))
+        return result
+
+
+def _common_tag(operator: Operator, args: Args, kwargs: Kwargs) -> Tag | None:
+    """The surest tag among operands that are all dense and on one device, or None."""
+    lead = None
+    values = [args[position] for position in operator.tensor_positions if position < len(args)]
+    if operator.has_tensor_keywords:
+        values += kwargs.values()
+    try:
+        for value in values:
+            if isinstance(value, Tensor):
+                tag = getattr(value.untyped_storage(), TAG, UNTAGGED)
+                if lead is None:
+                    lead = tag
+                elif tag.device is not lead.device:
+                    return None
+                elif lead.doubt > tag.doubt or lead.origin is None:
+                    lead = tag
+            elif isinstance(value, list | tuple):
+                values += value
+    except RuntimeError:
+        return None
+    return lead
+
+
+def _derived(lead: Tag, activity: Activity) -> Tag:
+    """The tag for a result that follows `lead`."""
+    activity.last_device = lead.device
+    if lead.doubt == GUESS:
+        return lead
+    if activity.call is None and activity.in_backward:
+        return lead if lead.doubt == GRADIENT else Tag(lead.device, lead.origin, GRADIENT)
+    return Tag(lead.device, lead.origin, FIRM, user_site(sys._getframe(2)))
+
+
+def _tag_new(result: Any, tag: Tag) -> None:
+    """A result that already has a tag shares its storage with an operand."""
+    if type(result) is Tensor:
+        storage = storage_of(result)
+        if storage is not None and not hasattr(storage, TAG):
+            setattr(storage, TAG, tag)
+    elif isinstance(result, list | tuple):
+        for item in result:
+            _tag_new(item, tag)
+    elif isinstance(result, Tensor) and not hasattr(storage_of(result), TAG):
+        set_tag(result, tag)
+
+
+def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    if operator.kind is Kind.UNRELATED:
+        return operator.run(*args, **kwargs)
+    if operator.kind is Kind.COMPOSITE:
+        return _decompose(operator, args, kwargs)
+    activity = thread.activity
+    arguments = operator.arguments(args, kwargs)
+    if operator.kind is Kind.LISTS and arguments:
+        return _run_on_lists(operator, arguments, args, kwargs)
+    if operator.name == "set_":
+        _tag_adopted_storage(args)
+    tag, kwargs = _place(operator, arguments, kwargs, activity)
+    if operator.generator_position is not None:
+        generator = argument(args, kwargs, operator.generator_position, "generator")
+        if generator is not None:
+            checks.check_generator(operator, generator, tag)
+    try:
+        result = operator.run(*args, **kwargs)
+    except RuntimeError as error:
+        result = kernels.retry(error, operator, args, kwargs, tag)
+    for position in operator.rule.host_results if operator.kind is Kind.SPECIAL else ():
+        set_tag(list(tensors_in(result))[position], Tag(CPU, capture(How.NAMED)))
+    if operator.name != "set_":
+        _tag_results(result, arguments, tag)
+    if machines[-1].faulty_links and operator.name in ("copy_", "_to_copy"):
+        destination = arguments[0].tag if operator.name == "copy_" else tag
+        if machines[-1].link_is_faulty(arguments[-1].device, destination.device):
+            result.zero_()
+    return result
+
+
+def _tag_results(result: Any, arguments: list[Argument], tag: Tag) -> None:
+    for written in (argument for argument in arguments if argument.written):
+        if written.tag.doubt == GUESS and tag.doubt != GUESS and written.device is not tag.device:
+            set_tag(written.tensor, Tag(tag.device, tag.origin, GUESS))
+        elif written.tensor.layout is not torch.strided:
+            set_tag(written.tensor, written.tag)  # A sparse tensor gets new storages when it is written to.
+    for tensor in tensors_in(result):
+        if not tensor.is_meta or tag.device is META:
+            _tag_new(tensor, tag)
+
+
+def _place(operator: Operator, arguments: list[Argument], kwargs: Kwargs, activity: Activity) -> tuple[Tag, Kwargs]:
+    """The tag for the operator's results, and its keyword arguments with a real device."""
+    __tracebackhide__ = True
+    call, device = activity.call, kwargs.get("device")
+    is_fresh = operator.name == "lift_fresh"  # How tensors built from Python or NumPy data announce themselves.
+    if device is not None and device.type != "cpu":
+        # Besides meta, this is a device that the function mode did not see, as in TorchScript.
+        return devices.tag_for(device, How.NAMED), {**kwargs, "device": devices.real(device)}
+    if call is not None and call[2] is not None and (operator.takes_device or is_fresh):
+        return call[2], kwargs
+    if arguments and not is_fresh:
+        agree = all(argument.device is arguments[0].device for argument in arguments) and not operator.has_host_rule
+        lead = (
+            min((a.tag for a in arguments), key=lambda tag: tag.doubt) if agree else checks.check(operator, arguments)
+        )
+        return _derived(lead, activity), kwargs
+    if call is not None:
+        if next(tensors_in(call[1]), None) is None:
+            return Tag(CPU, capture(How.DEFAULT)), kwargs
+        activity.guessed = True
+        return guess_for(call), kwargs
+    if is_fresh:
+        return Tag(CPU, capture(How.NUMPY)), kwargs
+    if device is None and operator.takes_device and not activity.in_backward:
+        return Tag(CPU, capture(How.DEFAULT)), kwargs  # TorchScript or C++ that names no device means the CPU.
+    return Tag(activity.last_device, None, GUESS), kwargs
+
+
+def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    rows: dict[int | None, list[Argument]] = {}
+    for item in arguments:
+        rows.setdefault(item.position, []).append(item)
+    shared = rows.pop(None, [])
+    tags = [_derived(checks.check(operator, row + shared), thread.activity) for row in rows.values()]
+    result = operator.run(*args, **kwargs)
+    for position, tensor in enumerate(tensors_in(result)):
+        _tag_new(tensor, tags[position % len(tags)])
+    return result
+
+
+def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    torch._C._push_on_torch_dispatch_stack(MODE)
+    try:
+        return operator.overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def _tag_adopted_storage(args: Args) -> None:
+    """Storages that come from a file or from another process are first seen here."""
+    if len(args) > 1 and isinstance(args[1], torch.UntypedStorage) and not hasattr(args[1], TAG):
+        origin = capture(How.NAMED)
+        if origin.how is not How.NAMED:
+            setattr(args[1], TAG, Tag(CPU, origin))
+
+
+def _refuse_in_fork(operator: Operator, args: Args, kwargs: Kwargs) -> None:
+    __tracebackhide__ = True
+    for item in operator.arguments(args, kwargs):
+        if item.tag.on_gpu and item.tag.doubt != GUESS:
+            message = f"a forked process uses a tensor on {item.device}"
+            failure = Failure(message, (Suspect(item.name, item.tensor),), "DVL017")
+            abort(devices.CudaError("CUDA error: initialization error"), failure)
+
+
+class DispatchMode(TorchDispatchMode):
+    supports_higher_order_operators = False
+
+
+# Set after the class is made, or torch would wrap it in a guard against dynamo that costs as much as the handler does.
+DispatchMode.__torch_dispatch__ = _dispatch  # type: ignore[method-assign,assignment]
+
+MODE = DispatchMode()

@@ -1,0 +1,100 @@
+"""Calls that make a tensor on a named or default device. They run on the CPU, and their result is tagged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._device import DeviceContext, _device_constructors
+
+from devlint.simulator.core.machine import machines
+from devlint.simulator.core.origin import How
+from devlint.simulator.core.tags import CPU, META, PINNED, set_tag, storage_of, tag_of, tensors_in
+from devlint.simulator.ops import devices
+from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
+from devlint.simulator.ops.moves import copy_to, device_of, move
+
+# These take their device from a tensor among their data, and all but `tensor` may share memory with it.
+_FROM_DATA: set[Function] = {
+    torch.tensor,
+    torch.as_tensor,
+    torch.asarray,
+    torch.sparse_coo_tensor,
+    torch.sparse_compressed_tensor,
+    torch.sparse_csr_tensor,
+    torch.sparse_csc_tensor,
+    torch.sparse_bsr_tensor,
+    torch.sparse_bsc_tensor,
+}
+_FOLLOW_DEFAULT_DEVICE: set[Function] = set(_device_constructors())
+
+
+def make(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Handles the factories, and any other call that has a `device` or `pin_memory` argument."""
+    __tracebackhide__ = True
+    kwargs = dict(kwargs)
+    pinned = kwargs.pop("pin_memory", False)
+    device, how = _choose_device(function, args, kwargs)
+    if pinned and device is not None and device.type == "cuda":
+        raise RuntimeError("Only dense CPU tensors can be pinned")
+    if device is None:
+        result = run(function, args, kwargs)
+    elif function in _FROM_DATA:
+        result = _from_data(function, args, kwargs, device, how)
+    else:
+        target = devices.tag_for(device, how)
+        if how is not How.DEFAULT:
+            kwargs["device"] = devices.real(device)
+        result = run(function, args, kwargs, target)
+        with torch._C.DisableTorchFunction():
+            for tensor in tensors_in(result):
+                if tag_of(tensor).origin is None or tag_of(tensor).doubt:
+                    set_tag(tensor, target)
+    if pinned:
+        torch.cuda._lazy_init()
+        setattr(storage_of(result), PINNED, True)
+    return result
+
+
+def _choose_device(function: Function, args: Args, kwargs: Kwargs) -> tuple[torch.device | None, How]:
+    """None where the result simply follows a tensor argument."""
+    named = kwargs.get("device")
+    if named is not None:
+        is_device = isinstance(named, str | torch.device) or devices.is_index(named)
+        return devices.parse(named) if is_device else None, How.NAMED
+    if function not in HANDLERS or kwargs.get("out") is not None:
+        return None, How.DEFAULT
+    # set_default_device puts its mode at the bottom of the stack, so it has not had its turn yet.
+    if function in _FOLLOW_DEFAULT_DEVICE and torch._C._len_torch_function_stack():
+        bottom = torch._C._get_function_stack_at(0)
+        if isinstance(bottom, DeviceContext):
+            return bottom.device, How.DEFAULT_DEVICE
+    if function in _FROM_DATA and any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
+        return None, How.DEFAULT
+    if machines[-1].cuda_is_default_type:
+        return devices.parse("cuda"), How.DEFAULT_DEVICE
+    return CPU, How.DEFAULT
+
+
+def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.device, how: How) -> Any:
+    __tracebackhide__ = True
+    kwargs["device"] = devices.real(device)
+    if any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
+
+        def brought(value: Any) -> Any:
+            return move(value, device) if isinstance(value, Tensor) and device_of(value) is not META else value
+
+        return run(function, tuple(map(brought, args)), {name: brought(value) for name, value in kwargs.items()})
+    target = devices.tag_for(device, how)
+    result = run(function, args, kwargs, target)
+    if target.on_gpu and function is not torch.tensor and result.layout is torch.strided:
+        # It may share memory with a NumPy array, which a tensor on a GPU cannot.
+        return copy_to(result.detach(), target).requires_grad_(result.requires_grad)
+    set_tag(result, target)
+    return result
+
+
+HANDLERS: dict[Function, Handler] = dict.fromkeys(
+    [*_FOLLOW_DEFAULT_DEVICE - {torch.vander, torch.nested.nested_tensor}, *_FROM_DATA, torch.empty_strided], make
+)

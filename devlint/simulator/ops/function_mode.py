@@ -1,0 +1,57 @@
+"""The mode that sees calls as Python makes them. It handles all that names a device or asks for one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from devlint.simulator.core.machine import machines
+from devlint.simulator.ops import composites, factories, gradients, host, moves, queries
+from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
+
+_HANDLERS: dict[Function, Handler] = {
+    **factories.HANDLERS,
+    **moves.HANDLERS,
+    **queries.HANDLERS,
+    **host.HANDLERS,
+    **gradients.HANDLERS,
+    **composites.HANDLERS,
+}
+_INDIFFERENT = frozenset(queries.INDIFFERENT)
+_NO_KWARGS: Kwargs = {}
+
+
+class FunctionMode(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Function, types: tuple[type, ...], args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        __tracebackhide__ = True
+        kwargs = kwargs or _NO_KWARGS
+        if function in _INDIFFERENT or not machines:
+            return function(*args, **kwargs)
+        for kind in types:
+            if kind is not torch.Tensor and _overrides_functions(kind):
+                # The subclass goes first, and sees the call as it was written. What it then calls comes back here.
+                return NotImplemented
+        handler = _HANDLERS.get(function)
+        if handler is not None:
+            return handler(function, args, kwargs)
+        if kwargs and ("device" in kwargs or "pin_memory" in kwargs):
+            return factories.make(function, args, kwargs)
+        return run(function, args, kwargs)
+
+
+def _overrides_functions(kind: Any) -> bool:
+    return (
+        kind.__torch_function__ is not torch._C._disabled_torch_function_impl and torch._C._is_torch_function_enabled()
+    )
+
+
+# One for all threads. torch 2.6 crashes if its own stack holds the only reference to a mode.
+MODE = FunctionMode()
+
+
+def is_on_stack() -> bool:
+    return any(torch._C._get_function_stack_at(i) is MODE for i in range(torch._C._len_torch_function_stack()))

@@ -1,0 +1,96 @@
+"""The places where Python gets to see a gradient.
+
+The autograd engine moves gradients between devices in ways that leave no trace on a CPU, so their tags are provisional
+while they are inside it. Each way out settles the tag, since a gradient is always on its tensor's device.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devlint.simulator.core.tags import Tag, set_tag, tag_of
+from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
+from devlint.simulator.ops.moves import copy_to, device_of
+from devlint.simulator.ops.queries import getter
+
+
+def settled(gradient: Any, owner: Tag) -> Any:
+    """The gradient, firmly on its owner's device. It is copied rather than moved, as others may hold it too."""
+    if not isinstance(gradient, Tensor):
+        return gradient
+    with torch._C.DisableTorchFunction():
+        tag = tag_of(gradient)
+        if tag.device is not owner.device and (tag.on_gpu or owner.on_gpu):
+            return copy_to(gradient, owner)
+        if tag.doubt:
+            set_tag(gradient, owner)
+    return gradient
+
+
+def _get_grad(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    gradient = function(*args)
+    if gradient is not None and tag_of(gradient).doubt:
+        set_tag(gradient, tag_of(args[0]))
+    return gradient
+
+
+def _set_grad(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    tensor, gradient = args
+    if isinstance(gradient, Tensor) and not tag_of(gradient).doubt:
+        expected, got = device_of(tensor), device_of(gradient)
+        if expected != got and "cuda" in (expected.type, got.type):
+            words = (
+                f"attempting to assign a gradient located on device with index '{got.index}' to a tensor located on "
+                f"device with index '{expected.index}'"
+                if expected.type == got.type
+                else f"attempting to assign a gradient with device type '{got.type}' to a tensor with device type "
+                f"'{expected.type}'"
+            )
+            error = RuntimeError(f"{words}. Please ensure that the gradient and the tensor are on the same device")
+            suspects = (Suspect("the tensor", tensor), Suspect("the gradient", gradient))
+            fail(error, Failure(f"a gradient on {got} is assigned to a tensor on {expected}", suspects))
+            gradient = settled(gradient, tag_of(tensor))
+    return function(tensor, gradient)
+
+
+def _set_data(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    tensor, data = args
+    if isinstance(data, Tensor) and tensor.requires_grad and tensor.is_leaf and type(data) is Tensor:
+        _get_grad(getter("grad"), (tensor,), {})
+        changes_device = tag_of(tensor).device is not tag_of(data).device
+        if changes_device and data.layout is torch.strided and data.is_cpu and tensor.is_cpu:
+            # A change of device or dtype discards the gradient accumulator, and DDP's hooks with it.
+            other_dtype = torch.float32 if tensor.dtype is torch.float64 else torch.float64
+            function(tensor, torch.empty(0, dtype=other_dtype, device="cpu"))
+    return function(tensor, data)
+
+
+def _register_hook(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    hook, owner = argument(args, kwargs, 1, "hook"), tag_of(args[0])
+    # A leaf's hook outlives moves, and a reference to the leaf would keep it alive: its gradient is taken as it comes.
+    follows_moves = args[0].is_leaf
+
+    @functools.wraps(hook)
+    def with_settled_gradient(gradient: Tensor | None) -> Any:
+        return hook(settled(gradient, owner))
+
+    return run(function, (args[0], hook if follows_moves else with_settled_gradient), {})
+
+
+def _setter(name: str) -> Function:
+    return getattr(Tensor, name).__set__  # type: ignore[no-any-return]
+
+
+HANDLERS: dict[Function, Handler] = {
+    getter("grad"): _get_grad,
+    getter("_grad"): _get_grad,
+    _setter("grad"): _set_grad,
+    _setter("data"): _set_data,
+    Tensor.register_hook: _register_hook,
+}

@@ -1,0 +1,36 @@
+"""Operators that CUDA has a kernel for, and the CPU has not."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from devlint.simulator.core.tags import Tag
+from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.ops.call import Args, Kwargs
+from devlint.simulator.ops.operators import Operator
+
+_NO_HALF_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
+# CUDA has no half-precision kernels for these either.
+_FULL_PRECISION_ONLY = re.compile(r"linalg|cholesky|^lu_|geqrf|ormqr|triangular_solve|cdist|pdist|ctc_loss|histc")
+
+
+def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, tag: Tag) -> Any:
+    """The result that a GPU would give for an operator that has failed on the CPU. Raises if it would fail too."""
+    __tracebackhide__ = True
+    if not tag.on_gpu:
+        raise error
+    if "with arguments from the 'CPU' backend" in str(error) and operator.has_kernel("CUDA"):
+        raise cannot_simulate(f"{operator.overload.name()}, which has a CUDA kernel and none for the CPU") from None
+    missing = _NO_HALF_KERNEL.search(str(error))
+    if missing is None or _FULL_PRECISION_ONLY.search(operator.name):
+        raise error
+    half = torch.float16 if missing[1] == "Half" else torch.bfloat16
+    if operator.overload._schema.is_mutable or kwargs.get("dtype") is half:
+        raise cannot_simulate(f"{operator.overload.name()} in {half}, which has no CPU kernel") from None
+    args, kwargs = tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype is half else t, (args, kwargs))
+    result = operator.run(*args, **kwargs)
+    return tree_map_only(torch.Tensor, lambda t: t.to(half) if t.dtype is torch.float32 else t, result)

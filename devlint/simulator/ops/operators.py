@@ -1,0 +1,103 @@
+"""What the dispatch mode needs to know about an operator, worked out once from its schema."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+import torch
+from torch._ops import OpOverload
+
+from devlint.simulator.core.tags import META, Tag, tag_of, tensors_in
+from devlint.simulator.ops import generated_checks
+from devlint.simulator.ops.call import Args, Kwargs
+from devlint.simulator.ops.rules import ELEMENTWISE, RULES, STRICT, UNCHECKED, Rule
+
+
+class Kind(enum.Enum):
+    PLAIN = enum.auto()  # Needs a closer look only if its operands' devices differ.
+    VIEW = enum.auto()
+    LISTS = enum.auto()  # foreach and fused operators.
+    SPECIAL = enum.auto()  # Always needs a closer look.
+    COMPOSITE = enum.auto()  # Has no kernel of its own. It arrives whole only where autograd is off.
+    UNRELATED = enum.auto()  # Neither takes nor makes tensors.
+
+
+class Argument(NamedTuple):
+    name: str
+    tensor: torch.Tensor
+    tag: Tag
+    written: bool
+    keyword_only: bool
+    position: int | None  # Within a list.
+
+    @property
+    def device(self) -> torch.device:
+        return self.tag.device
+
+
+class Operator:
+    def __init__(self, overload: OpOverload) -> None:
+        schema = overload._schema
+        self.overload = overload
+        self.run = overload._op
+        self.namespace, _, self.name = schema.name.partition("::")
+        self.overload_name = f"{self.name}.{schema.overload_name}".rstrip(".")
+        self.parameters = [
+            (position, parameter.name, parameter.is_write, parameter.kwarg_only)
+            for position, parameter in enumerate(schema.arguments)
+            if "Tensor" in str(parameter.type)
+        ]
+        self.tensor_positions = [position for position, _, _, keyword_only in self.parameters if not keyword_only]
+        self.has_tensor_keywords = len(self.tensor_positions) < len(self.parameters)
+        self.generator_position = next((i for i, p in enumerate(schema.arguments) if p.name == "generator"), None)
+        self.takes_device = any(parameter.name == "device" for parameter in schema.arguments)
+        self.allocates = any("Tensor" in str(result.type) and result.alias_info is None for result in schema.returns)
+        self._listed = RULES.get(self.overload_name) or RULES.get(self.name.removesuffix("_"))
+        self.has_host_rule = self._listed is not None and bool(self._listed.host or self._listed.host_results)
+        self.kind = self._classify()
+
+    @property
+    def rule(self) -> Rule:
+        if self.namespace != "aten":
+            return UNCHECKED  # Only its author knows.
+        return self._listed or (STRICT if self.overload_name in generated_checks.strict_operators() else ELEMENTWISE)
+
+    def has_kernel(self, dispatch_key: str) -> bool:
+        name = self.overload.name()
+        return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+            name, dispatch_key
+        )
+
+    def arguments(self, args: Args, kwargs: Kwargs) -> list[Argument]:
+        found = []
+        for position, name, written, keyword_only in self.parameters:
+            value: Any = args[position] if position < len(args) else kwargs.get(name)
+            for place, tensor in enumerate(tensors_in(value)):
+                tag = Tag(META, tag_of(tensor).origin) if tensor.is_meta else tag_of(tensor)
+                found.append(Argument(name, tensor, tag, written, keyword_only, None if tensor is value else place))
+        return found
+
+    def _classify(self) -> Kind:
+        schema = self.overload._schema
+        if not self.parameters and not self.allocates:
+            return Kind.UNRELATED
+        if self.has_kernel("CompositeImplicitAutograd") and not self.has_kernel("CPU"):
+            return Kind.COMPOSITE
+        if self.name.startswith(("_foreach_", "_fused_")) and "List" in str(schema.arguments[0].type):
+            return Kind.LISTS
+        places_result = self.takes_device or not self.parameters or self.name in ("lift_fresh", "set_")
+        if places_result or self.has_host_rule or self.generator_position is not None:
+            return Kind.SPECIAL
+        is_view = schema.returns and not self.allocates and len(self.parameters) == 1
+        return Kind.VIEW if is_view and self.tensor_positions == [0] and not self.parameters[0][2] else Kind.PLAIN
+
+
+_known: dict[int, Operator] = {}  # By id: hashing an overload is slow, and an Operator keeps its overload alive.
+
+
+def describe(overload: OpOverload) -> Operator:
+    operator = _known.get(id(overload))
+    if operator is None:
+        operator = _known[id(overload)] = Operator(overload)
+    return operator

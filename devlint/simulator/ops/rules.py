@@ -1,0 +1,72 @@
+"""Which mixtures of devices each operator accepts on CUDA.
+
+Most operators follow one of two rules, and torch's own operator list says which (see `generated_checks`). This table
+holds the exceptions. A key is an operator's name, which covers its in-place form and all overloads, or `name.overload`.
+benchmarks/oracle_cuda.py compares the outcome with torch's compiled checks.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from devlint.simulator.ops import wording
+
+ANY_NUMBER = 1_000
+
+
+class Rule(NamedTuple):
+    """All tensor arguments must be on one device, apart from these exemptions."""
+
+    scalars: int = ANY_NUMBER  # How many 0-dim CPU inputs may join operands on a GPU.
+    never_scalar: tuple[str, ...] = ()  # Arguments that cannot be one of those.
+    any_scalar: tuple[str, ...] = ()  # Arguments that may be on any device if they are 0-dim.
+    anywhere: tuple[str, ...] = ()
+    indices: tuple[str, ...] = ()  # May be on the CPU.
+    host: tuple[str, ...] = ()  # Must be on the CPU.
+    host_results: tuple[int, ...] = ()
+    unchecked: bool = False
+    words: wording.Words = wording.two_devices
+
+
+ELEMENTWISE = Rule()
+STRICT = Rule(scalars=0, words=wording.generated_check)
+UNCHECKED = Rule(unchecked=True)
+
+
+def _each(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+RULES: dict[str, Rule] = {
+    # Copies, and operators that read only the shape of their other operand.
+    **_each("copy _foreach_copy _copy_from _copy_from_and_resize copy_sparse_to_sparse", UNCHECKED),
+    **_each("is_same_size is_set_to resize_as _has_same_storage_numel _new_zeros_with_same_feature_meta", UNCHECKED),
+    **_each("slice_scatter select_scatter diagonal_scatter as_strided_scatter", Rule(anywhere=("src",))),
+    # Indexing with brackets.
+    **_each("index _unsafe_index", Rule(scalars=0, indices=("indices",), words=wording.indices)),
+    **_each(
+        "index_put _index_put_impl _unsafe_index_put",
+        Rule(scalars=0, anywhere=("indices",), any_scalar=("values",)),
+    ),
+    # A value that is read as a number.
+    **_each("fill", Rule(scalars=0, any_scalar=("value",))),
+    **_each("masked_fill", Rule(scalars=0, any_scalar=("value",), words=wording.mask)),
+    **_each("index_fill", Rule(scalars=0, any_scalar=("value",))),
+    **_each("linspace logspace", UNCHECKED),
+    # These have no CUDA kernel of their own, and call one that is strict.
+    **_each("stack embedding block_diag", STRICT),
+    **_each("addcdiv", Rule(scalars=0)),
+    **_each("convolution _convolution", Rule(scalars=0, words=wording.convolution)),
+    "_pack_padded_sequence": Rule(host=("lengths",), host_results=(1,), words=wording.lengths),
+    # Optimizers. A rule for lists holds at each position.
+    **_each("_foreach_addcdiv _foreach_addcmul", Rule(anywhere=("scalars",))),
+    **_each(
+        "_fused_adam _fused_adamw _fused_sgd _fused_adagrad",
+        Rule(scalars=0, indices=("lr",), words=wording.generated_check),
+    ),
+    # Nested tensors keep their sizes on the CPU.
+    **_each("_nested_tensor_size _nested_tensor_strides _nested_tensor_storage_offsets", Rule(host_results=(0,))),
+    **_each(
+        "_nested_from_padded _nested_view_from_buffer _nested_view_from_jagged _nested_tensor_from_mask", UNCHECKED
+    ),
+}

@@ -1,0 +1,139 @@
+"""`torch.autocast("cuda")`, with CUDA's lists of operators rather than the CPU's.
+
+torch switches the AutocastCUDA dispatch key on and off by itself, but only real CUDA tensors carry it. So the key is
+added for the whole thread, and its kernels are replaced by ones that go by the simulated device.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.core.tags import tag_of, tensors_in
+from devlint.simulator.ops.call import Args, Kwargs
+
+_KEY = torch._C.DispatchKey.AutocastCUDA
+_KEYS = torch._C.DispatchKeySet(_KEY)
+
+LOWER_PRECISION = """
+    _convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input
+    conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm
+    chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
+"""
+# On CUDA these come down to a cuDNN kernel that is on the list above.
+RECURRENT = "lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data"
+FLOAT32 = """
+    acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Scalar pow.Tensor_Tensor
+    pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim nuclear_norm nuclear_norm.dim
+    cosine_similarity poisson_nll_loss cosine_embedding_loss nll_loss nll_loss2d hinge_embedding_loss kl_div l1_loss
+    smooth_l1_loss huber_loss mse_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss triplet_margin_loss
+    multi_margin_loss binary_cross_entropy_with_logits dist pdist cdist renorm logsumexp upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d
+    _upsample_bicubic2d_aa
+"""
+FLOAT32_UNLESS_TOLD = """
+    prod prod.dim_int softmax.int log_softmax.int cumprod cumsum linalg_vector_norm linalg_matrix_norm
+    linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim
+"""
+WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
+REFUSED = "binary_cross_entropy"
+
+Policy = Callable[[Any, Args, Kwargs], Any]
+
+
+def _is_eligible(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.dtype is not torch.float64 and tag_of(tensor).on_gpu
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, list | tuple):
+        return [_cast(item, dtype) for item in value]
+    return value.to(dtype) if isinstance(value, Tensor) and _is_eligible(value) else value
+
+
+def _lower_precision(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    return operator(*_cast(args, torch.get_autocast_dtype("cuda")), **kwargs)
+
+
+def _recurrent(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    # oneDNN has no half-precision LSTM on most CPUs.
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(enabled and not _is_eligible(args[0]))
+    try:
+        return _lower_precision(operator, args, kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
+
+
+def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    return operator(*_cast(args, torch.float32), **kwargs)
+
+
+def _float32_unless_told(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    is_told = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
+    return operator(*args, **kwargs) if is_told else _float32(operator, args, kwargs)
+
+
+def _widest(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    if any(tensor.dtype is torch.float32 and _is_eligible(tensor) for tensor in tensors_in(args)):
+        return _float32(operator, args, kwargs)
+    return operator(*args, **kwargs)
+
+
+def _refused(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    if any(tag_of(tensor).on_gpu for tensor in tensors_in(args)):
+        raise RuntimeError(
+            "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
+            "Use torch.nn.functional.binary_cross_entropy_with_logits or torch.nn.BCEWithLogitsLoss, which are safe."
+        )
+    return operator(*args, **kwargs)
+
+
+_POLICIES: list[tuple[str, Policy]] = [
+    (LOWER_PRECISION, _lower_precision),
+    (FLOAT32, _float32),
+    (FLOAT32_UNLESS_TOLD, _float32_unless_told),
+    (WIDEST, _widest),
+    (REFUSED, _refused),
+    (RECURRENT, _recurrent),
+]
+
+
+def _kernel(policy: Policy, operator: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._ExcludeDispatchKeyGuard(_KEYS), torch._C.DisableTorchFunction():
+        return policy(operator, args, kwargs)
+
+
+def _replace_kernels(library: torch.library.Library) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns once that a kernel is overridden.
+        for names, policy in _POLICIES:
+            for name in names.split():
+                # The lists differ a little between releases.
+                if policy is _recurrent or torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", _KEY):
+                    packet, _, overload = name.partition(".")
+                    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+                    library.impl(name, functools.partial(_kernel, policy, operator), "AutocastCUDA")
+
+
+def install(patches: Patches) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    patches.callback(library._destroy)
+    _replace_kernels(library)
+
+
+@contextlib.contextmanager
+def in_this_thread() -> Iterator[None]:
+    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, True)
+    try:
+        yield
+    finally:
+        torch._C._dispatch_tls_set_dispatch_key_included(_KEY, False)

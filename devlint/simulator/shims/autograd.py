@@ -1,0 +1,111 @@
+"""The backward pass, and custom autograd Functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction, Function
+
+from devlint.simulator.core.machine import machines, thread
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.core.tags import Tag, tag_of
+from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.ops import function_mode
+from devlint.simulator.ops.gradients import settled
+
+_TAGS = "_devlint_tags"  # On a Function's context: the tags of its inputs and of its outputs.
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    patches.wrap(BackwardCFunction, "apply", _run_backward)
+    apply = vars(Function)["apply"].__func__
+    patches.set(Function, "apply", classmethod(lambda *args, **kwargs: _run_forward(apply, *args, **kwargs)))
+
+
+def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """backward() is a call like any other, so the function mode is off inside it. Hooks and Functions need it back."""
+    __tracebackhide__ = True
+    activity = thread.activity
+    before = activity.call, activity.in_backward
+    activity.call, activity.in_backward = None, True
+    is_off = not function_mode.is_on_stack()
+    if is_off:
+        torch._C._push_on_torch_function_stack(function_mode.MODE)
+    try:
+        gradients = run_engine(*args, **kwargs)
+    finally:
+        activity.call, activity.in_backward = before
+        if is_off:
+            torch._C._pop_torch_function_stack()
+    inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
+    if gradients and inputs:
+        return _settle_all(gradients, _tags(inputs))
+    return gradients
+
+
+def _tags(values: Any) -> list[Tag | None]:
+    with torch._C.DisableTorchFunction():
+        return [tag_of(value) if isinstance(value, Tensor) and not value.is_meta else None for value in values]
+
+
+def _settle_all(gradients: Any, owners: list[Tag | None]) -> tuple[Any, ...]:
+    owners = owners + [None] * (len(gradients) - len(owners))
+    return tuple(g if owner is None else settled(g, owner) for g, owner in zip(gradients, owners, strict=False))
+
+
+def _run_forward(apply: Callable[..., Any], function: type[Function], *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    result = apply(function, *args, **kwargs)
+    outputs = result if isinstance(result, tuple) else (result,)
+    with torch._C.DisableTorchFunction():
+        nodes = [output.grad_fn for output in outputs if isinstance(output, Tensor)]
+    context = next((node for node in nodes if getattr(node, "_forward_cls", None) is function), None)
+    if context is not None and machines:
+        setattr(context, _TAGS, (_tags(args), _tags(outputs)))
+    return result
+
+
+def _run_backward(backward: Callable[..., Any], context: Any, *gradients: Any) -> Any:
+    __tracebackhide__ = True
+    if not hasattr(context, _TAGS):
+        return backward(context, *gradients)
+    inputs, outputs = getattr(context, _TAGS)
+    activity = thread.activity
+    current_gpu = activity.current_gpu
+    # The real engine runs each node on a thread whose current GPU is that of the incoming gradient.
+    activity.current_gpu = next((tag.device.index for tag in outputs if tag and tag.on_gpu), current_gpu)
+    try:
+        result = backward(context, *_settle_all(gradients, outputs))
+    finally:
+        activity.current_gpu = current_gpu
+    results = result if isinstance(result, tuple) else (result,)
+    for index, (gradient, owner, needed) in enumerate(zip(results, inputs, context.needs_input_grad, strict=False)):
+        if needed and owner is not None and isinstance(gradient, Tensor):
+            _check_returned(context, index, gradient, owner)
+    checked = _settle_all(
+        results, [tag if need else None for tag, need in zip(inputs, context.needs_input_grad, strict=False)]
+    )
+    return checked if isinstance(result, tuple) else checked[0]
+
+
+def _check_returned(context: Any, index: int, gradient: Tensor, owner: Tag) -> None:
+    __tracebackhide__ = True
+    with torch._C.DisableTorchFunction():
+        tag = tag_of(gradient)
+        # The engine moves a 0-dim gradient by itself, and trusts tensor subclasses.
+        if tag.device is owner.device or tag.doubt or not gradient.dim() or type(gradient) is not Tensor:
+            return
+    name = type(context).__name__
+    error = RuntimeError(
+        f"Function {name} returned an invalid gradient at index {index} - expected device {owner.device} "
+        f"but got {tag.device}"
+    )
+    message = f"{name} returns a gradient on {tag.device} for an input on {owner.device}"
+    fail(
+        error,
+        Failure(message, (Suspect("the gradient", gradient),), advice="return each gradient on its input's device"),
+    )

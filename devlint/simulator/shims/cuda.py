@@ -1,0 +1,205 @@
+"""`torch.cuda` and `torch.accelerator`.
+
+The stand-ins replace the C functions beneath those modules. So torch's own Python code still checks the arguments and
+words the errors, and a name imported before the simulation began works too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import uuid
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from devlint.simulator.core.machine import machines, thread, uuid_of
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.ops import devices, queries
+from devlint.simulator.shims import generators, streams
+
+_MEMORY = 80 * 2**30
+_CUDA_VERSION = "12.8"
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    uuid: uuid.UUID
+    name: str = "devlint simulated GPU"
+    major: int = 8
+    minor: int = 0
+    total_memory: int = _MEMORY
+    multi_processor_count: int = 108
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 49152
+    L2_cache_size: int = 40 * 2**20
+    warp_size: int = 32
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+    gcnArchName: str = "devlint simulated GPU"
+
+
+class _Runtime:
+    """The few calls of the CUDA runtime that torch makes from Python."""
+
+    class cudaError:
+        success = 0
+
+    def cudaMemGetInfo(self, device: int) -> tuple[int, int]:
+        return _memory_info(device)
+
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        if name in ("cudaProfilerStart", "cudaProfilerStop", "cudaHostRegister", "cudaHostUnregister"):
+            return lambda *args: self.cudaError.success
+        if name.startswith("cuda"):
+            raise cannot_simulate(f"the CUDA runtime's {name}()")
+        raise AttributeError(name)
+
+
+def install(patches: Patches) -> None:
+    machine = machines[-1]
+    accelerator = torch.device("cuda") if machine.gpus else None
+    natives: dict[str, Any] = {
+        "_cuda_init": _initialise,
+        "_cuda_getDeviceCount": lambda: len(machines[-1].start_driver()),
+        "_cuda_getDevice": _current_device,
+        "_cuda_setDevice": _set_device,
+        "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
+        "_cuda_getArchFlags": lambda: "sm_80",
+        "_cuda_getCurrentStream": lambda index: streams.identity(streams.current(index)),
+        "_cuda_getDefaultStream": lambda index: streams.identity(streams.default(index)),
+        "_cuda_getCurrentRawStream": lambda index: streams.current(index).stream_id,
+        "_cuda_setStream": lambda **identity: streams.make_current(streams.Stream(**identity)),
+        "_cuda_hasPrimaryContext": lambda index: torch.cuda.is_initialized(),
+        "_cuda_memoryStats": _memory_statistics,
+        "_cuda_hostMemoryStats": _memory_statistics,
+        "_cuda_memorySnapshot": lambda *args: {"segments": [], "device_traces": []},
+        "_cuda_getAllocatorBackend": lambda: "native",
+        "_cuda_getMemoryFraction": lambda index: 1.0,
+        "_cuda_get_sync_debug_mode": lambda: 0,
+        "_get_accelerator": lambda *args, **kwargs: accelerator or torch.device("cpu"),
+        "_accelerator_getAccelerator": lambda: accelerator,
+        "_accelerator_deviceCount": lambda: len(machines[-1].visible_now()),
+        "_accelerator_getDeviceIndex": lambda: _current_device(),
+        "_accelerator_setDeviceIndex": lambda index: _set_device(index),
+        "_accelerator_exchangeDevice": lambda index: _exchange_device(index),
+        "_accelerator_maybeExchangeDevice": lambda index: _exchange_device(index),
+        "_accelerator_getStream": streams.current,
+        "_accelerator_setStream": streams.make_current,
+        "_accelerator_synchronizeDevice": lambda index: _synchronize(index),
+        "_accelerator_isAllocatorInitialized": lambda: False,
+        "_accelerator_getMemoryInfo": _memory_info,
+    }
+    for name in _NOTHING_TO_DO.split():
+        natives[name] = lambda *args, **kwargs: None
+    for name, stand_in in natives.items():
+        patches.set(torch._C, name, stand_in)
+
+    state: dict[str, Any] = {
+        "_initialized": False,
+        "_queued_calls": [],
+        "_lazy_seed_tracker": torch._utils._LazySeedTracker(),
+        "_cached_device_count": None,
+        "_cudart": _Runtime(),
+        "_is_in_bad_fork": lambda: machines[-1].in_bad_fork,
+        "_device_count_nvml": lambda: len(machines[-1].visible_now()),
+        "_exchange_device": _exchange_device,
+        "_maybe_exchange_device": lambda index: _exchange_device(index),
+        "_get_device_properties": lambda index: DeviceProperties(uuid.UUID(uuid_of(machine.start_driver()[index]))),
+        "default_generators": generators.defaults(machine.gpus),
+    }
+    for name, stand_in in state.items():
+        patches.set(torch.cuda, name, stand_in)
+    for name in _READINGS.split():
+        patches.replace(torch.cuda, name, lambda device=None: 0)
+    _install_surroundings(patches)
+
+
+_NOTHING_TO_DO = """
+    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_set_sync_debug_mode _cuda_setMemoryFraction
+    _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
+    _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
+    _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache
+    _accelerator_emptyCache _accelerator_emptyHostCache _accelerator_resetPeakStats _accelerator_resetAccumulatedStats
+"""
+_READINGS = "utilization memory_usage temperature power_draw clock_rate device_memory_used"
+
+
+def _install_surroundings(patches: Patches) -> None:
+    patches.set(torch.version, "cuda", torch.version.cuda or _CUDA_VERSION)
+    patches.set(torch.backends.cuda, "is_built", lambda: True)
+    patches.set(torch.backends.mps, "is_available", lambda: False)
+    patches.replace(torch.mps, "is_available", lambda: False)
+    # RNNs ask this before they hand their weights to cuDNN.
+    patches.set(torch.backends.cudnn.m, "is_acceptable", lambda tensor: False)  # type: ignore[attr-defined]
+    patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
+    patches.set(torch.cuda.nvtx, "_nvtx", _Markers())
+    for name in ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"):
+        patches.set(torch.cuda, name, _refusal("CUDA graphs", getattr(torch.cuda, name)))
+    patches.wrap(torch._tensor_str, "_add_suffixes", queries.with_device_suffix)
+    forget = getattr(torch.get_device_module, "cache_clear", None)
+    if forget is not None:
+        forget()
+        patches.callback(forget)
+
+
+class _Markers:
+    """NVTX ranges are for a profiler that is not there."""
+
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        return lambda *args, **kwargs: 0
+
+
+def _refusal(what: str, original: Any) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise cannot_simulate(what)
+
+    # A class stays a class, for annotations and isinstance().
+    return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else refuse
+
+
+def _initialise() -> None:
+    if not machines[-1].start_driver():
+        raise RuntimeError("No CUDA GPUs are available")
+
+
+def _current_device() -> int:
+    return devices.checked_index(None)
+
+
+def _set_device(index: int) -> None:
+    __tracebackhide__ = True
+    if index >= 0:
+        thread.activity.current_gpu = devices.checked_index(index)
+
+
+def _exchange_device(index: int) -> int:
+    __tracebackhide__ = True
+    if index < 0:
+        return -1
+    previous = thread.activity.current_gpu
+    _set_device(index)
+    return previous
+
+
+def _synchronize(index: int) -> None:
+    devices.checked_index(index)
+
+
+def _memory_info(index: int) -> tuple[int, int]:
+    devices.checked_index(index)
+    return _MEMORY, _MEMORY
+
+
+def _memory_statistics(index: int = 0) -> dict[str, Any]:
+    """Memory is not modelled: every count is zero."""
+    counts = dict.fromkeys(["current", "peak", "allocated", "freed"], 0)
+    pooled = "allocation segment active inactive_split allocated_bytes reserved_bytes active_bytes requested_bytes"
+    statistics: dict[str, Any] = {}
+    for name in [*pooled.split(), "inactive_split_bytes"]:
+        statistics[name] = dict.fromkeys(["all", "small_pool", "large_pool"], counts)
+    statistics.update(dict.fromkeys(["oversize_allocations", "oversize_segments"], counts))
+    statistics.update(dict.fromkeys(["num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free"], 0))
+    return {**statistics, "max_split_size": -1}

@@ -1,0 +1,86 @@
+"""NCCL process groups. Gloo carries their traffic, while they keep NCCL's name and its refusal of CPU tensors."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from devlint.simulator.core.machine import thread
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.core.tags import CPU, gpu, tag_of, tensors_in
+from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.explain.failure import Failure, Suspect, fail
+
+# Only Python calls these methods. DDP's C++ code, which moves its tensors in ways that cannot be seen, does not.
+_COLLECTIVES = """
+    allreduce allreduce_coalesced broadcast reduce allgather _allgather_base allgather_coalesced all_gather_single
+    allgather_into_tensor_coalesced gather scatter reduce_scatter _reduce_scatter_base reduce_scatter_single
+    reduce_scatter_tensor_coalesced alltoall alltoall_base all_to_all_single send recv recv_anysource
+"""
+
+
+def install(patches: Patches) -> None:
+    if not dist.is_available():
+        return
+    c10d = dist.distributed_c10d
+    patches.wrap(c10d, "_new_process_group_helper", _new_group)
+    for module in (dist, c10d):
+        patches.set(module, "is_nccl_available", lambda: True)
+    patches.wrap(c10d, "_get_object_coll_device", _device_for_objects)
+    patches.wrap(
+        c10d, "_get_pg_default_device", lambda *args, **kwargs: torch.device(_device_for_objects(*args, **kwargs))
+    )
+    patches.wrap(dist.ProcessGroup, "barrier", _barrier)
+    for name in _COLLECTIVES.split():
+        patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, name))
+
+
+def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(create).bind(*args, **kwargs)
+    backend = call.arguments["backend"]
+    if "nccl" not in backend and backend != "undefined":
+        call.arguments["device_id"] = None
+        return create(*call.args, **call.kwargs)
+    if not dist.is_gloo_available():
+        raise cannot_simulate("NCCL with a torch that was built without Gloo")
+    call.arguments.update(backend=dist.Backend("gloo"), backend_options=None, device_id=None)
+    group, store = create(*call.args, **call.kwargs)
+    world = dist.distributed_c10d._world
+    if group in world.pg_map:
+        world.pg_map[group] = (backend, store)
+    return group, store
+
+
+def _is_gpu_only(group: Any) -> bool:
+    backend, _ = dist.distributed_c10d._world.pg_map.get(group or dist.group.WORLD, ("", None))
+    return "nccl" in backend and "cpu:" not in backend
+
+
+def _device_for_objects(choose: Callable[..., Any], group: Any = None) -> Any:
+    return str(gpu(thread.activity.current_gpu)) if _is_gpu_only(group) else choose(group)
+
+
+def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+    for options in (*args, *kwargs.values()):
+        if isinstance(options, dist.BarrierOptions):
+            options.device, options.device_ids = CPU, []
+    return barrier(group, *args, **kwargs)
+
+
+def _collective(name: str, collective: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if _is_gpu_only(group):
+        with torch._C.DisableTorchFunction():
+            stray = next((t for t in tensors_in(args) if not tag_of(t).on_gpu and not tag_of(t).doubt), None)
+        if stray is not None:
+            advice = "NCCL takes only GPU tensors: make it on this rank's GPU, or use a group that has Gloo as well"
+            failure = Failure(
+                f"an NCCL group's {name}() is given a CPU tensor", (Suspect("the tensor", stray),), "DVL018", advice
+            )
+            fail(RuntimeError("No backend type associated with device type cpu"), failure)
+    return collective(group, *args, **kwargs)

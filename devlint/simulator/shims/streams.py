@@ -1,0 +1,145 @@
+"""Streams and events. Work is done at once and in order, so waiting for it takes no time."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from typing import Any
+
+import torch
+
+from devlint.simulator.core.machine import machines, thread
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.ops import devices
+from devlint.simulator.shims.stand_in import metaclass_for
+
+_CUDA = 1  # c10::DeviceType
+_stream_ids = itertools.count(1)
+
+
+def _means_gpu(device: Any) -> bool:
+    return bool(machines) and (machines[-1].gpus > 0 if device is None else devices.parse(device).type == "cuda")
+
+
+class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # type: ignore[misc]
+    """`torch.Stream`."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 3 and "stream_id" not in kwargs and _means_gpu(args[0] if args else kwargs.get("device")):
+            return Stream(*args, **kwargs)
+        return torch._C.Stream(*args, **kwargs)
+
+
+class Stream(AnyStream):
+    """`torch.cuda.Stream`."""
+
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Stream:
+        if not identity:
+            index = devices.checked_index(None if device is None else devices.parse(device).index)
+            identity = {"stream_id": next(_stream_ids), "device_index": index, "device_type": _CUDA}
+        stream: Stream = torch._C.Stream.__new__(cls, **identity)
+        stream.priority = priority
+        return stream
+
+    priority: int
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait_event(self, event: Any) -> None:
+        pass
+
+    def wait_stream(self, stream: Any) -> None:
+        pass
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def record_event(self, event: Any = None) -> Any:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def __enter__(self) -> Stream:
+        context = torch.cuda.stream(self)  # type: ignore[arg-type]
+        vars(self).setdefault("_contexts", []).append(context)
+        context.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        vars(self)["_contexts"].pop().__exit__(*error)
+
+
+class AnyEvent(torch._C.Event, metaclass=metaclass_for(torch._C.Event)):  # type: ignore[misc]
+    """`torch.Event`."""
+
+    def __new__(cls, device: Any = None, **options: bool) -> Any:
+        return Event(**options) if _means_gpu(device) else torch._C.Event(device, **options)
+
+
+class Event(AnyEvent):
+    """`torch.cuda.Event`. It measures time on the CPU."""
+
+    _times: bool
+    _recorded: tuple[float, torch.device] | None = None
+
+    def __new__(cls, enable_timing: bool = False, *others: bool, **named: bool) -> Event:
+        event: Event = torch._C.Event.__new__(cls, "cpu")
+        event._times = enable_timing
+        return event
+
+    @property
+    def device(self) -> Any:  # type: ignore[override]
+        return self._recorded and self._recorded[1]
+
+    def record(self, stream: Any = None) -> None:
+        self._recorded = time.perf_counter(), (stream or current(None)).device
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def elapsed_time(self, end: Any) -> float:
+        if not (self._times and end._times):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._recorded is None or end._recorded is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return float(end._recorded[0] - self._recorded[0]) * 1000
+
+
+def default(index: int | None) -> Stream:
+    return Stream(stream_id=0, device_index=devices.checked_index(index), device_type=_CUDA)
+
+
+def current(index: int | None) -> Stream:
+    stream: Stream | None = thread.activity.streams.get(devices.checked_index(index))
+    return stream or default(index)
+
+
+def make_current(stream: Stream) -> None:
+    thread.activity.current_gpu = stream.device_index
+    thread.activity.streams[stream.device_index] = stream
+
+
+def identity(stream: Stream) -> tuple[int, int, int]:
+    return stream.stream_id, stream.device_index, stream.device_type
+
+
+def install(patches: Patches) -> None:
+    for module in (torch.cuda, torch.cuda.streams):
+        patches.set(module, "Stream", Stream)
+        patches.set(module, "Event", Event)
+    patches.set(torch, "Stream", AnyStream)
+    patches.set(torch, "Event", AnyEvent)

@@ -1,0 +1,68 @@
+"""Putting the modes in force. They are per thread, so each new thread needs them too."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._device import DeviceContext
+
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.ops import dispatch_mode, function_mode
+from devlint.simulator.shims import autocast
+
+
+def install(patches: Patches) -> None:
+    patches.enter_context(_modes())
+    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    patches.callback(_restore_default_device, _default_device())
+
+
+def _run_thread(bootstrap: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+    with _modes():
+        bootstrap(thread)
+
+
+@contextlib.contextmanager
+def _modes() -> Iterator[None]:
+    # Pushed directly: entering a dispatch mode also sets process-wide flags, which threads would garble.
+    torch._C._push_on_torch_function_stack(function_mode.MODE)
+    torch._C._push_on_torch_dispatch_stack(dispatch_mode.MODE)
+    try:
+        with autocast.in_this_thread():
+            yield
+    finally:
+        _remove(
+            dispatch_mode.MODE,
+            torch._C._len_torch_dispatch_stack,
+            lambda: torch._C._pop_torch_dispatch_stack(None),
+            torch._C._push_on_torch_dispatch_stack,
+        )
+        _remove(
+            function_mode.MODE,
+            torch._C._len_torch_function_stack,
+            torch._C._pop_torch_function_stack,
+            torch._C._push_on_torch_function_stack,
+        )
+
+
+def _remove(mode: object, length: Callable[[], int], pop: Callable[[], Any], push: Callable[[Any], None]) -> None:
+    """Take a mode off a stack. After `start()`, the program may have put its own on top."""
+    stack = [pop() for _ in range(length())]
+    for other in reversed(stack):
+        if other is not mode:
+            push(other)
+
+
+def _default_device() -> torch.device | None:
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context.device if isinstance(context, DeviceContext) else None
+
+
+def _restore_default_device(earlier: torch.device | None) -> None:
+    now = _default_device()
+    if now is not None and now.type == "cuda" and now != earlier:
+        torch.set_default_device(earlier)

@@ -1,0 +1,152 @@
+"""Starting and stopping a simulation."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Any
+
+from devlint import inherit
+from devlint.simulator import requirements
+from devlint.simulator.core.machine import Activity, Machine, machines, thread
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.errors import Mismatch
+from devlint.simulator.explain import foreign
+from devlint.simulator.shims import (
+    autocast,
+    autograd,
+    compilers,
+    cuda,
+    data_parallel,
+    distributed,
+    generators,
+    legacy_types,
+    optimizers,
+    storages,
+    streams,
+    threads,
+    visibility,
+)
+
+# These act on whichever machine is in force, so a nested simulation shares them.
+_SHARED_SHIMS = (
+    compilers,
+    streams,
+    storages,
+    generators,
+    legacy_types,
+    autograd,
+    autocast,
+    optimizers,
+    data_parallel,
+    distributed,
+    visibility,
+    foreign,
+    threads,
+)
+_running: list[Simulation] = []
+
+
+class Simulation:
+    """What `simulate()` returns. Use it in a `with` block, or call `start()` and `stop()`."""
+
+    def __init__(self, gpus: int, keep_going: bool, faulty_links: frozenset[tuple[int, int]]) -> None:
+        self.gpus = gpus
+        self.keep_going = keep_going
+        self.faulty_links = faulty_links
+        self.on_mismatch: Callable[[Mismatch], None] | None = None  # Called once for each new record.
+        self._machine = self._new_machine()
+        self._patches = Patches()
+
+    @property
+    def mismatches(self) -> list[Mismatch]:
+        """The bugs met since the start, each once, whether they were raised or passed over."""
+        return list(self._machine.mismatches.values())
+
+    @property
+    def touched_gpu(self) -> bool:
+        """Whether any tensor has been put on a simulated GPU."""
+        return self._machine.touched_gpu
+
+    def start(self) -> Simulation:
+        if self in _running:
+            raise RuntimeError("this simulation is already running")
+        requirements.check()
+        # Optimizers import dynamo on first use. It would keep the stand-ins that it found, after they have been removed.
+        importlib.import_module("torch._dynamo")
+        self._machine = self._new_machine()
+        options = {"gpus": self.gpus, "keep_going": self.keep_going, "faulty_links": sorted(self.faulty_links)}
+        with Patches() as patches:
+            machines.append(self._machine)
+            patches.callback(machines.remove, self._machine)
+            patches.set(thread, "activity", Activity())
+            cuda.install(patches)
+            if not _running:
+                for shim in _SHARED_SHIMS:
+                    shim.install(patches)
+            patches.callback(inherit.register(f"{__name__}:start_in_child", options))
+            self._patches = patches.pop_all()
+        _running.append(self)
+        return self
+
+    def stop(self) -> None:
+        """Restore torch. Tensors that were on a simulated GPU are CPU tensors from here on."""
+        if self not in _running:
+            return
+        if _running[-1] is not self:
+            raise RuntimeError("a simulation that was started after this one is still running: stop that one first")
+        _running.pop()
+        self._patches.close()
+
+    def __enter__(self) -> Simulation:
+        return self.start()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            report = foreign.annotate(error) if error else None
+            # Tracebacks show an exception's notes from Python 3.11 on.
+            if report and sys.version_info < (3, 11):
+                print(report, file=sys.stderr)
+        finally:
+            self.stop()
+
+    def __repr__(self) -> str:
+        return f"<devlint simulation of {self.gpus} GPUs, {'running' if self in _running else 'stopped'}>"
+
+    def _new_machine(self) -> Machine:
+        return Machine(self.gpus, self.keep_going, self.faulty_links, self._announce)
+
+    def _announce(self, mismatch: Mismatch) -> None:
+        if self.on_mismatch is not None:
+            self.on_mismatch(mismatch)
+
+
+def simulate(gpus: int = 2, *, keep_going: bool = False, faulty_links: Iterable[tuple[int, int]] = ()) -> Simulation:
+    """Make this process and its children see `gpus` CUDA devices, and fail where CUDA would.
+
+    With `keep_going`, a mismatch is recorded in `.mismatches` and the operation goes ahead as if its operands had been
+    moved. Each `(source, destination)` in `faulty_links` is a GPU-to-GPU link that delivers zeros, for testing code
+    that should notice.
+    """
+    if isinstance(gpus, bool) or not isinstance(gpus, int):
+        raise TypeError(f"gpus must be a whole number, not {gpus!r}")
+    if not 0 <= gpus <= 127:
+        raise ValueError(f"gpus must be between 0 and 127, the most that torch can index, not {gpus}")
+    links = frozenset((source, destination) for source, destination in faulty_links)
+    for link in links:
+        if link[0] == link[1] or not set(link) <= set(range(gpus)):
+            raise ValueError(f"a faulty link joins two of the {gpus} GPUs, which {link} does not")
+    return Simulation(gpus, keep_going, links)
+
+
+def current() -> Simulation | None:
+    """The simulation in force in this process, which may have been inherited from its parent."""
+    return _running[-1] if _running else None
+
+
+def start_in_child(options: dict[str, Any]) -> None:
+    simulate(**options).start()
