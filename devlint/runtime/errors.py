@@ -44,10 +44,13 @@ class DeviceTypeError(DeviceMismatchError, TypeError):
 
 
 class DeviceWarning(UserWarning):
-    """A placement that is fragile or slow, or any finding under `on_mismatch="warn"`."""
+    """A placement that is fragile or slow. Under `on_mismatch="warn"` also an error, as `severity` then says."""
 
-    def __init__(self, message: str = "", mismatches: Iterable[Mismatch] = (), code: str = "") -> None:
+    def __init__(
+        self, message: str = "", mismatches: Iterable[Mismatch] = (), code: str = "", severity: Severity = "warning"
+    ) -> None:
         super().__init__(message)
+        self.severity = severity
         self.mismatches = list(mismatches)
         self.code = code
 

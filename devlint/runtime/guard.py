@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 from devlint.runtime import hooks
 from devlint.runtime.explain import explain
 from devlint.runtime.patching import Patches
-from devlint.runtime.scope import OnMismatch, Scope
+from devlint.runtime.scope import OnMismatch, Scope, WarningHandler
 
 F = TypeVar("F", bound=Callable[..., Any])
 Guarded: TypeAlias = "nn.Module | Optimizer | Iterable[Guarded] | Mapping[Any, Guarded]"
@@ -49,6 +49,15 @@ class Guard:
         self._scope = scope
         self._entries = 0
         self._started: Patches | None = None
+
+    @property
+    def on_warning(self) -> WarningHandler | None:
+        """If set, it receives this guard's `DeviceWarning`s in place of the `warnings` module and its filters."""
+        return self._scope.on_warning
+
+    @on_warning.setter
+    def on_warning(self, handler: WarningHandler | None) -> None:
+        self._scope.on_warning = handler
 
     def __enter__(self) -> Guard:
         __tracebackhide__ = True

@@ -7,7 +7,7 @@ import fnmatch
 import re
 import warnings
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -22,6 +22,7 @@ from devlint.runtime.objects import Model
 from devlint.runtime.places import Place, user_place
 
 OnMismatch = Literal["raise", "warn"]
+WarningHandler = Callable[[DeviceWarning], None]
 
 
 class Scope:
@@ -38,6 +39,7 @@ class Scope:
         self.codes, self.patterns = _read_ignore(function, ignore)
         self.everything = not given
         self.warned: set[Hashable] = set()
+        self.on_warning: WarningHandler | None = None
 
         found = list({id(value): (key, value) for key, value in _flatten(function, given, "", ())}.values())
         if given and not found:
@@ -84,7 +86,7 @@ class Policy(NamedTuple):
     @classmethod
     def of(cls, outermost_first: Iterable[Scope]) -> Policy:
         """A guard that names its objects knows more than one that does not, and an inner more than an outer."""
-        return cls(sorted(list(outermost_first)[::-1], key=lambda scope: scope.everything))
+        return cls(sorted(outermost_first, key=lambda scope: not scope.everything)[::-1])
 
     @property
     def knows_intent(self) -> bool:
@@ -117,8 +119,9 @@ class Policy(NamedTuple):
             if finding not in errors and not any(finding.cause() in scope.warned for scope in self.scopes):
                 for scope in self.scopes:
                     scope.warned.add(finding.cause())
-                cautions.append(DeviceWarning(finding.render(), finding.mismatches(), finding.code))
-        return Verdict(cautions, _error(errors, cause) if errors else None, user_place() if cautions else None)
+                cautions.append(DeviceWarning(finding.render(), finding.mismatches(), finding.code, finding.severity))
+        error = _error(errors, cause) if errors else None
+        return Verdict(cautions, error, user_place() if cautions else None, chief.on_warning)
 
 
 class Verdict(NamedTuple):
@@ -127,10 +130,14 @@ class Verdict(NamedTuple):
     cautions: Sequence[DeviceWarning] = ()
     error: DeviceMismatchError | None = None
     place: Place | None = None
+    handler: WarningHandler | None = None
 
     def warn(self) -> None:
         for caution in self.cautions:
-            warnings.warn_explicit(caution, DeviceWarning, *(self.place or ("<unknown>", 0)))
+            if self.handler is not None:
+                self.handler(caution)
+            else:
+                warnings.warn_explicit(caution, DeviceWarning, *(self.place or ("<unknown>", 0)))
 
     def deliver(self) -> None:
         __tracebackhide__ = True
