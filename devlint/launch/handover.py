@@ -1,0 +1,40 @@
+"""Hand this process over to the user's program.
+
+The program keeps the process id, so signals and job control reach it directly. A fresh interpreter keeps click out
+of its way, and lets it end as Python ends a program.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from devlint import inherit
+from devlint.launch import ledger
+from devlint.launch.options import Options
+
+# These would hide the start-up hook. Some installers put them in a console script's first line.
+_ISOLATING_FLAGS = ("-E", "-I", "-S")
+
+
+def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
+    """`arguments` are what would follow `python`."""
+    payload = options._replace(ledger=ledger.create(options.max_steps))._asdict()
+    if options.gpus is not None:
+        simulation = {"gpus": options.gpus, "keep_going": options.keep_going}
+        inherit.register("devlint.simulator.simulation:start_in_child", simulation)
+    inherit.register("devlint.launch.watch:start", payload)
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    entry = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
+    command = [sys.executable, *(flag for flag in flags if flag not in _ISOLATING_FLAGS), entry]
+    command += [json.dumps(payload), *arguments]
+    if sys.platform != "win32":
+        os.execv(sys.executable, command)
+    # Windows has no exec. Its console sends Ctrl-C to both processes.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.exit(subprocess.call(command))

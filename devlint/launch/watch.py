@@ -1,0 +1,176 @@
+"""In each process that imports torch: start the guard, count what happens, and report what is found."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._compile import _disable_dynamo
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+
+from devlint import catalog
+from devlint.launch import escapes, stopping
+from devlint.launch.ledger import Count, Kind, Ledger
+from devlint.launch.options import Options
+from devlint.launch.summary import say
+from devlint.runtime import places
+from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
+from devlint.runtime.guard import guard
+from devlint.runtime.patching import Patches
+
+if TYPE_CHECKING:
+    from devlint.simulator import Mismatch
+
+# Every optimizer's `step` is wrapped in a function with this code, which calls the hooks.
+_STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
+
+_watch: Watch | None = None
+
+
+def start(payload: dict[str, Any]) -> None:
+    global _watch
+    _watch = Watch(Options(**payload))
+
+
+def escaped(error: BaseException) -> None:
+    if _watch is not None:
+        _watch.escaped(error)
+
+
+def leaving() -> None:
+    if _watch is not None:
+        _watch.note_gpu_use()
+
+
+class Watch:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._ledger = Ledger(options.ledger)
+        self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
+        self._passed_over: set[places.Place | None] = set()  # Lines at which the guard would have raised.
+        self._simulator = None
+        if options.gpus is not None:
+            from devlint import simulator
+
+            self._simulator, self._simulation = simulator, simulator.current()
+            assert self._simulation is not None, "the simulator's entry is registered before this one"
+            self._simulation.on_mismatch = self._on_mismatch
+        try:
+            on_mismatch = "warn" if options.keep_going else options.on_mismatch
+            self._guard = guard(device=options.device, on_mismatch=on_mismatch, ignore=options.ignore)
+        except (TypeError, ValueError) as error:
+            say(f"devlint: error: {error}")
+            raise SystemExit(2) from None
+        self._guard.on_warning = self._on_warning
+        self._guard.__enter__()  # Not start(), which would explain an uncaught error a second time.
+
+        patches = Patches()
+        patches.wrap(torch, "save", self._save, also=torch.serialization)
+        patches.wrap(torch, "load", self._load, also=torch.serialization)
+        register_optimizer_step_pre_hook(_disable_dynamo(lambda optimizer, *_: self._step(optimizer)))
+        escapes.install(patches, self.escaped, self.note_gpu_use)
+        self.note_gpu_use()
+
+    # Counting
+
+    def _count(self, slot: Count) -> None:
+        self._ledger.counts[slot] += 1
+        self.note_gpu_use()
+
+    def _step(self, optimizer: Optimizer) -> None:
+        if _steps_on_stack(sys._getframe()) <= 1:  # A step that a wrapper or a subclass passes on is the same step.
+            stopping.before_step(self._ledger)
+            self._count(Count.STEPS)
+
+    def _save(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        counts = self._ledger.counts
+        counts[Count.SAVING] += 1
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            counts[Count.SAVING] -= 1
+        if not _pickling_a_storage():
+            self._count(Count.SAVES)
+        return result
+
+    def _load(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        loaded = original(*args, **kwargs)
+        if not _pickling_a_storage():
+            self._count(Count.LOADS)
+        return loaded
+
+    def note_gpu_use(self) -> None:
+        counts = self._ledger.counts
+        if not counts[Count.TOUCHED_GPU]:
+            touched = self._simulation.touched_gpu if self._simulator and self._simulation else _used_a_real_gpu()
+            counts[Count.TOUCHED_GPU] = touched
+
+    # Reporting
+
+    def _report(self, kind: Kind, text: str, heading: str = "") -> None:
+        if self._ledger.record(kind, text):
+            say(f"\n{heading}{text}\n")
+
+    def _on_warning(self, warning: DeviceWarning) -> None:
+        """The guard's. They bypass `warnings`, which many training scripts silence altogether."""
+        if self._options.keep_going and self._options.on_mismatch == "raise" and warning.severity == "error":
+            self._passed_over.add(places.user_place())
+            self._report("error", str(warning), "devlint.DeviceMismatchError: ")
+        else:
+            self._report("warning", str(warning), "devlint.DeviceWarning: ")
+
+    def _on_mismatch(self, mismatch: Mismatch) -> None:
+        """The simulator's."""
+        self.note_gpu_use()
+        if not self._options.keep_going:
+            self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")
+        elif mismatch.code not in self._ignored and places.user_place() not in self._passed_over:
+            self._report("error", mismatch.report)
+
+    def escaped(self, error: BaseException) -> None:
+        """An exception has ended the program, a thread or a worker."""
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
+            return
+        with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
+            shown = "".join(traceback.format_exception(error))
+            kind, text = next(filter(None, map(self._explain, escapes.chain(error))), (None, ""))
+            if kind and self._ledger.record(kind, text) and text not in shown:
+                say(f"\n{text}\n")
+
+    def _explain(self, error: BaseException) -> tuple[Kind, str] | None:
+        if self._simulator:
+            if isinstance(error, self._simulator.CannotSimulate):
+                return "limit", str(error)
+            if report := self._simulator.report_for(error):
+                return "error", report
+        if isinstance(error, DeviceMismatchError):
+            return "error", str(error)
+        explained = self._guard.explain(error)
+        return None if explained is None else ("error", str(explained))
+
+
+def _steps_on_stack(frame: FrameType | None) -> int:
+    count = 0
+    while frame is not None:
+        count += frame.f_code is _STEP_WRAPPER
+        frame = frame.f_back
+    return count
+
+
+def _pickling_a_storage() -> bool:
+    """torch calls its own save and load for each tensor that is pickled, as in an object collective."""
+    caller = next(places.stack(), None)
+    return caller is not None and caller.f_globals.get("__name__") == "torch.storage"
+
+
+def _used_a_real_gpu() -> bool:
+    """Asks nothing that would start a driver. MPS keeps no record of its use, so that is assumed."""
+    return bool(torch.cuda.is_initialized() or torch.xpu.is_initialized() or torch.backends.mps.is_built())
