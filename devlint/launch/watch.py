@@ -61,6 +61,7 @@ class Watch:
             self._simulator, self._simulation = simulator, simulator.current()
             assert self._simulation is not None, "the simulator's entry is registered before this one"
             self._simulation.on_mismatch = self._on_mismatch
+            self._simulation.on_warning = self._on_simulation_warning
         try:
             on_mismatch = "warn" if options.keep_going else options.on_mismatch
             self._guard = guard(device=options.device, on_mismatch=on_mismatch, ignore=options.ignore)
@@ -126,6 +127,10 @@ class Watch:
             self._report("error", str(warning), "devlint.DeviceMismatchError: ")
         else:
             self._report("warning", str(warning), "devlint.DeviceWarning: ")
+
+    def _on_simulation_warning(self, warning: Warning) -> None:
+        if str(warning).partition(" ")[0] not in self._ignored:
+            self._report("warning", str(warning), "devlint.simulator.SimulationWarning: ")
 
     def _on_mismatch(self, mismatch: Mismatch) -> None:
         """The simulator's."""
