@@ -6,6 +6,8 @@ import io
 import os
 import re
 import sys
+import traceback
+import types
 import warnings
 from unittest import mock
 
@@ -22,12 +24,14 @@ _DEVICE_FAILURE = re.compile(
 def failure(root, *, gpus=2, args=(), then="", entry="main.py"):
     """The device error that the program in this folder raises, or None. `then` is code to run after it."""
     source = (root / entry).read_text(encoding="utf-8")
-    with _as_script(root, [entry, *args]), devlint.simulate(gpus=gpus), _one_rank():
+    with _as_script(root, [entry, *args]) as names, devlint.simulate(gpus=gpus), _one_rank():
         try:
-            exec(compile(f"{source}\n{then}", str(root / entry), "exec"), {"__name__": "__main__"})
+            exec(compile(f"{source}\n{then}", str(root / entry), "exec"), names)
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
             if not _DEVICE_FAILURE.search(str(error)):
                 raise
+            # A loader's iterator that waits for the cycle collector takes seconds to stop its workers.
+            traceback.clear_frames(error.__traceback__)
             return f"{type(error).__name__}: {error}"
         finally:
             torch.set_default_device(None)
@@ -36,7 +40,7 @@ def failure(root, *, gpus=2, args=(), then="", entry="main.py"):
 
 @contextlib.contextmanager
 def _as_script(root, argv):
-    home, loaded = os.getcwd(), set(sys.modules)
+    home, loaded, real_main = os.getcwd(), set(sys.modules), sys.modules["__main__"]
     with (
         mock.patch.object(sys, "argv", argv),
         mock.patch.object(sys, "path", [str(root), *sys.path]),
@@ -49,9 +53,11 @@ def _as_script(root, argv):
         warnings.simplefilter("ignore")
         importlib.invalidate_caches()
         os.chdir(root)
+        sys.modules["__main__"] = script = types.ModuleType("__main__")
         try:
-            yield
+            yield vars(script)
         finally:
+            sys.modules["__main__"] = real_main
             os.chdir(home)
             for name in set(sys.modules) - loaded:
                 if (root / name.partition(".")[0]).exists() or (root / f"{name}.py").exists():
