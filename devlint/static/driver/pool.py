@@ -16,18 +16,17 @@ from devlint.static.driver.check_file import FileChecker
 from devlint.static.driver.deep import run_deep
 from devlint.static.driver.result import FileResult, failed
 
+_FORKS = sys.platform == "linux"  # Forking hands on the imports, which are slow. Elsewhere it is not safe.
 _AHEAD = 2  # Files that a worker holds at once, so that it never waits for the next.
 
 
 class _Worker:
     def __init__(self, make_checker: Callable[[], FileChecker], share: deque[str], others: list[_Worker]) -> None:
-        # Forking hands on the imports, which take longer than most files. Elsewhere than on Linux it is not safe.
-        forks = sys.platform == "linux"
-        context: Any = multiprocessing.get_context("fork" if forks else "spawn")
+        context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
         self.share = share
         self.held: deque[str] = deque()
         self.pipe, theirs = context.Pipe()
-        inherited = [worker.pipe for worker in (self, *others)] if forks else []
+        inherited = [worker.pipe for worker in (self, *others)] if _FORKS else []
         self.process = context.Process(target=_serve, args=(make_checker, theirs, inherited), daemon=True)
         with _interrupts_held():
             self.process.start()

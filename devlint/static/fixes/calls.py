@@ -32,6 +32,8 @@ def add_device(target: Target) -> Fix | None:
     callee = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
     if isinstance(callee, cst.Name) and _WITHOUT_DEVICE.fullmatch(callee.value):
         return _with_suffix(target, f"add `.to({device})`", f".to({device})")
+    if any(arg.star == "**" for arg in call.args):
+        return None  # It may hold a device too, and Python refuses two.
     change = _with_keyword(target, "device", device)
     return change and target.fix(f"add `device={device}`", change)
 

@@ -127,4 +127,6 @@ def _written_like(old: str, source: str, escaped: bool) -> str:
     inside = old[1:-1]
     before, after = inside[: len(inside) - len(inside.lstrip())], inside[len(inside.rstrip()) :]
     lines = [json.dumps(line, ensure_ascii=escaped) for line in re.findall(r"[^\n]*\n|[^\n]+", source)]
-    return f"[{before}{(',' + (before or ' ')).join(lines)}{after}]"
+    spans = [(start, end) for _, start, end in _members(old, 0)]
+    separator = old[spans[0][1] : spans[1][0]] if len(spans) > 1 else "," + before
+    return f"[{before}{separator.join(lines)}{after}]"

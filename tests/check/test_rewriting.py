@@ -1,0 +1,120 @@
+"""`--fix` and `--diff` as a whole: what is written, and when nothing is."""
+
+import os
+import stat
+
+import pytest
+
+from devlint.static import fixes
+from devlint.static.driver import rewrite
+from tests.check.samples import LOAD, LOAD_FIXED
+
+FIX = ("--fix", "--unsafe-fixes")
+
+
+def test_nothing_is_written_without_fix_and_an_unsafe_fix_has_to_be_asked_for(work):
+    work.write("a.py", LOAD)
+    for flags in (["--unsafe-fixes"], ["--fix"], [*FIX, "--diff"]):
+        assert work.check(*flags).exit_code == 1
+        assert work.read("a.py") == LOAD
+    assert work.check(*FIX).stdout == "Applied 1 fix.\nAll checks passed!\n"
+    assert work.read("a.py") == LOAD_FIXED
+
+
+def test_a_load_that_only_feeds_load_state_dict_is_fixed_safely(work):
+    work.write("a.py", "import torch\nnet = torch.nn.Linear(1, 1)\nnet.load_state_dict(torch.load(p))\n")
+    assert work.check("--fix", "--exit-non-zero-on-fix").exit_code == 1
+    assert 'torch.load(p, map_location="cpu")' in work.read("a.py")
+    assert work.check("--fix", "--exit-non-zero-on-fix").exit_code == 0
+
+
+def test_diff(work):
+    work.write("a.py", LOAD.rstrip())
+    assert work.check("--diff").exit_code == 0
+    assert work.check("--diff", "--unsafe-fixes").stdout.splitlines() == [
+        *("--- a.py", "+++ a.py", "@@ -1,3 +1,3 @@", " import torch"),
+        '-state = torch.load("a.pt")',
+        '+state = torch.load("a.pt", map_location="cpu")',
+        *(" print(state)", "\\ No newline at end of file"),
+    ]
+
+
+def test_nested_fixes_are_all_made_and_suppressed_or_deselected_ones_are_not(work):
+    kept = "torch.load(q)  # devlint: ignore[DVL002]\n"
+    work.write("a.py", f"import torch\ntorch.load(torch.load(p))\n{kept}")
+    assert "Applied" not in work.check(*FIX, "--select", "DVL001").stdout
+    work.check(*FIX)
+    assert (
+        work.read("a.py") == f'import torch\ntorch.load(torch.load(p, map_location="cpu"), map_location="cpu")\n{kept}'
+    )
+
+
+def test_a_fix_at_a_cause_in_another_file_is_made_only_if_that_file_is_named(work):
+    net = """\
+        import torch
+
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scale = torch.ones(3)
+
+            def forward(self, x):
+                return x * self.scale
+        """
+    before = work.write("net.py", net).read_bytes()
+    work.write("main.py", 'import torch\nfrom net import Net\nNet().cuda()(torch.ones(3, device="cuda"))\n')
+    result = work.check(*FIX, "main.py")
+    assert result.exit_code == 1 and "[*]" not in result.stdout and work.read("net.py").encode() == before
+    assert work.check(*FIX).exit_code == 0 and "register_buffer" in work.read("net.py")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes and links")
+def test_the_file_is_replaced_with_its_mode_and_a_link_stays_a_link(work):
+    real = work.write("elsewhere/real.py", LOAD)
+    real.chmod(0o750)
+    os.symlink(real, "link.py")
+    with open(real) as old:
+        work.check(*FIX, "link.py")
+        assert old.read() == LOAD
+    assert os.path.islink("link.py") and real.read_text() == LOAD_FIXED
+    assert stat.S_IMODE(real.stat().st_mode) == 0o750 and os.listdir("elsewhere") == ["real.py"]
+
+
+def test_a_read_only_file_is_left_and_named(work):
+    work.write("a.py", LOAD).chmod(0o444)
+    work.write("b.py", LOAD)
+    result = work.check(*FIX)
+    assert result.exit_code == 2 and "a.py was not changed" in result.stderr and "a.py:2:9" in result.stdout
+    assert (work.read("a.py"), work.read("b.py")) == (LOAD, LOAD_FIXED)
+
+
+def test_a_full_disk_loses_nothing(work, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    work.write("a.py", LOAD)
+    monkeypatch.setattr(os, "fsync", full)
+    assert "no space left" in work.check(*FIX, "--no-cache").stderr
+    assert os.listdir() == ["a.py"] and work.read("a.py") == LOAD
+
+
+def test_an_edit_made_during_the_run_is_not_overwritten(work, monkeypatch):
+    work.write("a.py", LOAD)
+    write = rewrite.Rewriter.write
+    monkeypatch.setattr(rewrite.Rewriter, "write", lambda self: (work.write("a.py", "saved = 1\n"), write(self)))
+    assert "edited during the run" in work.check(*FIX).stderr
+    assert work.read("a.py") == "saved = 1\n"
+
+
+@pytest.mark.parametrize(("content", "complaint"), [(", = ", "could not be checked"), (" ", "had not settled")])
+def test_a_fix_that_breaks_the_file_or_never_settles_is_not_written(work, monkeypatch, content, complaint):
+    plan = fixes.plan
+
+    def faulty(*arguments):
+        fix = plan(*arguments)
+        return fix._replace(edits=(fix.edits[0]._replace(content=content),))
+
+    monkeypatch.setattr(fixes, "plan", faulty)
+    work.write("a.py", LOAD)
+    result = work.check(*FIX)
+    assert result.exit_code == 2 and complaint in result.stderr and work.read("a.py") == LOAD
