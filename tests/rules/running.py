@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 
 import devlint
+from devlint.simulator import report_for
 
 # How torch words the failures that the rules are about. Anything else is a slip in the program itself.
 _DEVICE_FAILURE = re.compile(
@@ -21,18 +22,21 @@ _DEVICE_FAILURE = re.compile(
 )
 
 
-def failure(root, *, gpus=2, args=(), then="", entry="main.py"):
+def failure(root, *, gpus=2, args=(), then="", entry="main.py", guarded=False):
     """The device error that the program in this folder raises, or None. `then` is code to run after it."""
     source = (root / entry).read_text(encoding="utf-8")
+    guard = devlint.guard if guarded else contextlib.nullcontext
     with _as_script(root, [entry, *args]) as names, devlint.simulate(gpus=gpus), _one_rank():
         try:
-            exec(compile(f"{source}\n{then}", str(root / entry), "exec"), names)
+            with guard():
+                exec(compile(f"{source}\n{then}", str(root / entry), "exec"), names)
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
             if not _DEVICE_FAILURE.search(str(error)):
                 raise
+            text = f"{type(error).__name__}: {error}\n{'' if guarded else report_for(error) or ''}"
             # A loader's iterator that waits for the cycle collector takes seconds to stop its workers.
             traceback.clear_frames(error.__traceback__)
-            return f"{type(error).__name__}: {error}"
+            return text
         finally:
             torch.set_default_device(None)
     return None
@@ -50,7 +54,7 @@ def _as_script(root, argv):
         warnings.catch_warnings(),
     ):
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        warnings.simplefilter("ignore")
+        warnings.filterwarnings("ignore", message=r"(?s)(?!.*DVL\d{3})")  # Torch's own are beside the point here.
         importlib.invalidate_caches()
         os.chdir(root)
         sys.modules["__main__"] = script = types.ModuleType("__main__")

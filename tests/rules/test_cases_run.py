@@ -12,7 +12,7 @@ RAISES_NOTHING = {"DVL008", "DVL010", "DVL028", "DVL029"}
 
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if case.run != ["no"]], ids=lambda case: case.id)
-def test_the_simulator_agrees(case, tmp_path):
+def test_the_simulator_agrees(case, tmp_path, recwarn):
     fails = any(mark.severity == "error" and mark.code not in RAISES_NOTHING for mark in case.expectations)
     gpus, args = 2, []
     for word in case.run:

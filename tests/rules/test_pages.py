@@ -22,26 +22,30 @@ def write_example(code, heading, folder):
     (folder / "main.py").write_text(example[1], encoding="utf-8")
 
 
-def run_twice(code, folder):
+def run_twice(code, folder, guarded=False):
     """The second run is the one that resumes."""
     pytest.importorskip("torch")
     from tests.rules.running import failure
 
-    return failure(folder, **CRASHES.get(code, {})) or failure(folder, **CRASHES.get(code, {}))
+    options = {"guarded": guarded, **CRASHES.get(code, {})}
+    return failure(folder, **options) or failure(folder, **options)
+
+
+def reported_by(tool):
+    return [code for code, rule in RULES.items() if tool in re.search(r"\*\*Reported by:\*\* (.+)", rule.page)[1]]
 
 
 @pytest.mark.parametrize("code", RULES)
 def test_the_page_has_every_section(code):
     page = RULES[code].page
     assert re.findall(r"^## (.+)", page, re.MULTILINE) == ["Why it matters", "Wrong", "Right", "Fix", "Limits"]
-    assert "**Reported by:**" in page
     assert set(re.findall(r"DVL\d{3}", page)) <= set(catalog.rules())
 
 
 @pytest.mark.parametrize("code", RULES)
 def test_check_reports_the_wrong_example_if_the_page_says_so(code, tmp_path):
     write_example(code, "Wrong", tmp_path)
-    promised = "**Reported by:** `devlint check`" in RULES[code].page
+    promised = code in reported_by("devlint check")
     assert [finding.code for finding in check_paths([tmp_path])] == ([code] if promised else [])
 
 
@@ -52,7 +56,7 @@ def test_check_passes_the_right_example(code, tmp_path):
 
 
 @pytest.mark.parametrize("code", RULES)
-def test_the_wrong_example_crashes_only_if_the_mistake_does(code, tmp_path):
+def test_the_wrong_example_crashes_only_if_the_mistake_does(code, tmp_path, recwarn):
     write_example(code, "Wrong", tmp_path)
     assert (run_twice(code, tmp_path) is not None) == (code in CRASHES)
 
@@ -61,3 +65,14 @@ def test_the_wrong_example_crashes_only_if_the_mistake_does(code, tmp_path):
 def test_the_right_example_runs(code, tmp_path):
     write_example(code, "Right", tmp_path)
     assert run_twice(code, tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "tool"),
+    # DVL008's example is a function for several ranks. The guard's own tests run that mistake.
+    [(code, tool) for tool in ("guard", "simulator") for code in reported_by(tool) if code != "DVL008"],
+)
+def test_the_tools_that_the_page_names_give_the_same_code(code, tool, tmp_path, recwarn):
+    write_example(code, "Wrong", tmp_path)
+    said = [run_twice(code, tmp_path, guarded=tool == "guard") or "", *(str(warning.message) for warning in recwarn)]
+    assert re.findall(r"DVL\d{3}", " ".join(said))[:1] == [code]
