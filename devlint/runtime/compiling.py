@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch._C._dynamo import eval_frame
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
@@ -28,7 +28,6 @@ def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
 def step_hook(eager: StepHook, compiled: StepHook, objects_to: Callable[[Optimizer], bool]) -> StepHook:
     """`objects_to` examines an optimizer during tracing, and says whether its step must be stopped."""
     outside_the_graph = uncompiled(compiled)
-    compiler_callback = eval_frame.get_eval_frame_callback
 
     def must_leave_the_graph(identity: int) -> bool:
         # Older releases can pass only constants to such a function.
@@ -42,10 +41,16 @@ def step_hook(eager: StepHook, compiled: StepHook, objects_to: Callable[[Optimiz
         if is_dynamo_compiling():
             if must_leave_the_graph(id(optimizer)):
                 outside_the_graph(optimizer, args, kwargs)
-        elif compiler_callback() is None:
-            eager(optimizer, args, kwargs)
-        else:
-            outside_the_graph(optimizer, args, kwargs)
+            return
+        # The heart of `torch.compiler.disable`, whose wrapper costs a small model 1% of its step.
+        # (`get_eval_frame_callback` would do to ask, but crashes torch 2.6.)
+        compiler = set_eval_frame(None)
+        if compiler is None:
+            return eager(optimizer, args, kwargs)
+        try:
+            compiled(optimizer, args, kwargs)
+        finally:
+            set_eval_frame(compiler)
 
     return hook
 

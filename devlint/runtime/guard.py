@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, TypeAlias, TypeVar, cast
@@ -15,8 +14,6 @@ from torch import nn
 from torch.optim import Optimizer
 
 from devlint.runtime import hooks
-from devlint.runtime.explain import explain
-from devlint.runtime.patching import Patches
 from devlint.runtime.scope import OnMismatch, Scope, WarningHandler
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,7 +45,7 @@ class Guard:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._entries = 0
-        self._started: Patches | None = None
+        self._started = False
 
     @property
     def on_warning(self) -> WarningHandler | None:
@@ -98,44 +95,23 @@ class Guard:
         Leaving a `with` block does this by itself. Call it for an error that is caught while the guard is on.
         """
         active = hooks.installed()
-        if active is None or self._scope not in active.session.scopes:
-            return None
-        return hooks.explanation(active.attempt(explain, active.session, error))
+        return active.explain(error) if active and self._scope in active.session.scopes else None
 
     def start(self) -> Guard:
         """Guard until `stop()`. Starting a guard that is already started does nothing."""
         __tracebackhide__ = True
-        if self._started is None:
+        if not self._started:
             self.__enter__()
-            self._started = Patches()
-            if hooks.installed() is not None:
-                self._explain_uncaught(self._started)
+            self._started = True
+            if (active := hooks.installed()) is not None:
+                active.attempt(active.explain_uncaught)
         return self
 
     def stop(self) -> None:
         """Undo `start()`. Stopping a guard that is not started does nothing."""
-        if self._started is not None:
-            self._started.undo()
-            self._started = None
+        if self._started:
+            self._started = False
             self._leave()
-
-    def _explain_uncaught(self, patches: Patches) -> None:
-        """With no block for an error to leave, it is explained where it is shown."""
-
-        def show(original: Callable[..., object], kind: type, error: BaseException, traceback: object) -> None:
-            if explained := self.explain(error):
-                original(type(explained), explained, None)
-            else:
-                original(kind, error, traceback)
-
-        def after_cell(result: Any) -> None:
-            if (error := getattr(result, "error_in_exec", None)) and (explained := self.explain(error)):
-                print(explained, file=sys.stderr)
-
-        patches.wrap(sys, "excepthook", show)
-        if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
-            shell.events.register("post_run_cell", after_cell)
-            patches.on_undo(lambda: shell.events.unregister("post_run_cell", after_cell))
 
     def __call__(self, function: F) -> F:
         """Guard each call of `function`. A generator or coroutine is guarded until it finishes."""

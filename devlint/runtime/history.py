@@ -1,10 +1,9 @@
-"""Which of the user's lines moved, replaced and loaded what. Only the latest of each is kept, so memory stays flat."""
+"""Which of the user's lines moved, replaced and loaded what. Only the latest are kept, so memory stays flat."""
 
 from __future__ import annotations
 
 import ast
 import itertools
-import linecache
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,10 +15,11 @@ from torch.optim import Optimizer
 
 from devlint.runtime.objects import modules_in, own_buffers, own_parameters
 from devlint.runtime.placement import slots
-from devlint.runtime.places import Place, user_place
+from devlint.runtime.places import Place, syntax_tree, user_place
 from devlint.runtime.weak import WeakIdMap
 
 _WATCHED_TENSORS = 8
+_REPLACEMENTS_KEPT = 4
 _clock = itertools.count()  # Orders events.
 
 
@@ -95,7 +95,8 @@ class StateHistory:
 class History:
     def __init__(self) -> None:
         self._moves: WeakIdMap[nn.Module, Move] = WeakIdMap()
-        self._replacements: WeakIdMap[nn.Module, dict[str, Replacement]] = WeakIdMap()
+        self._replacements: WeakIdMap[nn.Module, dict[str, list[Replacement]]] = WeakIdMap()
+        self.copies: WeakIdMap[nn.Module, Place | None] = WeakIdMap()  # Deep-copied or unpickled there.
         self._states: WeakIdMap[Optimizer, StateHistory] = WeakIdMap()
 
     def state(self, optimizer: Optimizer) -> StateHistory:
@@ -105,13 +106,14 @@ class History:
         """That of the first of these modules that has moved."""
         return next(filter(None, map(self._moves.get, modules)), None)
 
-    def replacements(self, module: nn.Module) -> dict[str, Replacement]:
+    def replacements(self, module: nn.Module) -> dict[str, list[Replacement]]:
         return self._replacements.get(module) or {}
 
     def replaced(self, module: nn.Module, name: str, old: Tensor, place: Place | None) -> None:
         if not nn.parameter.is_lazy(old):
             known = self._replacements.get(module) or self._replacements.set(module, {})
-            known[name] = Replacement(id(old), tuple(old.shape), place)
+            # More than the latest: a trip through the meta device replaces each parameter twice.
+            known[name] = [*known.get(name, ()), Replacement(id(old), tuple(old.shape), place)][-_REPLACEMENTS_KEPT:]
 
     def converted(self, before: list[Seen], after: list[Seen]) -> list[tuple[Seen, Seen]]:
         """Record a call such as `.to()`, and return what it really changed."""
@@ -154,11 +156,8 @@ def _assignment_at(place: Place) -> Place | None:
 
     In `for key, value in state.items(): state[key] = ...` the release comes at the `for`, when `value` moves on.
     """
-    try:
-        tree = ast.parse("".join(linecache.getlines(place.filename)))
-    except (SyntaxError, ValueError):
-        return None
-    for statement in ast.walk(tree):
+    tree = syntax_tree(place.filename)
+    for statement in ast.walk(tree) if tree else ():
         if isinstance(statement, ast.For | ast.Assign) and statement.lineno == place.line:
             for node in ast.walk(statement):
                 match node:

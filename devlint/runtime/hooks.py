@@ -20,6 +20,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.runtime import compiling
 from devlint.runtime.checks import files
+from devlint.runtime.explain import explain
 from devlint.runtime.history import look
 from devlint.runtime.patching import Patches
 from devlint.runtime.scope import Scope, Verdict
@@ -69,6 +70,7 @@ class Hooks:
         self.patches = Patches()
         self._failed = False
         self._watching_ddp = False
+        self._explaining_uncaught = False
         self._thread = _ThreadState()
         self.attempt(self._install)
 
@@ -97,6 +99,30 @@ class Hooks:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         except RuntimeWarning:  # Warnings are errors here, and this one must not end the job.
             print(message, file=sys.stderr)
+
+    def explain(self, error: BaseException) -> BaseException | None:
+        return _explanation(self.attempt(explain, self.session, error))
+
+    def explain_uncaught(self) -> None:
+        """After `start()` there is no block for an error to leave, so it is explained where it is shown."""
+        if self._explaining_uncaught:
+            return
+        self._explaining_uncaught = True
+
+        def show(original: Original, kind: type, error: BaseException, traceback: object) -> None:
+            if explained := self.explain(error):
+                original(type(explained), explained, None)
+            else:
+                original(kind, error, traceback)
+
+        def after_cell(result: Any) -> None:
+            if (error := getattr(result, "error_in_exec", None)) and (explained := self.explain(error)):
+                print(explained, file=sys.stderr)
+
+        self.patches.wrap(sys, "excepthook", show)
+        if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
+            shell.events.register("post_run_cell", after_cell)
+            self.patches.on_undo(lambda: shell.events.unregister("post_run_cell", after_cell))
 
     def _install(self) -> None:
         patches, session = self.patches, self.session
@@ -143,7 +169,7 @@ class Hooks:
     def _objects_to_step(self, optimizer: Optimizer) -> bool:
         self.attempt(self.session.state_compiled, optimizer)
         # If the backward pass is being traced too, the real gradients do not exist yet.
-        return explanation(self.attempt(self.session.step, optimizer, gradients_pending=True)) is not None
+        return _explanation(self.attempt(self.session.step, optimizer, gradients_pending=True)) is not None
 
     def _convert(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.converting:  # `_apply` calls itself for each submodule.
@@ -176,7 +202,7 @@ class Hooks:
             self.judge(self.session.training_forward, wrapper)
 
     def _unpickle(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        self.attempt(self.session.census.add, module)
+        self.attempt(self.session.copied, module)
         return original(module, *args, **kwargs)
 
     @contextlib.contextmanager
@@ -196,7 +222,7 @@ class Hooks:
                 result = original(module, *args, **kwargs)
         except (RuntimeError, TypeError) as error:
             verdict = self.attempt(self.session.weights_refused, module, saved, error)
-            if explained := explanation(verdict):
+            if explained := _explanation(verdict):
                 raise explained from error
             raise
         self.judge(self.session.after_weights_load, module, saved, result)
@@ -246,7 +272,7 @@ class Hooks:
         return original(wrapper)
 
 
-def explanation(verdict: Verdict | None) -> BaseException | None:
+def _explanation(verdict: Verdict | None) -> BaseException | None:
     """The error to raise in place of the one that `verdict` explains, if any. A warning never takes its place."""
     if verdict is None:
         return None

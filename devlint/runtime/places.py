@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import linecache
 import os
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from types import FrameType
 from typing import Literal, NamedTuple
@@ -44,6 +46,17 @@ def author(filename: str) -> Author:
     if not {"site-packages", "dist-packages"}.isdisjoint(filename.split(os.sep)):
         return "library"
     return "python" if filename.startswith(_PYTHON) else "user"
+
+
+def syntax_tree(filename: str) -> ast.Module | None:
+    """None if the source is gone, or is not plain Python."""
+    lines = linecache.getlines(filename)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The file's bad escapes were reported when it was imported.
+            return ast.parse("".join(lines)) if lines else None
+    except (SyntaxError, ValueError):
+        return None
 
 
 def stack() -> Iterator[FrameType]:

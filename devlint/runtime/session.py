@@ -146,6 +146,10 @@ class Session:
                 if wrapper not in self.unhooked and (finding := ddp.check_conversion(wrapper, changes)):
                     self.unhooked.set(wrapper, finding)
 
+    def copied(self, module: nn.Module) -> None:
+        self.census.add(module)
+        self.history.copies.set(module, user_place())
+
     def registering(self, module: nn.Module, name: str, new: nn.Module | Tensor | None) -> None:
         """Before a parameter or a submodule is assigned."""
         if is_replica(module):

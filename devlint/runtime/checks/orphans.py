@@ -51,14 +51,11 @@ def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], 
     if not orphans and named:
         orphans = _whole_copy(models, strangers, heirs)
     elif not orphans and all(tensor.grad is None for tensor in held):
-        # Among all the models alive, only a gradient singles out the one in training. The original of a deep copy
-        # may live on too, and its parameters are then no strangers.
-        trained = [model for model in models if any(p.tensor.grad is not None for p in parameters([model]).values())]
-        copy = _whole_copy(trained, held if moment == "step" else strangers, heirs)
-        orphans = copy if len(copy) == len(held) else []
+        orphans = _copy_in_training(subject, models, held if moment == "step" else strangers, heirs)
     if not orphans and moment == "step":
-        with_gradient = (heir for heir in heirs.values() if heir.tensor.grad is not None)
-        orphans = _pair_by_shape([tensor for tensor in strangers if tensor.grad is None], with_gradient)
+        # Shapes say nothing about a model that has no link to this optimizer.
+        fed = (heir for key, heir in heirs.items() if key in subject.owned and heir.tensor.grad is not None)
+        orphans = _pair_by_shape([tensor for tensor in strangers if tensor.grad is None], fed)
     if orphans and not (named and len(orphans) == len(held)):
         # A new head with an optimizer of its own is in order, even if the guard was not told of it.
         updated = {id(tensor) for optimizer in live_optimizers() for tensor in held_by(optimizer)}
@@ -79,7 +76,7 @@ def _seen_replaced(
     for path, module in named_modules(models) if strangers else ():
         replacements = subject.history.replacements(module)
         current = {each.name: key for key, each in parameters([Model(module, path)]).items()} if replacements else {}
-        for name, old in replacements.items():
+        for name, old in ((name, old) for name, earlier in replacements.items() for old in earlier):
             tensor, heir = by_identity.get(old.identity), heirs.get(current.get(join(path, name), 0))
             if tensor is None or heir is None or tensor.shape != old.shape:
                 continue
@@ -96,6 +93,20 @@ def _whole_copy(models: Sequence[Model], candidates: Sequence[Tensor], heirs: di
             pairs = _pair_by_shape(candidates, trainable)
             if len(pairs) == len(trainable) and all(_same_kind(pair.tensor, pair.heir.tensor) for pair in pairs):
                 return pairs
+    return []
+
+
+def _copy_in_training(
+    subject: Subject, models: Sequence[Model], idle: Sequence[Tensor], heirs: dict[int, Owned]
+) -> list[_Orphan]:
+    """With no model named, only its gradients single out the one that this idle optimizer was meant to train."""
+    copies = subject.history.copies
+    for model in models:
+        # If the optimizer's own model lives on, a look-alike counts only if it is known to be a copy.
+        if model.module in copies or not subject.models:
+            pairs = _whole_copy([model], idle, heirs)
+            if len(pairs) == len(idle) and any(pair.heir.tensor.grad is not None for pair in pairs):
+                return [pair._replace(place=copies.get(model.module)) for pair in pairs]
     return []
 
 
@@ -119,14 +130,14 @@ def _finding(subject: Subject, orphans: list[_Orphan]) -> Finding:
             heir.name,
             tensor.device,
             heir.tensor.device,
-            problem=f"the optimizer holds an old one on {tensor.device}, the model a new one on {heir.tensor.device}",
+            problem=f"is a new tensor on {heir.tensor.device}; the optimizer holds the old one, on {tensor.device}",
         )
         for tensor, heir, _ in orphans
     ]
     return Finding(
         "DVL001",
         f"{subject.title} holds {{count}} {{parameter|parameters}} that the model no longer uses, "
-        "so its steps would not train the model's",
+        "so nothing trains {the one|those} that it does use",
         "build the optimizer after whatever replaces parameters: to_empty(), load_state_dict(assign=True), FSDP, "
         "a deep copy, a new layer, or a move to or from meta or XLA",
         offenders,

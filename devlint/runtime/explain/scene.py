@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
-import linecache
 import re
 from collections.abc import Iterator
 from types import FrameType, TracebackType
@@ -15,14 +13,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from devlint.runtime import objects
+from devlint.runtime.explain.expression import tensors_named
 from devlint.runtime.places import Place, author
 
 Kind = Literal["input", "parameter", "buffer", "attribute", "variable"]
 
-_DOTTED_NAME = re.compile(r"(?<![\w.])([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)((?:\[(?:\d+|'[^']*'|\"[^\"]*\")\])*)")
 _DEVICE = re.compile(r"\b(?:cpu|meta|(?:cuda|mps|xpu|hpu|mtia|npu|xla|lazy):\d+)\b")
-# A tensor that is named only for one of these is no operand, nor is one that is moved on the spot.
-_METADATA = frozenset({"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "to", "cuda", "cpu"})
 
 
 class Operand(NamedTuple):
@@ -71,18 +67,14 @@ class Scene:
             return [*inputs, *members(module, recurse=True)]
         if outside is None:
             return []
-        frame = outside.tb_frame
-        found = [
-            operand
-            for name, subscripts in _DOTTED_NAME.findall(_failing_source(outside))
-            for operand in _resolve(frame, name)
-            if not subscripts or "[" not in operand.name or subscripts.replace('"', "'") in operand.name
-        ]
+        named = list(tensors_named(outside))
         # Each tensor goes by the best name there is for it.
-        known = [each for call in self.calls for each in members(call.module)]
-        known += self.calls[-1].inputs if self.calls else []
-        better = {id(each.tensor): each for each in reversed(known)}
-        return list({id(o.tensor): o if o.owner else better.get(id(o.tensor), o) for o in found}.values())
+        owners = [each.owner for each in named if each.owner is not None] + [call.module for call in self.calls]
+        known = [each for owner in owners for each in members(owner)] + (self.calls[-1].inputs if self.calls else [])
+        best = {id(each.tensor): each for each in reversed(known)}
+        for each in named:
+            best.setdefault(id(each.tensor), Operand("variable", each.text, each.tensor))
+        return [best[identity] for identity in dict.fromkeys(id(each.tensor) for each in named)]
 
 
 def members(module: nn.Module, *, recurse: bool = False) -> Iterator[Operand]:
@@ -114,40 +106,3 @@ def _inputs(module: nn.Module, args: tuple[object, ...], kwargs: dict[str, objec
         # The other fields of a packed sequence belong on the CPU.
         value = value.data if isinstance(value, nn.utils.rnn.PackedSequence) else value
         yield from (Operand("input", path, tensor) for path, tensor in objects.tensors_in(value, name, depth=3))
-
-
-def _failing_source(entry: TracebackType) -> str:
-    """The expression that raised. Python 3.10 knows only its line."""
-    code = entry.tb_frame.f_code
-    lines = linecache.getlines(code.co_filename, entry.tb_frame.f_globals)
-    if not lines:  # Typed at a prompt: any local may be an operand.
-        return " ".join(name for name in (*code.co_varnames, *code.co_names) if name.isidentifier())
-    positions = itertools.islice(getattr(code, "co_positions", tuple)(), entry.tb_lasti // 2, None)
-    first, last, start, end = next(positions, (None,) * 4)
-    if first is None or last is None or start is None or last > len(lines):
-        return "".join(lines[entry.tb_lineno - 1 : entry.tb_lineno]).partition("#")[0]
-    encoded = [line.encode() for line in lines[first - 1 : last]]  # The columns count bytes.
-    encoded[-1] = encoded[-1][:end]
-    encoded[0] = encoded[0][start:]
-    return b"".join(encoded).decode(errors="replace")
-
-
-def _resolve(frame: FrameType, dotted: str) -> Iterator[Operand]:
-    """The tensors that a name such as `self.mask.size` leads to, found without running any property."""
-    path, *rest = dotted.split(".")
-    value = frame.f_locals.get(path, frame.f_globals.get(path))
-    for part in rest:
-        if isinstance(value, Tensor):
-            if part in _METADATA:
-                return
-            break
-        if isinstance(value, nn.Module):
-            if found := [each for each in members(value) if each.name.partition("[")[0] == part]:
-                if rest[-1] not in _METADATA:
-                    yield from found
-                return
-            value = dict(objects.children(value)).get(part)
-        else:
-            value = getattr(value, "__dict__", {}).get(part)
-        path += f".{part}"
-    yield from (Operand("variable", name, tensor) for name, tensor in objects.tensors_in(value, path, depth=2))

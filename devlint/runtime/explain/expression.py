@@ -1,0 +1,102 @@
+"""The values that a failing expression names, found by reading its source and without running any of it."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from types import FrameType, TracebackType
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from devlint.runtime import objects
+from devlint.runtime.places import syntax_tree
+
+# What comes before one of these is not an operand: only a fact about it is used, or a copy on another device.
+_NOT_ITS_DATA = frozenset(
+    {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "tolist", "to", "cuda", "cpu", "type_as"}
+)
+
+
+class Named(NamedTuple):
+    text: str
+    tensor: Tensor
+    owner: nn.Module | None  # The module whose attribute it is.
+
+
+def tensors_named(entry: TracebackType) -> Iterator[Named]:
+    frame = entry.tb_frame
+    node = _failing_node(entry)
+    if node is None:  # Typed at a prompt, so there is no source: any name in the code may be an operand.
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_names):
+            yield from _tensors(ast.Name(name), frame)
+    else:
+        yield from _operands(node, frame, outermost=True)
+
+
+def _failing_node(entry: TracebackType) -> ast.AST | None:
+    """The expression that raised. Python 3.10 knows only the line, and so the statement."""
+    code = entry.tb_frame.f_code
+    tree = syntax_tree(code.co_filename)
+    if tree is None:
+        return None
+    position = next(itertools.islice(getattr(code, "co_positions", tuple)(), entry.tb_lasti // 2, None), None)
+    statement = None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.expr | ast.stmt) and node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
+            if position == (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset):
+                # For `a[i] = b` that is the target alone.
+                return statement if isinstance(getattr(node, "ctx", None), ast.Store) else node
+            if isinstance(node, ast.stmt) and not hasattr(node, "body"):
+                statement = node
+    return statement
+
+
+def _operands(node: ast.AST, frame: FrameType, *, outermost: bool = False) -> Iterator[Named]:
+    parts = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Expr(value) | ast.Return(ast.expr() as value) | ast.Assign([ast.Name() | ast.Attribute()], value):
+            yield from _operands(value, frame, outermost=outermost)
+            return
+        case ast.Attribute(attr=name) | ast.Call(ast.Attribute(attr=name)) if name in _NOT_ITS_DATA:
+            return
+        case ast.Call(function) if not outermost and isinstance(_value(function, frame), nn.Module):
+            return  # That call has returned, so its arguments were in order.
+        case ast.Subscript(value) if not outermost and isinstance(_value(value, frame), Tensor):
+            parts = [value]  # The index may be on the CPU.
+        case ast.Name() | ast.Attribute() | ast.Subscript() if _value(node, frame) is not None:
+            yield from _tensors(node, frame)
+            return
+    for part in parts:
+        yield from _operands(part, frame)
+
+
+def _tensors(node: ast.expr, frame: FrameType) -> Iterator[Named]:
+    owner = _value(node.value, frame) if isinstance(node, ast.Attribute) else None
+    if isinstance(owner, nn.Module) and isinstance(node, ast.Attribute):
+        text = node.attr
+    else:
+        text, owner = ast.unparse(node), None
+    for path, tensor in objects.tensors_in(_value(node, frame), text, depth=2):
+        yield Named(path, tensor, owner)
+
+
+def _value(node: ast.AST, frame: FrameType) -> object:
+    """What a name, an attribute or an item stands for, or None if it would take a property or a call to tell."""
+    match node:
+        case ast.Constant(constant):
+            return constant
+        case ast.Name(name):
+            return frame.f_locals.get(name, frame.f_globals.get(name))
+        case ast.Attribute(base, name):
+            attributes = getattr(_value(base, frame), "__dict__", {})
+            tables = (attributes.get(table, {}) for table in ("_parameters", "_buffers", "_modules"))
+            return next((table[name] for table in (attributes, *tables) if name in table), None)
+        case ast.Subscript(base, index):
+            container, key = _value(base, frame), _value(index, frame)
+            if isinstance(container, dict) and isinstance(key, str | int):
+                return dict.get(container, key)
+            if isinstance(container, list | tuple) and isinstance(key, int) and 0 <= key < len(container):
+                return container[key]
+    return None

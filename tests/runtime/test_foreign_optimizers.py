@@ -1,0 +1,101 @@
+"""Optimizers that are not torch's own: wrappers, and those that keep state on the CPU on purpose."""
+
+import pytest
+import torch
+
+import devlint
+from tests.runtime.support import network, train, trained
+
+
+class Signum(torch.optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {})
+
+    @torch.no_grad()
+    def step(self):
+        self.state["calls"] = self.state.get("calls", 0) + 1
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            state.setdefault("seed", torch.zeros(16))
+            state.setdefault("step", torch.ones((), device=parameter.device))
+            self.update(parameter, state)
+
+    def update(self, parameter, state):
+        parameter.sub_(state.setdefault("velocity", torch.zeros_like(parameter)).add_(parameter.grad).sign())
+
+
+class OffloadedSignum(Signum):
+    def update(self, parameter, state):
+        average = state.setdefault("exp_avg", torch.zeros(parameter.shape)).add_(parameter.grad.cpu())
+        parameter.sub_(average.sign().to(parameter.device))
+
+
+class OffloadedAdam(torch.optim.Adam):
+    def step(self):
+        devlint.move_optimizer(self)
+        super().step()
+        devlint.move_optimizer(self, "cpu")
+
+
+class Forwarder(torch.optim.Optimizer):
+    """Like Accelerate's and Lightning's: no `Optimizer.__init__`, and so no hooks."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def step(self):
+        self.inner.step()
+
+    def zero_grad(self):
+        self.inner.zero_grad()
+
+
+def test_an_unknown_optimizer_is_checked_too(gpu, guard):
+    model, opt = trained(kind=Signum)
+    with guard(model, opt), pytest.raises(devlint.DeviceMismatchError) as caught:
+        train(model.to(gpu), opt)
+    assert {m.name.rpartition("[")[2] for m in caught.value.mismatches} == {"'velocity']"}
+    assert caught.value.__cause__ is None
+
+
+@pytest.mark.parametrize("kind", [Signum, OffloadedSignum, OffloadedAdam])
+def test_deliberate_layouts_are_silent(gpu, guard, kind):
+    model, opt = trained(gpu, kind)
+    with guard(model, opt):
+        assert len(set(train(model, opt, 2))) == 2
+
+
+def test_offloading_through_step_hooks_is_silent(gpu, guard):
+    model, opt = trained(gpu)
+    opt.register_step_pre_hook(lambda opt, *_: devlint.move_optimizer(opt) and None)
+    opt.register_step_post_hook(lambda opt, *_: devlint.move_optimizer(opt, "cpu"))
+    with guard(model, opt):
+        train(model, opt, 3)
+    assert opt.state[model.head.bias]["exp_avg"].is_cpu
+
+
+def test_state_that_was_given_the_benefit_of_the_doubt_is_explained_when_the_step_fails(gpu, guard):
+    model, opt = trained()
+    opt.register_step_pre_hook(lambda *_: None)
+    with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004") as caught, guard(model, opt):
+        train(model.to(gpu), opt)
+    assert type(caught.value.__cause__) is RuntimeError
+
+
+def test_paged_state_is_left_alone(gpu):
+    model, opt = trained(gpu)
+    state = opt.state[model.head.bias]
+    paged = state["exp_avg"] = state["exp_avg"].cpu()
+    paged.is_paged = True
+    assert not devlint.audit(model, opt)
+    assert devlint.move_optimizer(opt).state[model.head.bias]["exp_avg"] is paged
+
+
+def test_a_wrapper_is_checked_and_moved_through_its_inner_optimizer(gpu):
+    model = network()
+    opt = Forwarder(torch.optim.Adam(model.parameters()))
+    with devlint.guard(model, opt):
+        train(model, opt)
+        with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004 Adam"):
+            train(model.to(gpu), opt)
+        train(model, devlint.move_optimizer(opt))
