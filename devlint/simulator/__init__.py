@@ -11,6 +11,7 @@ requirements.check()
 
 from devlint.simulator.errors import CannotSimulate, Mismatch, SimulationWarning, UnsupportedTorch  # noqa: E402
 from devlint.simulator.explain.foreign import report_for  # noqa: E402
+from devlint.simulator.explain.limits import limit_behind  # noqa: E402
 from devlint.simulator.simulation import Simulation, current, simulate  # noqa: E402
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "SimulationWarning",
     "UnsupportedTorch",
     "current",
+    "limit_behind",
     "report_for",
     "simulate",
 ]

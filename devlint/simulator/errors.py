@@ -14,7 +14,7 @@ class UnsupportedTorch(RuntimeError):
 
 
 class SimulationWarning(UserWarning):
-    """A mistake that a real GPU would let pass in silence."""
+    """A mistake that a real GPU would let pass in silence, or a setting that the simulator cannot honour."""
 
 
 class Operand(NamedTuple):
@@ -31,6 +31,7 @@ class Mismatch(NamedTuple):
     line: int
     operands: tuple[Operand, ...]
     report: str
+    cause: str  # The same for every failure that this bug causes, in any process.
 
     def __str__(self) -> str:
         return self.report

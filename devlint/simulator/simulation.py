@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any
 
 from devlint import inherit
 from devlint.simulator import requirements
+from devlint.simulator.core import origin
 from devlint.simulator.core.machine import Activity, Machine, machines, thread
 from devlint.simulator.core.patches import Patches
-from devlint.simulator.errors import Mismatch
-from devlint.simulator.explain import foreign
+from devlint.simulator.errors import Mismatch, SimulationWarning
+from devlint.simulator.explain import foreign, limits
 from devlint.simulator.shims import (
     autocast,
     autograd,
@@ -27,12 +30,14 @@ from devlint.simulator.shims import (
     storages,
     streams,
     threads,
+    torchscript,
     visibility,
 )
 
 # These act on whichever machine is in force, so a nested simulation shares them.
 _SHARED_SHIMS = (
     compilers,
+    torchscript,
     streams,
     storages,
     generators,
@@ -57,6 +62,8 @@ class Simulation:
         self.keep_going = keep_going
         self.faulty_links = faulty_links
         self.on_mismatch: Callable[[Mismatch], None] | None = None  # Called once for each new record.
+        self.on_first_use: Callable[[], None] | None = None  # Called when `touched_gpu` becomes true.
+        self.on_warning: Callable[[SimulationWarning], None] | None = None  # Called in place of warnings.warn().
         self._machine = self._new_machine()
         self._patches = Patches()
 
@@ -78,7 +85,9 @@ class Simulation:
         importlib.import_module("torch._dynamo")
         self._machine = self._new_machine()
         options = {"gpus": self.gpus, "keep_going": self.keep_going, "faulty_links": sorted(self.faulty_links)}
-        with Patches() as patches:
+        patches = self._patches = Patches()
+        with contextlib.ExitStack() as on_error:
+            on_error.enter_context(patches)
             machines.append(self._machine)
             patches.callback(machines.remove, self._machine)
             patches.set(thread, "activity", Activity())
@@ -87,7 +96,7 @@ class Simulation:
                 for shim in _SHARED_SHIMS:
                     shim.install(patches)
             patches.callback(inherit.register(f"{__name__}:start_in_child", options))
-            self._patches = patches.pop_all()
+            on_error.pop_all()
         _running.append(self)
         return self
 
@@ -111,6 +120,9 @@ class Simulation:
             # Tracebacks show an exception's notes from Python 3.11 on.
             if report and sys.version_info < (3, 11):
                 print(report, file=sys.stderr)
+            limit = limits.limit_behind(error) if error and not report else None
+            if limit is not None and limit is not error:
+                raise limit from error
         finally:
             self.stop()
 
@@ -118,7 +130,17 @@ class Simulation:
         return f"<devlint simulation of {self.gpus} GPUs, {'running' if self in _running else 'stopped'}>"
 
     def _new_machine(self) -> Machine:
-        return Machine(self.gpus, self.keep_going, self.faulty_links, self._announce)
+        return Machine(self.gpus, self.keep_going, self.faulty_links, self._announce, self._announce_use, self._warn)
+
+    def _warn(self, message: str) -> None:
+        if self.on_warning is not None:
+            self.on_warning(SimulationWarning(message))
+        else:
+            warnings.warn(message, SimulationWarning, stacklevel=origin.first_visible(sys._getframe())[1])
+
+    def _announce_use(self) -> None:
+        if self.on_first_use is not None:
+            self.on_first_use()
 
     def _announce(self, mismatch: Mismatch) -> None:
         if self.on_mismatch is not None:
@@ -149,4 +171,5 @@ def current() -> Simulation | None:
 
 
 def start_in_child(options: dict[str, Any]) -> None:
-    simulate(**options).start()
+    if not _running:  # The launcher may have started its own.
+        simulate(**options).start()

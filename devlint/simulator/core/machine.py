@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -27,10 +28,12 @@ class Machine:
     keep_going: bool
     faulty_links: frozenset[tuple[int, int]]
     on_mismatch: Callable[[Mismatch], None]
-    mismatches: dict[Hashable, Mismatch] = field(default_factory=dict)  # By cause.
+    on_first_use: Callable[[], None]
+    warn: Callable[[str], None]
+    mismatches: dict[str, Mismatch] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
-    cuda_is_default_type: bool = False
+    cuda_made_default_type: Origin | None = None
     # Like the driver, the machine reads CUDA_VISIBLE_DEVICES once, and cannot be used in a fork made after that.
     visible: tuple[int, ...] | None = None
     first_touch: Origin | None = None
@@ -74,12 +77,13 @@ def uuid_of(physical_index: int) -> str:
 class Activity:
     """One thread's state."""
 
-    __slots__ = ("call", "current_gpu", "guessed", "in_backward", "last_device", "lenient", "streams")
+    __slots__ = ("call", "current_gpu", "guessed", "in_backward", "in_script", "last_device", "lenient", "streams")
 
     def __init__(self) -> None:
         self.call: Call | None = None
         self.guessed = False  # The call has made a tensor whose device is a guess.
         self.in_backward = False
+        self.in_script = False
         self.lenient = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
         self.last_device = CPU
         self.current_gpu = 0
@@ -95,6 +99,10 @@ thread = _PerThread()
 
 # Simulations nest; the last one is in force. Threads and stand-ins that outlive them all find this empty.
 machines: list[Machine] = []
+
+
+# By the address of their C++ object: an operator is handed a new Python object for it.
+gpu_generators: WeakValueDictionary[int, torch.Generator] = WeakValueDictionary()
 
 
 def _after_fork() -> None:

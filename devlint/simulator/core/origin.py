@@ -14,7 +14,7 @@ import torch
 # A line is worked out from the instruction offset only if it is ever reported.
 Site = tuple[CodeType, int]
 
-_CALLERS_KEPT = 3
+_CALLERS_KEPT = 4
 
 
 class How(enum.Enum):
@@ -36,6 +36,7 @@ class Origin(NamedTuple):
     sites: tuple[Site, ...]  # The user's frames, innermost first.
     assumed_gpu: bool = False  # No index was named, so it went to the current GPU.
     moved_from: torch.device | None = None
+    default_set: Origin | None = None  # Where the default device that it went to was chosen.
 
 
 class Code(enum.Enum):
@@ -99,7 +100,8 @@ def capture(how: How, assumed_gpu: bool = False, moved_from: torch.device | None
             sites.append((code, frame.f_lasti))
         elif not sites:
             if filename in _TELLING_FILES:
-                how = _TELLING_FUNCTIONS.get((filename, code.co_name), how)
+                told = _TELLING_FUNCTIONS.get((filename, code.co_name), how)
+                how = how if how is How.DEFAULT_DEVICE else told
             elif kind is Code.LIBRARY and not in_library:
                 in_library.append((code, frame.f_lasti))
         frame = frame.f_back
@@ -115,6 +117,14 @@ def user_site(frame: FrameType | None) -> Site | None:
             return code, frame.f_lasti
         frame = frame.f_back
     return None
+
+
+def first_visible(frame: FrameType) -> tuple[FrameType, int]:
+    """The innermost frame that is not hidden, and its stack level as `warnings` counts from this one."""
+    level = 1
+    while frame.f_back is not None and kind_of(frame.f_code.co_filename) is Code.HIDDEN:
+        frame, level = frame.f_back, level + 1
+    return frame, level
 
 
 def line_of(site: Site) -> int:

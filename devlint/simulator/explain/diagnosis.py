@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from devlint.simulator.core.origin import How, Origin
+from devlint.simulator.core.origin import How, Origin, Site
 from devlint.simulator.core.tags import LAST_COPY, Tag, storage_of, tag_of
 from devlint.simulator.explain.names import Found, Holding, tensors_of
 
@@ -45,7 +45,7 @@ class Diagnosis(NamedTuple):
     advice: str
     misplaced: Operand | None = None
     events: tuple[tuple[str, Origin], ...] = ()
-    cause: Hashable = None  # What makes it the same bug as another, if that is more than the operand's origin.
+    cause: Site | str | None = None  # What makes it the same bug as another, if not the operand's own origin.
 
 
 def diagnose(scene: Scene) -> Diagnosis:
@@ -67,7 +67,9 @@ def _trust(operand: Operand) -> tuple[bool, bool]:
 def _optimizer_state(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
     if operand.holding.optimizer is None or (other.holding.optimizer is not None and other.is_registered):
         return None
-    cause = id(operand.holding.optimizer)
+    cause = (
+        f"{type(operand.holding.optimizer).__name__} {operand.holding.name.partition('[')[0].removesuffix('.state')}"
+    )
     if operand.how is How.MOVED and not operand.tag.on_gpu:
         advice = "optimizer.state_dict() holds the optimizer's own dicts: put moved tensors in new dicts, not in those"
         return Diagnosis("DVL005", advice, cause=cause)
@@ -119,7 +121,7 @@ def _left_behind(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | 
         advice = "`.to()` does not look inside lists, dicts or plain objects: use nn.ModuleList or nn.ModuleDict"
     events = (("but its module is placed", moved.origin),) if moved.origin else ()
     attribute = operand.holding.name.partition("[")[0].rpartition(".")[2]
-    return Diagnosis("DVL013", advice, events=events, cause=(type(holder), attribute))
+    return Diagnosis("DVL013", advice, events=events, cause=f"{type(holder).__name__}.{attribute}")
 
 
 def _model_moved_away(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -130,9 +132,9 @@ def _model_moved_away(operand: Operand, other: Operand, scene: Scene) -> Diagnos
         return None
     if not operand.tag.on_gpu:
         advice = "a module's `.cpu()` moves it in place: move it back, or save its state_dict() from where it is"
-        return Diagnosis("DVL007", advice, cause=origin.sites[:1])
+        return Diagnosis("DVL007", advice, cause=next(iter(origin.sites), None))
     advice = "moving a model moves all its parts to one device: leave out that move, or place the parts after it"
-    return Diagnosis("DVL009", advice, cause=origin.sites[:1])
+    return Diagnosis("DVL009", advice, cause=next(iter(origin.sites), None))
 
 
 def _wrong_gpu(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -150,7 +152,7 @@ def _wrong_gpu(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | No
 
 
 def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
-    if operand.tag.on_gpu or not operand.is_registered:
+    if operand.tag.on_gpu or operand.holding.left_by:
         return None
     modules = operand.holding.modules
     whole = next((m for m in modules if not any(tag_of(tensor).on_gpu for tensor in tensors_of(m))), None)
@@ -159,7 +161,9 @@ def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosi
     advice = f"move the {type(whole).__name__} with .to(device)"
     if whole is not modules[0]:
         advice += ", or add it to its parent before the parent is moved"
-    return Diagnosis("DVL011", advice, cause=id(whole))
+    # Each layer fails on a line of its own, but they all share the first one's origin.
+    origin = tag_of(next(tensors_of(whole), operand.tensor)).origin
+    return Diagnosis("DVL011", advice, cause=origin.sites[0] if origin and origin.sites else type(whole).__name__)
 
 
 def _made_without_device(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -183,7 +187,7 @@ def _made_without_device(operand: Operand, other: Operand, scene: Scene) -> Diag
 
 
 def _plain_mismatch(misplaced: Operand, scene: Scene) -> Diagnosis:
-    name = f"`{misplaced.holding.name}`" if misplaced.found else "the tensor"
+    name = f"`{misplaced.holding.name}`" if misplaced.found and not misplaced.found.is_source else "the tensor"
     other = next((o.tag.device for o in scene.operands if o.tag.device != misplaced.tag.device), "the same device")
     advice = f"move {name} to {other} with .to(device), or keep both operands on {misplaced.tag.device}"
     return Diagnosis("DVL011", advice, misplaced)

@@ -66,9 +66,9 @@ def abort(error: Exception, failure: Failure) -> NoReturn:
 
 def record(failure: Failure, stack: list[Stop]) -> Mismatch:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        mismatch, cause = report.build(failure, stack)
-    if machines and cause not in machines[-1].mismatches:
-        machines[-1].mismatches[cause] = mismatch
+        mismatch = report.build(failure, stack)
+    if machines and mismatch.cause not in machines[-1].mismatches:
+        machines[-1].mismatches[mismatch.cause] = mismatch
         machines[-1].on_mismatch(mismatch)
     return mismatch
 

@@ -17,7 +17,9 @@ from devlint.simulator.core.origin import How, Origin, capture, is_torch
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.explain.failure import Failure, Stop, Suspect, attach, attached_report, record
+from devlint.simulator.explain.limits import limit_behind
 
+_PACKAGE = "devlint.simulator"
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
 
@@ -39,7 +41,19 @@ def report_for(error: BaseException) -> str | None:
 
 def annotate(error: BaseException) -> str | None:
     """Make sure that a device error carries its report, and return that."""
-    return report_for(error) if isinstance(error, Exception) else None
+    report = report_for(error) if isinstance(error, Exception) else None
+    if report is not None:
+        _drop_own_frames(error.__traceback__)
+    return report
+
+
+def _drop_own_frames(traceback: TracebackType | None) -> None:
+    while traceback is not None:
+        following = traceback.tb_next
+        while following is not None and following.tb_frame.f_globals.get("__name__", "").startswith(_PACKAGE):
+            following = following.tb_next
+        traceback.tb_next = following
+        traceback = following
 
 
 def install(patches: Patches) -> None:
@@ -68,6 +82,9 @@ def _print_uncaught(
 ) -> None:
     report = annotate(error)
     hook(kind, error, traceback)
+    limit = None if report else limit_behind(error)
+    if limit is not None and limit is not error:
+        print(f"\n{limit}", file=sys.stderr)
     if report and sys.version_info < (3, 11):  # Later tracebacks show the report as a note.
         print(f"\n{report}", file=sys.stderr)
 

@@ -42,6 +42,7 @@ class Names:
     def __init__(self, frames: Sequence[types.FrameType]) -> None:
         """`frames` are innermost first."""
         own = [frame for frame in frames if kind_of(frame.f_code.co_filename) is not Code.HIDDEN]
+        own.sort(key=lambda frame: kind_of(frame.f_code.co_filename) is Code.LIBRARY)
         variables = [item for frame in own for item in frame.f_locals.items()]
         variables += [item for frame in own[:1] for item in frame.f_globals.items()]
         variables = [(name, value) for name, value in variables if name.isidentifier() and not name.startswith("__")]
@@ -53,11 +54,13 @@ class Names:
 
         # A path through a model says more than a local name, and the outermost model gives the fullest path.
         self._search([Holding(name, value) for name, value in reversed(variables) if _is(value, nn.Module)])
+        self._search([Holding(name, value) for name, value in variables[::-1] if _is(value, Optimizer)])
+        self._add_optimizers()
+        self._search([Holding(name, value) for name, value in variables if _is(value, Tensor)])
         self._search([Holding(name, value) for name, value in variables])
         unnamed = [value for value in reversed(running) if _is(value, nn.Module | Optimizer)]
         self._search([Holding(type(value).__name__, value) for value in unnamed])
-        for holding in self._optimizers:
-            self._add_optimizer(holding)
+        self._add_optimizers()
 
     def find(self, tensor: Tensor) -> Found | None:
         same = self._holdings.get(id(tensor))
@@ -95,12 +98,19 @@ class Names:
         known = self._holdings.get(id(holding.value))
         if known is None or _weight(holding) > _weight(known):
             self._holdings[id(holding.value)] = holding
+            if holding.value.is_leaf and holding.value.grad is not None:
+                self._holdings[id(holding.value.grad)] = Holding(f"{holding.name}.grad", holding.value.grad)
+
+    def _add_optimizers(self) -> None:
+        while self._optimizers:
+            self._add_optimizer(self._optimizers.pop())
 
     def _add_optimizer(self, holding: Holding) -> None:
         attributes = dict(vars(holding.value))
         attributes.pop("param_groups", None)
         kept = holding._replace(optimizer=holding.value, modules=(), left_by=None)
-        for position, (parameter, state) in enumerate(list(attributes.pop("state", {}).items())):
+        states = attributes.pop("state", None)
+        for position, (parameter, state) in enumerate(list(states.items()) if _is(states, dict) else []):
             owner = self._holdings.get(id(parameter))
             self._seen.discard(id(state))
             self._search([kept._replace(name=f"{kept.name}.state[{owner.name if owner else position}]", value=state)])

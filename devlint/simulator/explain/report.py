@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import linecache
 import os
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 _CALLERS_SHOWN = 3
 _WIDEST_SOURCE = 100
+_CALLER = "  called from"
 
 _ADVICE = {
     "DVL011": "put the operands on one device",
@@ -34,11 +37,10 @@ def shown(stack: Sequence[Stop]) -> list[Stop]:
     visible = [stop for stop in stack if kind_of(stop.site[0].co_filename) is not Code.HIDDEN]
     own = [stop for stop in visible if kind_of(stop.site[0].co_filename) is Code.USER]
     in_library = visible[:1] if visible[:1] != own[:1] else []
-    return in_library + own[:_CALLERS_SHOWN]
+    return in_library + list({place(stop.site): stop for stop in own[:_CALLERS_SHOWN]}.values())
 
 
-def build(failure: Failure, stack: Sequence[Stop]) -> tuple[errors.Mismatch, Hashable]:
-    """The record, and a key that is the same for every failure with this cause."""
+def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     operands, diagnosis = _examine(failure, stack)
     sites = [stop.site for stop in shown(stack)] or [stack[0].site]
     failing = next((site for site in sites if kind_of(site[0].co_filename) is Code.USER), sites[0])
@@ -51,20 +53,21 @@ def build(failure: Failure, stack: Sequence[Stop]) -> tuple[errors.Mismatch, Has
         is_misplaced = operand is diagnosis.misplaced
         rows = list(_history(operand.tag, sites[0], brief=not is_misplaced))
         if is_misplaced:
+            rows[:0] = _assignment(operand, stack, rows)
             rows += [row for label, origin in diagnosis.events for row in _rows(label, origin)]
         verdict = "  <-- likely the misplaced one" if is_misplaced and len(operands) > 1 else ""
-        lines += ["", f"  {_describe(operand)} is on {operand.tag.device}{verdict}", *_table(rows, "    ")]
+        lines += ["", f"  {_describe(operand)} is on {operand.tag.device}{verdict}", *_table(rows, "    ", sites)]
     if failure.expected is not None and failure.expected.origin is not None:
-        rows = list(_history(failure.expected, sites[0], brief=False))
-        lines += ["", f"  the result is on {failure.expected.device}", *_table(rows, "    ")]
+        rows = list(_history(failure.expected, sites[0], brief=True))
+        lines += ["", f"  the result is on {failure.expected.device}", *_table(rows, "    ", sites)]
     if failure.events:
         lines += ["", *_table([row for label, origin in failure.events for row in _rows(label, origin)], "  ")]
     lines += ["", f"help: {diagnosis.advice}"]
 
     records = tuple(errors.Operand(_name(operand), str(operand.tag.device)) for operand in operands)
     filename = failing[0].co_filename
-    mismatch = errors.Mismatch(diagnosis.code, message, filename, line_of(failing), records, "\n".join(lines))
-    return mismatch, _cause(diagnosis, failing, len(operands))
+    cause = repr(_cause(diagnosis, failing, len(operands)))
+    return errors.Mismatch(diagnosis.code, message, filename, line_of(failing), records, "\n".join(lines), cause)
 
 
 def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Diagnosis]:
@@ -87,7 +90,7 @@ def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Di
 
 def _cause(diagnosis: Diagnosis, failing: Site, operand_count: int) -> Hashable:
     if diagnosis.cause is not None:
-        return diagnosis.code, diagnosis.cause
+        return diagnosis.code, place(diagnosis.cause) if isinstance(diagnosis.cause, tuple) else diagnosis.cause
     tag = diagnosis.misplaced.tag if diagnosis.misplaced and operand_count > 1 else None
     if tag is None or tag.origin is None or not tag.origin.sites:
         return diagnosis.code, place(failing)
@@ -106,6 +109,22 @@ def _describe(operand: Operand) -> str:
     )
 
 
+def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row]) -> list[Row]:
+    """The line that bound the variable, which is often where the move is missing. Only if no other line can have."""
+    holding = operand.holding
+    if operand.found is None or operand.found.is_source or holding.modules or holding.optimizer:
+        return []
+    variable = re.split(r"\W", holding.name)[0]
+    stop = next((stop for stop in shown(stack) if variable in stop.frame.f_locals), None)
+    if stop is None:
+        return []
+    code = stop.site[0]
+    stores = [i.offset for i in dis.get_instructions(code) if i.opname.startswith("STORE_") and i.argval == variable]
+    told = {place(site) for site in (stop.site, *(site for _, site in history))}
+    is_news = len(stores) == 1 and place((code, stores[0])) not in told
+    return [("assigned", (code, stores[0]))] if is_news else []
+
+
 def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
     computed = tag.computed_at
     told = [place(site) for site in (failing, *(tag.origin.sites[:1] if tag.origin else ()))]
@@ -115,18 +134,19 @@ def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
     if tag.origin is not None:
         label = f"from a tensor {tag.origin.how.value}" if is_news else tag.origin.how.value
         yield from _rows(label, tag.origin._replace(sites=tag.origin.sites[: 2 if brief else None]))
+        if tag.origin.default_set is not None:
+            yield from (("which was chosen", site) for site in tag.origin.default_set.sites[:1])
 
 
 def _rows(label: str, origin: Origin) -> Iterator[Row]:
-    previous = None
-    for site in origin.sites:
-        if place(site) != previous:  # A comprehension has a frame of its own on the same line.
-            yield label if previous is None else "  called from", site
-        previous = place(site)
+    # A comprehension has a frame of its own, on the same line.
+    for index, site in enumerate({place(site): site for site in origin.sites}.values()):
+        yield _CALLER if index else label, site
 
 
-def _table(rows: Sequence[Row], indent: str) -> list[str]:
-    cells = [(label, place(site), _source(site)) for label, site in rows]
+def _table(rows: Sequence[Row], indent: str, told: Sequence[Site] = ()) -> list[str]:
+    """Callers that are in `told` are left out."""
+    cells = [(label, place(site), _source(site)) for label, site in rows if label != _CALLER or site not in told]
     widths = [max((len(row[column]) for row in cells), default=0) for column in (0, 1)]
     return [f"{indent}{label:{widths[0]}}  {where:{widths[1]}}  {source}".rstrip() for label, where, source in cells]
 

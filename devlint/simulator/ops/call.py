@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from devlint.simulator.core.machine import Call, thread
+from devlint.simulator.core.origin import user_site
 from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, set_tag, tag_of, tensors_in
 
 Function = Callable[..., Any]
@@ -28,7 +30,7 @@ def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = Non
         activity.call = outer
     if activity.guessed and outer is None:
         activity.guessed = False
-        _settle(result)
+        settle(result)
     return result
 
 
@@ -46,9 +48,10 @@ def argument(args: Args, kwargs: Kwargs, position: int, name: str) -> Any:
     return args[position] if position < len(args) else kwargs.get(name)
 
 
-def _settle(result: Any) -> None:
+def settle(result: Any) -> None:
+    """Make the guessed tags in a result firm."""
     with torch._C.DisableTorchFunction():
         for tensor in tensors_in(result):
             tag = tag_of(tensor)
             if tag.doubt == GUESS:
-                set_tag(tensor, Tag(tag.device, tag.origin, FIRM, tag.computed_at))
+                set_tag(tensor, Tag(tag.device, tag.origin, FIRM, user_site(sys._getframe())))

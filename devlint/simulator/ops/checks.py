@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import torch
 
-from devlint.simulator.core.machine import thread
+from devlint.simulator.core.machine import gpu_generators, thread
 from devlint.simulator.core.tags import CPU, GUESS, META, Tag
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops.operators import Argument, Operator
 from devlint.simulator.ops.rules import STRICT, Rule
+
+_FAMILIAR_NAMES = {"__getitem__": "index", "__setitem__": "index_put", "_pack_padded_sequence": "pack_padded_sequence"}
 
 
 def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
@@ -44,7 +46,7 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
 
 def check_generator(operator: Operator, generator: torch.Generator, result: Tag) -> None:
     __tracebackhide__ = True
-    expected, found = result.device.type, generator.device.type
+    expected, found = result.device.type, "cuda" if generator._cdata in gpu_generators else "cpu"
     if expected != found and result.doubt != GUESS and result.device is not META:
         error = RuntimeError(f"Expected a '{expected}' device type for generator but found '{found}'")
         message = f"{_operation(operator)}() fills a tensor on {result.device} from a generator on {found}"
@@ -96,4 +98,4 @@ def _operation(operator: Operator) -> str:
     """The name that the user called, which says more than the operator that it came down to."""
     call = thread.activity.call
     name: str = getattr(call[0], "__name__", operator.name) if call else operator.name
-    return {"__getitem__": "index", "__setitem__": "index_put"}.get(name, name.strip("_") if "__" in name else name)
+    return _FAMILIAR_NAMES.get(name, name.strip("_") if name.endswith("__") else name)

@@ -38,7 +38,10 @@ def resolve(device: torch.device) -> torch.device:
             raise RuntimeError("PyTorch is not linked with support for mps devices")
         return device
     index = checked_index(device.index)
-    machines[-1].touched_gpu = True
+    machine = machines[-1]
+    if not machine.touched_gpu:
+        machine.touched_gpu = True
+        machine.on_first_use()
     return gpu(index)
 
 

@@ -28,6 +28,7 @@ from devlint.simulator.core.tags import (
     Tag,
     set_tag,
     storage_of,
+    tag_of,
     tensors_in,
 )
 from devlint.simulator.explain.failure import Failure, Suspect, abort
@@ -54,6 +55,8 @@ def _dispatch(
         if not machines:
             return overload(*args, **kwargs)
         operator = describe(overload)
+        if operator is None:
+            return _run_higher_order(overload, args, kwargs)
         kind = operator.kind
         if machines[-1].in_bad_fork:
             _refuse_in_fork(operator, args, kwargs)
@@ -128,7 +131,7 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if operator.kind is Kind.LISTS and arguments:
         return _run_on_lists(operator, arguments, args, kwargs)
     if operator.name == "set_":
-        _tag_adopted_storage(args)
+        _tag_adopted_storage(args, activity)
     tag, kwargs = _place(operator, arguments, kwargs, activity)
     if operator.generator_position is not None:
         generator = argument(args, kwargs, operator.generator_position, "generator")
@@ -183,8 +186,8 @@ def _place(operator: Operator, arguments: list[Argument], kwargs: Kwargs, activi
         return guess_for(call), kwargs
     if is_fresh:
         return Tag(CPU, capture(How.NUMPY)), kwargs
-    if device is None and operator.takes_device and not activity.in_backward:
-        return Tag(CPU, capture(How.DEFAULT)), kwargs  # TorchScript or C++ that names no device means the CPU.
+    if device is None and activity.in_script:
+        return Tag(CPU, capture(How.DEFAULT)), kwargs
     return Tag(activity.last_device, None, GUESS), kwargs
 
 
@@ -201,6 +204,14 @@ def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwa
     return result
 
 
+def _run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    """`torch.cond` and its kin run functions that no mode gets to see."""
+    result = operator(*args, **kwargs)
+    tag = next((tag for tag in map(tag_of, tensors_in(args)) if tag.on_gpu), UNTAGGED)
+    _tag_new(result, _derived(tag, thread.activity))
+    return result
+
+
 def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     torch._C._push_on_torch_dispatch_stack(MODE)
@@ -210,11 +221,13 @@ def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         torch._C._pop_torch_dispatch_stack(None)
 
 
-def _tag_adopted_storage(args: Args) -> None:
+def _tag_adopted_storage(args: Args, activity: Activity) -> None:
     """Storages that come from a file or from another process are first seen here."""
     if len(args) > 1 and isinstance(args[1], torch.UntypedStorage) and not hasattr(args[1], TAG):
-        origin = capture(How.NAMED)
-        if origin.how is not How.NAMED:
+        target = activity.call and activity.call[2]
+        if target is not None:
+            setattr(args[1], TAG, target)
+        elif (origin := capture(How.NAMED)).how is not How.NAMED:
             setattr(args[1], TAG, Tag(CPU, origin))
 
 
@@ -228,7 +241,7 @@ def _refuse_in_fork(operator: Operator, args: Args, kwargs: Kwargs) -> None:
 
 
 class DispatchMode(TorchDispatchMode):
-    supports_higher_order_operators = False
+    supports_higher_order_operators = True
 
 
 # Set after the class is made, or torch would wrap it in a guard against dynamo that costs as much as the handler does.

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils._device import DeviceContext, _device_constructors
 
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import How
-from devlint.simulator.core.tags import CPU, META, PINNED, set_tag, storage_of, tag_of, tensors_in
+from devlint.simulator.core.origin import How, capture
+from devlint.simulator.core.tags import CPU, META, PINNED, Tag, set_tag, storage_of, tag_of, tensors_in
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, device_of, move
@@ -27,6 +27,7 @@ _FROM_DATA: set[Function] = {
     torch.sparse_bsr_tensor,
     torch.sparse_bsc_tensor,
 }
+_ORIGIN = "_devlint_origin"
 _FOLLOW_DEFAULT_DEVICE: set[Function] = set(_device_constructors())
 
 
@@ -43,7 +44,7 @@ def make(function: Function, args: Args, kwargs: Kwargs) -> Any:
     elif function in _FROM_DATA:
         result = _from_data(function, args, kwargs, device, how)
     else:
-        target = devices.tag_for(device, how)
+        target = _target(device, how)
         if how is not How.DEFAULT:
             kwargs["device"] = devices.real(device)
         result = run(function, args, kwargs, target)
@@ -65,16 +66,34 @@ def _choose_device(function: Function, args: Args, kwargs: Kwargs) -> tuple[torc
         return devices.parse(named) if is_device else None, How.NAMED
     if function not in HANDLERS or kwargs.get("out") is not None:
         return None, How.DEFAULT
-    # set_default_device puts its mode at the bottom of the stack, so it has not had its turn yet.
-    if function in _FOLLOW_DEFAULT_DEVICE and torch._C._len_torch_function_stack():
-        bottom = torch._C._get_function_stack_at(0)
-        if isinstance(bottom, DeviceContext):
-            return bottom.device, How.DEFAULT_DEVICE
+    if function in _FOLLOW_DEFAULT_DEVICE and (context := _device_context()) is not None:
+        return context.device, How.DEFAULT_DEVICE
     if function in _FROM_DATA and any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
         return None, How.DEFAULT
-    if machines[-1].cuda_is_default_type:
+    if machines[-1].cuda_made_default_type:
         return devices.parse("cuda"), How.DEFAULT_DEVICE
     return CPU, How.DEFAULT
+
+
+def _device_context() -> DeviceContext | None:
+    """set_default_device puts its mode at the bottom of the stack, so it has not had its turn yet."""
+    bottom = torch._C._get_function_stack_at(0) if torch._C._len_torch_function_stack() else None
+    return bottom if isinstance(bottom, DeviceContext) else None
+
+
+def note_default_device(initialise: Function, context: DeviceContext, device: Any) -> None:
+    """Stands in for the constructor of a DeviceContext."""
+    initialise(context, device)
+    setattr(context, _ORIGIN, capture(How.NAMED))
+
+
+def _target(device: torch.device, how: How) -> Tag:
+    __tracebackhide__ = True
+    tag = devices.tag_for(device, how)
+    if how is not How.DEFAULT_DEVICE or tag.origin is None:
+        return tag
+    chosen = getattr(_device_context(), _ORIGIN, machines[-1].cuda_made_default_type)
+    return Tag(tag.device, tag.origin._replace(default_set=chosen))
 
 
 def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.device, how: How) -> Any:
@@ -86,7 +105,7 @@ def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.dev
             return move(value, device) if isinstance(value, Tensor) and device_of(value) is not META else value
 
         return run(function, tuple(map(brought, args)), {name: brought(value) for name, value in kwargs.items()})
-    target = devices.tag_for(device, how)
+    target = _target(device, how)
     result = run(function, args, kwargs, target)
     if target.on_gpu and function is not torch.tensor and result.layout is torch.strided:
         # It may share memory with a NumPy array, which a tensor on a GPU cannot.

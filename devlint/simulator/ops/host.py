@@ -1,4 +1,4 @@
-"""Calls that need host memory: NumPy and pinning."""
+"""Calls that need host memory: NumPy, DLPack and pinning."""
 
 from __future__ import annotations
 
@@ -74,12 +74,19 @@ def _cuda_array_interface(function: Function, args: Args, kwargs: Kwargs) -> Any
     return run(function, args, kwargs)
 
 
+def _dlpack(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if tag_of(args[0]).on_gpu:
+        raise cannot_simulate("handing GPU memory to another library")
+    return run(function, args, kwargs)
+
+
 HANDLERS: dict[Function, Handler] = {
     Tensor.numpy: _numpy,
     Tensor.__array__: _numpy,
     Tensor.apply_: _element_by_element,
     Tensor.map_: _element_by_element,
     Tensor.map2_: _element_by_element,
+    Tensor.__dlpack__: _dlpack,
     Tensor.pin_memory: _pin_memory,
     Tensor.is_pinned: _is_pinned,
     getter("__cuda_array_interface__"): _cuda_array_interface,

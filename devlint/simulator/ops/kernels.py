@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from devlint.simulator.core.tags import Tag
 from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
 from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import Operator
 
@@ -25,6 +26,12 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
         raise error
     if "with arguments from the 'CPU' backend" in str(error) and operator.has_kernel("CUDA"):
         raise cannot_simulate(f"{operator.overload.name()}, which has a CUDA kernel and none for the CPU") from None
+    if operator.namespace != "aten" and WANTS_GPU_TENSOR.search(str(error)):
+        raise cannot_simulate(f"{operator.overload.name()}, which needs real CUDA tensors") from error
+    if "DefaultCPUAllocator" in str(error):
+        raise cannot_simulate(
+            "memory limits", "This tensor does not fit in the host's memory: use a smaller size."
+        ) from error
     missing = _NO_HALF_KERNEL.search(str(error))
     if missing is None or _FULL_PRECISION_ONLY.search(operator.name):
         raise error

@@ -102,7 +102,7 @@ def _tensor_type(function: Function, args: Args, kwargs: Kwargs) -> Any:
         return name.replace("torch.", "torch.cuda.", 1) if source.type == "cuda" else name
     if wanted is Tensor:
         wanted = (
-            torch.empty(0).type().replace("torch.", "torch.cuda." if machines[-1].cuda_is_default_type else "torch.")
+            torch.empty(0).type().replace("torch.", "torch.cuda." if machines[-1].cuda_made_default_type else "torch.")
         )
     name = f"{wanted.__module__}.{wanted.__qualname__}" if isinstance(wanted, type) else wanted
     if not isinstance(name, str):

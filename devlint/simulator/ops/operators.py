@@ -96,8 +96,9 @@ class Operator:
 _known: dict[int, Operator] = {}  # By id: hashing an overload is slow, and an Operator keeps its overload alive.
 
 
-def describe(overload: OpOverload) -> Operator:
+def describe(overload: object) -> Operator | None:
+    """None for a higher-order operator, which has no schema."""
     operator = _known.get(id(overload))
-    if operator is None:
+    if operator is None and isinstance(overload, OpOverload):
         operator = _known[id(overload)] = Operator(overload)
     return operator

@@ -21,6 +21,7 @@ from devlint.simulator.shims import generators, streams
 
 _MEMORY = 80 * 2**30
 _CUDA_VERSION = "12.8"
+_NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: a simulated GPU never runs out."))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +78,7 @@ def install(patches: Patches) -> None:
         "_cuda_hostMemoryStats": _memory_statistics,
         "_cuda_memorySnapshot": lambda *args: {"segments": [], "device_traces": []},
         "_cuda_getAllocatorBackend": lambda: "native",
+        "_cuda_setMemoryFraction": lambda fraction, index: machines[-1].warn(_NO_MEMORY_LIMITS),
         "_cuda_getMemoryFraction": lambda index: 1.0,
         "_cuda_get_sync_debug_mode": lambda: 0,
         "_get_accelerator": lambda *args, **kwargs: accelerator or torch.device("cpu"),
@@ -118,7 +120,7 @@ def install(patches: Patches) -> None:
 
 
 _NOTHING_TO_DO = """
-    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_set_sync_debug_mode _cuda_setMemoryFraction
+    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_set_sync_debug_mode
     _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
     _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
     _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ def install(patches: Patches) -> None:
     patches.wrap(c10d, "_new_process_group_helper", _new_group)
     for module in (dist, c10d):
         patches.set(module, "is_nccl_available", lambda: True)
+    patches.set(c10d, "default_pg_nccl_timeout", c10d.default_pg_nccl_timeout or timedelta(minutes=10))
     patches.wrap(c10d, "_get_object_coll_device", _device_for_objects)
     patches.wrap(
         c10d, "_get_pg_default_device", lambda *args, **kwargs: torch.device(_device_for_objects(*args, **kwargs))

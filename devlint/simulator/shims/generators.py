@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from devlint.simulator.core.machine import machines
+from devlint.simulator.core.machine import gpu_generators, machines
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, gpu
 from devlint.simulator.ops import devices
@@ -35,6 +35,8 @@ class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[misc]
             devices.checked_index(named.index)
         generator = _Real.__new__(cls, devices.real(named))
         generator._device = named
+        if named.type == "cuda":
+            gpu_generators[generator._cdata] = generator
         return generator
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -89,6 +91,7 @@ def defaults(count: int) -> tuple[Generator, ...]:
     generators = tuple(_Real.__new__(_Default) for _ in range(count))
     for index, generator in enumerate(generators):
         generator._device = gpu(index)
+        gpu_generators[generator._cdata] = generator
     return generators
 
 

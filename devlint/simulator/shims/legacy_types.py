@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import How
+from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, set_tag
 from devlint.simulator.explain.failure import Failure, Suspect, fail
@@ -93,7 +93,7 @@ def _new_tensor(kind: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
 
     if not machines or (len(args) == 1 and isinstance(args[0], Tensor)):
         return make(*args, **kwargs)
-    return _construct(make, "cuda" if machines[-1].cuda_is_default_type else "cpu", args, kwargs)
+    return _construct(make, "cuda" if machines[-1].cuda_made_default_type else "cpu", args, kwargs)
 
 
 def _set_default_type(set_type: Callable[[Any], None], kind: Any) -> None:
@@ -102,7 +102,7 @@ def _set_default_type(set_type: Callable[[Any], None], kind: Any) -> None:
     if on_gpu:
         torch.cuda._lazy_init()
     set_type(kind._on_cpu if is_ours else kind)
-    machines[-1].cuda_is_default_type = on_gpu
+    machines[-1].cuda_made_default_type = capture(How.NAMED) if on_gpu else None
 
 
 def install(patches: Patches) -> None:

@@ -11,13 +11,14 @@ import torch
 from torch.utils._device import DeviceContext
 
 from devlint.simulator.core.patches import Patches
-from devlint.simulator.ops import dispatch_mode, function_mode
+from devlint.simulator.ops import dispatch_mode, factories, function_mode
 from devlint.simulator.shims import autocast
 
 
 def install(patches: Patches) -> None:
     patches.enter_context(_modes())
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    patches.wrap(DeviceContext, "__init__", factories.note_default_device)
     patches.callback(_restore_default_device, _default_device())
 
 

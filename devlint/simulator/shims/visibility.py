@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
-from devlint.simulator.core.origin import Code, kind_of
+from devlint.simulator.core.origin import Code, first_visible, kind_of
 from devlint.simulator.core.patches import Patches
-from devlint.simulator.errors import SimulationWarning
 from devlint.simulator.explain.report import place
 
 
@@ -26,15 +24,12 @@ def _put(put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
         return
     if machine.select(os.fsdecode(value)) == machine.visible:
         return
-    frame, depth = sys._getframe(), 1
-    while frame.f_back is not None and kind_of(frame.f_code.co_filename) is Code.HIDDEN:
-        frame, depth = frame.f_back, depth + 1
+    frame, _ = first_visible(sys._getframe())
     # A library that sets it this late means it for the processes that it starts.
     if kind_of(frame.f_code.co_filename) is Code.USER:
         sites = machine.first_touch.sites if machine.first_touch else ()
         started = f" at {place(sites[0])}" if sites else ""
-        message = (
-            f"DVL010 {VISIBLE_DEVICES} is set after CUDA has read it{started}, so it applies only to child processes. "
-            "Set it before anything calls torch.cuda, is_available() included."
+        machine.warn(
+            f"DVL010 {VISIBLE_DEVICES} is set at {place((frame.f_code, frame.f_lasti))}, after CUDA has read it{started}"
+            ", so it applies only to child processes. Set it before anything calls torch.cuda, is_available() included."
         )
-        warnings.warn(message, SimulationWarning, stacklevel=depth)

@@ -1,0 +1,88 @@
+"""TorchScript. Its operators are checked like any others, but to its interpreter every tensor is on the CPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from devlint.simulator.core.machine import thread
+from devlint.simulator.core.origin import How
+from devlint.simulator.core.patches import Patches
+from devlint.simulator.core.tags import CPU, GUESS, Tag, tag_of
+from devlint.simulator.ops import devices
+from devlint.simulator.ops.call import run, settle
+from devlint.simulator.ops.moves import copy_to
+
+_MOVES = re.compile(r"aten::(to|type_as|cpu|cuda)\(|prim::is_(cuda|cpu)\(")
+_MOVES_TO_CPU = re.compile(r'aten::cpu\(|value="cpu"')
+_GRAPH = "_devlint_graph"
+# torch's C++ code writes these archives, with "cpu" for every tensor. This extra member keeps the simulated device.
+_DEVICE_FILE = "devlint-simulated-device-v1"
+
+
+def install(patches: Patches) -> None:
+    for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        patches.wrap(kind, "__call__", _call)
+    for name in ("save", "save_to_buffer"):
+        patches.wrap(torch.jit.RecursiveScriptModule, name, _save)
+    for name in ("import_ir_module", "import_ir_module_from_buffer"):
+        patches.wrap(torch._C, name, _load)
+
+
+def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if _GRAPH not in vars(script):
+        setattr(script, _GRAPH, str(script.inlined_graph))
+    graph = getattr(script, _GRAPH)
+    has_unseen_moves = bool(_MOVES.search(graph))
+    source = getattr(script, "_torchdynamo_inline", None)
+    if has_unseen_moves and source is not None and not torch.jit.is_tracing():
+        return source(*args, **kwargs)
+    activity = thread.activity
+    with torch._C.DisableTorchFunction():
+        tags = [tag_of(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    activity.last_device = next((tag.device for tag in tags if tag.on_gpu), CPU)
+    before = activity.in_script, activity.lenient
+    activity.in_script, activity.lenient = True, has_unseen_moves
+    try:
+        # A fused kernel would bypass the dispatch mode.
+        with torch.jit.optimized_execution(False):
+            result = call(script, *args, **kwargs)
+    finally:
+        activity.in_script, activity.lenient = before
+    if has_unseen_moves and _MOVES_TO_CPU.search(graph):
+        return tree_map_only(torch.Tensor, _in_doubt, result)
+    settle(result)
+    return result
+
+
+def _in_doubt(tensor: torch.Tensor) -> torch.Tensor:
+    with torch._C.DisableTorchFunction():
+        tag = tag_of(tensor)
+    return copy_to(tensor, Tag(tag.device, tag.origin, GUESS)) if tag.on_gpu else tensor
+
+
+def _save(save: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    device = next((tensor.device for tensor in (*module.parameters(), *module.buffers()) if tensor.is_cuda), None)
+    if device is not None:
+        kwargs["_extra_files"] = {**(kwargs.get("_extra_files") or {}), _DEVICE_FILE: str(device)}
+    return save(module, *args, **kwargs)
+
+
+def _load(load: Callable[..., Any], unit: Any, source: Any, device: Any, extra_files: Any, *rest: Any) -> Any:
+    __tracebackhide__ = True
+    if device is None:
+        device = _saved_device(load, source)
+    if device is None or device.type != "cuda":
+        return load(unit, source, device, extra_files, *rest)
+    return run(load, (unit, source, CPU, extra_files, *rest), {}, devices.tag_for(device, How.LOADED))
+
+
+def _saved_device(load: Callable[..., Any], source: Any) -> torch.device | None:
+    wanted = {_DEVICE_FILE: b""}
+    load(torch._C.CompilationUnit(), source, CPU, wanted)
+    return torch.device(wanted[_DEVICE_FILE].decode()) if wanted[_DEVICE_FILE] else None
