@@ -30,6 +30,7 @@ def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
         inherit.register("devlint.simulator.simulation:start_in_child", simulation)
     inherit.register("devlint.launch.watch:start", payload)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    flags += ["-u"] if getattr(sys.stdout, "write_through", False) else []
     entry = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
     command = [sys.executable, *(flag for flag in flags if flag not in _ISOLATING_FLAGS), entry]
     command += [json.dumps(payload), *arguments]

@@ -78,11 +78,18 @@ class Ledger:
 
     def record(self, kind: Kind, text: str, place: str = "") -> bool:
         """Whether it is new. A bug that every rank meets, each on its own GPU, is one finding."""
-        cause = re.sub(r"\[rank \d+\] |(?<=cuda):\d+| ", "", text)
-        name = hashlib.sha256(cause.encode(errors="replace")).hexdigest()
+        on_any_rank = re.sub(r"\[rank \d+\] |(?<=cuda):\d+| ", "", text)
+        return self._create(on_any_rank, kind, json.dumps(Finding(kind, text, place, time.time())))
+
+    def claim(self, cause: str) -> bool:
+        """Whether this process is the first to meet this cause."""
+        return self._create(cause, "cause", "")
+
+    def _create(self, key: str, suffix: str, content: str) -> bool:
+        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()
         try:
-            with open(self._folder / f"{kind}-{name}.finding", "x", encoding="ascii") as file:
-                json.dump(Finding(kind, text, place, time.time()), file)
+            with open(self._folder / f"{name}.{suffix}", "x", encoding="ascii") as file:
+                file.write(content)
         except OSError as error:
             return not isinstance(error, FileExistsError)
         return True
@@ -90,7 +97,7 @@ class Ledger:
     def findings(self, kind: Kind) -> list[Finding]:
         """Oldest first."""
         found = []
-        for data in self._read(f"{kind}-*.finding"):
+        for data in self._read(f"*.{kind}"):
             with contextlib.suppress(ValueError):  # Its writer was killed.
                 found.append(Finding(*json.loads(data)))
         return sorted(found, key=lambda finding: finding.time)

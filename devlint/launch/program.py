@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> None:
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
         vars(main)["__annotations__"] = {}
-    sys.orig_argv[sys.orig_argv.index(sys.argv[0]) :] = arguments
+    sys.orig_argv[1:] = arguments
     # What the interpreter itself calls for -m. Unlike `runpy.run_module` it leaves `__main__` in place afterwards.
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     if arguments[0] == "-m":

@@ -68,8 +68,8 @@ def _amend(report: Any, error: BaseException, path: str, line: int) -> None:
 
 def _limit_met(error: BaseException) -> str | None:
     for link in escapes.chain(error):
-        if isinstance(link, simulator.CannotSimulate):
-            return str(link)
+        if limit := simulator.limit_behind(link):
+            return str(limit)
         if quoted := _QUOTED_LIMIT.search(str(link)):
             return quoted[1]
     return None

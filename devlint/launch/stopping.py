@@ -23,6 +23,12 @@ _TO_RESPOND = 5.0
 _TO_CLEAN_UP = 60.0
 _FOR_A_SAVE = 600.0  # A process that was killed while saving never says that it has finished.
 
+# A signal, because it also ends a sleep or a wait. Programs leave this one alone.
+if sys.platform == "win32":
+    _SIGNAL = signal.SIGBREAK
+else:
+    _SIGNAL = signal.SIGVTALRM
+
 
 class Stop(SystemExit):
     """Ends the program as `sys.exit()` would: `finally` blocks and exit handlers run."""
@@ -47,11 +53,9 @@ class Watchdog:
         self._max_seconds = max_seconds
         self._abandon = abandon
         self._done = threading.Event()
-        # A signal, because it also ends a sleep or a wait. Programs leave this one alone.
-        self._signal = signal.SIGBREAK if sys.platform == "win32" else signal.SIGVTALRM
 
     def start(self) -> None:
-        signal.signal(self._signal, self._on_signal)
+        signal.signal(_SIGNAL, self._on_signal)
         threading.Thread(target=self._watch, name="devlint-watchdog", daemon=True).start()
 
     def cancel(self) -> None:
@@ -70,9 +74,9 @@ class Watchdog:
 
     def _interrupt(self) -> None:
         if sys.platform == "win32":
-            _thread.interrupt_main(self._signal)
+            _thread.interrupt_main(_SIGNAL)
         else:
-            signal.pthread_kill(threading.main_thread().ident or 0, self._signal)
+            signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
     def _is_cleaning_up(self) -> bool:
         """Only the main thread can tell, so ask it."""

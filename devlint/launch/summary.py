@@ -26,7 +26,7 @@ def opening(options: Options) -> str:
     return f"devlint: simulating {machine} on the CPU. Files written are real."
 
 
-def closing(options: Options, ledger: Ledger, stopped_by: str | None) -> str:
+def closing(options: Options, ledger: Ledger, stopped_by: str | None, status: int) -> str:
     processes = ledger.all_counts()
     activity = (Count.STEPS, Count.SAVES, Count.LOADS)
     steps, saves, loads = (sum(counts[slot] for counts in processes) for slot in activity)
@@ -39,6 +39,8 @@ def closing(options: Options, ledger: Ledger, stopped_by: str | None) -> str:
     sentences = [f"{line} across {active} processes" if active > 1 else line]
     if stopped_by:
         sentences.append(f"Stopped by {stopped_by}")
+    if status and not errors:
+        sentences.append("The program did not end successfully")
     if ledger.findings("limit"):
         sentences.append("Part of the program could not be simulated")
     if not errors and (caught := ledger.findings("raised")):

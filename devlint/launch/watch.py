@@ -61,6 +61,7 @@ class Watch:
             self._simulator, self._simulation = simulator, simulator.current()
             assert self._simulation is not None, "the simulator's entry is registered before this one"
             self._simulation.on_mismatch = self._on_mismatch
+            self._simulation.on_first_use = self.note_gpu_use
             self._simulation.on_warning = self._on_simulation_warning
         try:
             on_mismatch = "warn" if options.keep_going else options.on_mismatch
@@ -116,8 +117,8 @@ class Watch:
 
     # Reporting
 
-    def _report(self, kind: Kind, text: str, heading: str = "") -> None:
-        if self._ledger.record(kind, text):
+    def _report(self, kind: Kind, text: str, heading: str = "", cause: str | None = None) -> None:
+        if (cause is None or self._ledger.claim(cause)) and self._ledger.record(kind, text):
             say(f"\n{heading}{text}\n")
 
     def _on_warning(self, warning: DeviceWarning) -> None:
@@ -134,26 +135,36 @@ class Watch:
 
     def _on_mismatch(self, mismatch: Mismatch) -> None:
         """The simulator's."""
-        self.note_gpu_use()
         if not self._options.keep_going:
             self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")
         elif mismatch.code not in self._ignored and places.user_place() not in self._passed_over:
-            self._report("error", mismatch.report)
+            self._report("error", mismatch.report, cause=mismatch.cause)
 
     def escaped(self, error: BaseException) -> None:
         """An exception has ended the program, a thread or a worker."""
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
             return
         with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
-            shown = "".join(traceback.format_exception(error))
             kind, text = next(filter(None, map(self._explain, escapes.chain(error))), (None, ""))
-            if kind and self._ledger.record(kind, text) and text not in shown:
+            if kind and self._ledger.record(kind, text) and not self._is_shown(text, error):
                 say(f"\n{text}\n")
+
+    def _is_shown(self, report: str, error: BaseException) -> bool:
+        """Whether the report reaches stderr without our help, as part of a traceback."""
+        if isinstance(error, SystemExit):
+            # It has no traceback, except that mp.spawn hands a rank's to the parent before it exits.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") != "torch.multiprocessing.spawn":
+                return False
+        elif sys.version_info < (3, 11) and self._simulator and error is getattr(sys, "last_value", None):
+            # With no notes in tracebacks, the simulator prints its own reports from sys.excepthook.
+            return bool(self._simulator.report_for(error)) or isinstance(error, DeviceMismatchError)
+        return report in "".join(traceback.format_exception(error))
 
     def _explain(self, error: BaseException) -> tuple[Kind, str] | None:
         if self._simulator:
-            if isinstance(error, self._simulator.CannotSimulate):
-                return "limit", str(error)
+            if limit := self._simulator.limit_behind(error):
+                return "limit", str(limit)
             if report := self._simulator.report_for(error):
                 return "error", report
         if isinstance(error, DeviceMismatchError):
