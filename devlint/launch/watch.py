@@ -156,9 +156,11 @@ class Watch:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             if frame.f_globals.get("__name__") != "torch.multiprocessing.spawn":
                 return False
-        elif sys.version_info < (3, 11) and self._simulator and error is getattr(sys, "last_value", None):
-            # With no notes in tracebacks, the simulator prints its own reports from sys.excepthook.
-            return bool(self._simulator.report_for(error)) or isinstance(error, DeviceMismatchError)
+        elif self._simulator and error is getattr(sys, "last_value", None):
+            # From sys.excepthook, the simulator prints whatever of its own the traceback lacks.
+            lacks_notes = sys.version_info < (3, 11)
+            if self._simulator.limit_behind(error) or (lacks_notes and self._simulator.report_for(error)):
+                return True
         return report in "".join(traceback.format_exception(error))
 
     def _explain(self, error: BaseException) -> tuple[Kind, str] | None:
