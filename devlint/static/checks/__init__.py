@@ -1,0 +1,19 @@
+"""The rules. Each module judges one family of the interpreter's events, and none of them walks syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from devlint.static.checks import checkpoints, gpus, host_use, operands, optimizers, tensor_moves, wrappers
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic
+
+CHECKS: tuple[Callable[[Run], Iterable[Diagnostic | None]], ...] = (
+    optimizers.check,
+    checkpoints.check,
+    operands.check,
+    host_use.check,
+    tensor_moves.check,
+    wrappers.check,
+    gpus.check,
+)

@@ -1,0 +1,107 @@
+"""What is saved, how it is loaded, and whether the two fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from devlint.static.checks.placement import tensors_in
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
+from devlint.static.flow.conditions import FLAG, TRUE
+from devlint.static.flow.events import Loaded, Saved, WeightsLoaded
+from devlint.static.flow.machine import alternatives
+from devlint.static.flow.values import Marker, StateDict, Tensor
+
+
+def check(run: Run) -> Iterator[Diagnostic | None]:
+    yield from (_load(run, event) for event in run.events(Loaded) if event.point.site.path == run.path)
+    yield from (_wrapper_saved(run, event) for event in run.events(Saved))
+    for event in run.events(WeightsLoaded):
+        yield _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
+
+
+def _load(run: Run, event: Loaded) -> Diagnostic | None:
+    remedy = 'pass `map_location="cpu"`; `load_state_dict` then copies to wherever the model is'
+    if event.onto_first_gpu:
+        message = "every rank loads this checkpoint onto cuda:0"
+        return run.report("DVL022", message, event.point, "fills GPU 0 with one copy for each process", [], remedy)
+    if event.mapped:
+        return None
+    message = f"`{event.function}` without `map_location` restores tensors to the GPU they were saved from"
+    label = "fails where that GPU is missing, and takes its memory where it is not"
+    fix = FixHint(FixKind.ADD_MAP_LOCATION, event.point.site, safe=event.only_weights)
+    return run.report("DVL002", message, event.point, label, [], remedy, fix=fix)
+
+
+def _wrapper_saved(run: Run, event: Saved) -> Diagnostic | None:
+    for when, wrapper in run.markers(event.point, event.wrapper):
+        fix = None
+        if event.node is not None:
+            site = Site(event.point.site.path, event.node.id)
+            fix = FixHint(
+                FixKind.SAVE_UNWRAPPED, site, "always" if when == TRUE and not event.point.calls else "sometimes"
+            )
+        needs = "these GPUs" if wrapper.what == "DataParallel" else "a process group"
+        return run.report(
+            "DVL003",
+            f"a {wrapper.what} wrapper is saved whole, so the file works only with {needs}",
+            event.point,
+            "pickles the wrapper and its device ids",
+            [(wrapper.site, "wrapped here")],
+            "save `model.module.state_dict()`",
+            cause=event.point.site,
+            fix=fix,
+        )
+    return None
+
+
+def _whole_module(run: Run, event: WeightsLoaded) -> Diagnostic | None:
+    reach = run.reach(event.point)
+    firm = run.never(reach, event.state, lambda one: not isinstance(one, Marker))
+    for when, module in run.markers(event.point, event.state):
+        if run.happens(reach, when, firm):
+            message = "`load_state_dict` is given a whole module, not a state dict"
+            related = [(module.site, "this is the module itself")]
+            remedy = "save `model.state_dict()`, or pass the loaded module's `.state_dict()`"
+            return run.report(
+                "DVL006", message, event.point, "expects a dict of tensors", related, remedy, cause=event.point.site
+            )
+    return None
+
+
+def _prefixes(run: Run, event: WeightsLoaded) -> Diagnostic | None:
+    reach, m = run.reach(event.point), run.machine
+    for when, state in alternatives(event.state):
+        if not isinstance(state, StateDict) or state.prefix is None:
+            continue
+        saved = state.prefix
+        fits = m.where(event.prefix, lambda one, saved=saved: not isinstance(one, Marker) or one.what == saved)  # type: ignore[misc]
+        firm = run.logic.negate(run.logic.for_some(run.all_of(reach, when, fits), FLAG))
+        for also, expected in run.markers(event.point, event.prefix):
+            if expected.what != saved and run.happens(reach, when, also, firm):
+                have, want = (f"the prefix `{text}`" if text else "no prefix" for text in (saved, expected.what))
+                return run.report(
+                    "DVL023",
+                    f"the keys were saved with {have}, but this model's have {want}",
+                    event.point,
+                    "`strict=False` hides it: nothing is loaded" if event.lenient else "no key matches",
+                    [
+                        (state.site, f"these keys have {have}"),
+                        (expected.site if expected.what else None, "wrapped here"),
+                    ],
+                    "save and load the unwrapped model: `model.module`, or `model._orig_mod` after `torch.compile`",
+                    cause=event.point.site,
+                )
+    return None
+
+
+def _into_meta(run: Run, event: WeightsLoaded) -> Diagnostic | None:
+    reach = run.reach(event.point)
+    firm = run.never(reach, event.into_meta, lambda one: not isinstance(one, Tensor) or one.device.kind != "meta", FLAG)
+    for when, tensor in tensors_in(event.into_meta):
+        if tensor.device.kind == "meta" and run.happens(reach, when, firm):
+            message = "the parameters are on meta, so this load copies nothing"
+            related = [(tensor.origin.site, "built on meta, with no storage")]
+            remedy = "pass `assign=True`, or call `to_empty(device=...)` first"
+            return run.report("DVL027", message, event.point, "reports that all keys matched", related, remedy)
+    return None

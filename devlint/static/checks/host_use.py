@@ -1,0 +1,99 @@
+"""A GPU tensor where only the CPU will do, and the reverse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from devlint.static.checks.placement import (
+    cpu_alternatives,
+    device_text,
+    find_clash,
+    gpu_alternatives,
+    name_of,
+    symbol_kind,
+    why,
+)
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
+from devlint.static.flow import facts
+from devlint.static.flow.events import Collective, Drawn, HostUse, Operand
+
+_NEEDS = {
+    "numpy": ("NumPy works on CPU memory only", "call `.cpu()` first"),
+    "converted": (
+        "converts it to a NumPy array, which needs CPU memory",
+        "pass `.detach().cpu()`, or `.item()` for a number",
+    ),
+    "lengths": ("needs them on the CPU", "leave them on the CPU, or pass `.cpu()`"),
+    "rng": ("needs a CPU tensor, also for CUDA's generator", 'load the checkpoint with `map_location="cpu"`'),
+    "pin": ("only CPU tensors can be pinned", "pin first and move afterwards, or do not pin"),
+    "legacy": (
+        "this constructor takes CPU data only",
+        "use `.float()`, `.long()` or `.to(dtype)`, which keep the device",
+    ),
+}
+
+
+def check(run: Run) -> Iterator[Diagnostic | None]:
+    yield from (_on_host(run, event) for event in run.events(HostUse))
+    yield from (_collective(run, event) for event in run.events(Collective))
+    yield from (_generator(run, event) for event in run.events(Drawn))
+
+
+def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
+    point, operand = event.point, event.operand
+    for when, tensor in gpu_alternatives(run, point, operand.tensor):
+        # Whether an input is on the CPU is up to the caller. `.detach()` shows that it comes from a model, though.
+        doubtful = symbol_kind(tensor.device) == "input"
+        if doubtful and not (event.kind == "numpy" and tensor.grad == "detached" and tensor.origin.how == "input"):
+            continue
+        if run.happens(when):
+            label, remedy = _NEEDS[event.kind]
+            fix = None
+            if operand.node is not None and event.kind != "pin" and not operand.nested:
+                fix = FixHint(FixKind.ADD_CPU, Site(point.site.path, operand.node.id), safe=event.kind == "numpy")
+            name = name_of(operand, tensor, "a tensor")
+            where = (
+                "can be on a GPU"
+                if doubtful
+                else f"{'holds tensors' if operand.nested else 'is'} on {device_text(tensor.device)}"
+            )
+            message = f"{name} {where}, but `{event.operation}` needs it on cpu"
+            severity = "warning" if doubtful else "error"
+            return run.report(
+                "DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, severity=severity, fix=fix
+            )  # type: ignore[arg-type]
+    return None
+
+
+def _collective(run: Run, event: Collective) -> Diagnostic | None:
+    has_gpu = facts.has_gpu(run.machine)
+    for also, backend in run.markers(event.point, event.backend):
+        for when, tensor in cpu_alternatives(run, event.point, event.operand) if backend.what == "nccl" else ():
+            chosen = tensor.origin.how in ("moved", "chosen") and not tensor.origin.fixed
+            if not chosen and run.happens(when, also, has_gpu):
+                name = name_of(event.operand, tensor, "this tensor")
+                message = f"{name} is on cpu, but NCCL's `{event.operation}` needs it on cuda"
+                related = [why(tensor), (backend.site, "the backend is NCCL")]
+                remedy = "make it on this rank's GPU, with `device=`"
+                return run.report("DVL018", message, event.point, "NCCL takes CUDA tensors only", related, remedy)
+    return None
+
+
+def _generator(run: Run, event: Drawn) -> Diagnostic | None:
+    generator = Operand(event.generator, None)
+    clash = find_clash(run, event.point, Operand(event.result, None), generator)
+    if clash is None or clash.stray.device.kind == clash.other.device.kind:
+        return None
+    source, result = (clash.stray, clash.other) if clash.stray_operand is generator else (clash.other, clash.stray)
+    message = (
+        f"the generator is on {device_text(source.device)}, but {event.operation} draws on {device_text(result.device)}"
+    )
+    made = "the sampler's generator is on cpu" if event.sampler else "the generator is made here"
+    remedy = "make the generator on that device: `torch.Generator(device)`"
+    if event.sampler:
+        remedy = "leave the default device alone, or give the loader `generator=torch.Generator(device)`"
+    related = [(source.origin.site, made), why(result)]
+    return run.report(
+        "DVL019", message, event.point, "their device types must match", related, remedy, cause=event.point.site
+    )

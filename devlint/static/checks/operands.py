@@ -1,0 +1,223 @@
+"""Operands on different devices. The rule that is reported depends on why they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devlint.static.checks.placement import (
+    Clash,
+    device_text,
+    find_clash,
+    is_real,
+    name_of,
+    symbol_kind,
+    tensors_in,
+    why,
+)
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
+from devlint.static.flow import facts, tensors
+from devlint.static.flow.conditions import FLAG
+from devlint.static.flow.events import Meeting, Point
+from devlint.static.flow.heap import Instance, Unknown
+from devlint.static.flow.machine import alternatives
+from devlint.static.flow.values import DeviceValue, Left, Tensor
+
+
+class Cause(NamedTuple):
+    code: str
+    labels: list[tuple[Site | None, str]]
+    help: str
+    fix: FixHint | None = None
+
+
+def check(run: Run) -> Iterator[Diagnostic | None]:
+    seen = set()
+    for event in run.events(Meeting):
+        key = (event.point.site, event.point.guard, event.first.tensor, event.second.tensor)
+        if key in seen:
+            continue
+        seen.add(key)
+        clash = find_clash(run, event.point, event.first, event.second)
+        yield _report(run, event, clash) if clash else _meta(run, event) or _cuda_beside_input(run, event)
+
+
+def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
+    stray, other = clash.stray, clash.other
+    first = _is_on(name_of(clash.stray_operand, stray, "one operand"), stray)
+    second = _is_on(name_of(clash.other_operand, other, "the other"), other)
+    cause = _cause(run, event.point, clash)
+    label = f"{event.operation} needs them on one device"
+    related = [*cause.labels, why(other)]
+    return run.report(
+        cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity="error", fix=cause.fix
+    )
+
+
+def _is_on(name: str, tensor: Tensor) -> str:
+    return f"{name} {'are' if name.startswith('the weights') else 'is'} on {device_text(tensor.device)}"
+
+
+def _cause(run: Run, point: Point, clash: Clash) -> Cause:
+    stray, other = clash.stray, clash.other
+    origin, on_cpu = stray.origin, stray.device.kind == "cpu"
+    for tensor in (stray, other):
+        if (dropped := tensor.origin.dropped) is not None:
+            labels = [(dropped, "this returns a moved copy, which is thrown away"), why(stray)]
+            return Cause(
+                "DVL014", labels, "assign the result: `x = x.to(device)`", FixHint(FixKind.ASSIGN_RESULT, dropped)
+            )
+    if point.replica is not None and not on_cpu:
+        labels = [why(stray), (point.replica, "each replica runs on its own GPU")]
+        return Cause("DVL025", labels, "take the device from the input, as in `device=x.device`, or register a buffer")
+    for tensor, opposite in ((stray, other), (other, stray)):
+        if tensor.origin.left is not None and (tensor is stray or opposite.origin.how == "moved"):
+            return _left_behind(tensor, tensor.origin.left)
+    for tensor in (stray, other):
+        if tensor.origin.was_split:
+            labels = [(tensor.origin.site, "moves every part to one device, undoing the split")]
+            return Cause("DVL009", labels, "do not move a model that places its own parts")
+        if tensor.origin.defaulted is not None:
+            labels = [(tensor.origin.defaulted, "this call leaves `device` to its default"), why(tensor)]
+            return Cause("DVL020", labels, "pass the device on: `device=device`")
+    if not on_cpu:
+        return _other_gpu(clash)
+    came_from_gpu = origin.before is not None and origin.before.kind in ("cuda", "symbolic")
+    if origin.weights and origin.how == "moved" and origin.fixed and came_from_gpu and not other.origin.weights:
+        labels = [(origin.site, "the model is moved to the CPU here, in place, and not back")]
+        return Cause(
+            "DVL007", labels, "leave the model where it is: `torch.save(model.state_dict(), path)` works on a GPU"
+        )
+    if origin.how in ("moved", "chosen") and not origin.fixed and other.origin.fixed:
+        labels = [(other.origin.site, "on CUDA whatever device was chosen"), why(stray)]
+        return Cause("DVL021", labels, "use the chosen device here too: `.to(device)`")
+    meets_input = not other.origin.weights or symbol_kind(other.device) in ("input", "module")
+    if (
+        origin.how == "factory"
+        and not origin.weights
+        and (origin.scope in ("module", "forward") or (origin.scope == "function" and meets_input))
+    ):
+        return _made_without_device(run, clash)
+    if origin.weights:
+        remedy = "build it in `__init__`, so that it moves with the module" if origin.scope == "forward" else ""
+        return Cause(
+            "DVL011", [why(stray)], remedy or "move it with `.to(device)` before it is used, after its layers are added"
+        )
+    return Cause("DVL011", [why(stray)], "move it first: `x = x.to(device)`", _add_device(run, clash))
+
+
+def _other_gpu(clash: Clash) -> Cause:
+    stray, other = clash.stray, clash.other
+    if stray.origin.fixed and stray.device.which == 0 and not isinstance(other.device.which, int):
+        remedy = (
+            "name the GPU in use here too, or call `torch.cuda.set_device` first: a bare `cuda` is GPU 0 until then"
+        )
+        return Cause("DVL022", [why(stray)], remedy)
+    return Cause("DVL011", [why(stray)], "move one to the other's GPU: `.to(other.device)`")
+
+
+def _left_behind(tensor: Tensor, left: Left) -> Cause:
+    name = f"`self.{left.name}`"
+    moved = (left.moved, "this moves parameters, buffers and submodules only")
+    fix = None
+    if left.kind == "device":
+        labels = [(left.stored, f"{name} is stored here, and `.to()` does not update it"), moved]
+        return Cause("DVL013", labels, "take the device from an input or a parameter when it is needed")
+    if left.kind != "tensor":
+        container = "ModuleList" if left.kind == "list" else "ModuleDict"
+        labels = [(left.stored, f"layers in a plain {left.kind} are not registered"), moved]
+        fix = left.stored and FixHint(FixKind.USE_CONTAINER, left.stored, container)
+        return Cause("DVL013", labels, f"hold them in `nn.{container}`", fix)
+    if tensor.origin.scope == "forward" or tensor.origin.how != "factory" or left.nested:
+        remedy = "register it as a buffer, or move it where it is used: `.to(x.device)`"
+    else:
+        remedy = f'register it: `self.register_buffer("{left.name}", ..., persistent=False)`'
+        fix = left.stored and FixHint(FixKind.REGISTER_BUFFER, left.stored)
+    missed = "the class's own `to` does not move it" if left.overrides_to else "`.to()` does not move it"
+    return Cause("DVL013", [(left.stored, f"{name} is a plain attribute: {missed}"), moved, why(tensor)], remedy, fix)
+
+
+def _made_without_device(run: Run, clash: Clash) -> Cause:
+    fix = _add_device(run, clash)
+    device = _device_expression(run, clash) or "x.device"
+    remedy = f"make it with `device={device}`" if clash.stray.origin.call else f"move it with `.to({device})`"
+    return Cause("DVL012", [why(clash.stray)], remedy, fix)
+
+
+def _add_device(run: Run, clash: Clash) -> FixHint | None:
+    origin, device = clash.stray.origin, _device_expression(run, clash)
+    return FixHint(FixKind.ADD_DEVICE, origin.site, device) if origin.call and origin.site and device else None
+
+
+def _device_expression(run: Run, clash: Clash) -> str:
+    """How the other operand's device could be written where the stray tensor is made."""
+    m = run.machine
+    wanted = tensors.devices_of(clash.other_operand.tensor)
+    follows_inputs = symbol_kind(clash.other.device) in ("input", "module")
+    found = []
+    for name, value in m.memo.get(("names at", clash.stray.origin.site), {}).items():
+        named = {one.device if isinstance(one, DeviceValue) else None for _, one in alternatives(value)}
+        if name == "device" and (
+            named == wanted or {device.which for device in wanted} == {value} or isinstance(value, str)
+        ):
+            found.append((0, name))
+        elif isinstance(value, Unknown) and value.source == "input" and follows_inputs:
+            if facts.is_tensor(value) and not value.optional and "#is tensor" not in value.derived:
+                found.append((1, f"{name}.device"))
+        elif all(isinstance(one, Tensor) for _, one in alternatives(value)) and tensors.devices_of(value) == wanted:
+            found.append((2, f"{name}.device"))
+        elif isinstance(value, Instance) and value.is_module and name == "self" and clash.other.origin.weights:
+            found.append((3, "next(self.parameters()).device"))
+    return min(found, key=lambda pair: pair[0])[1] if found else ""
+
+
+def _meta(run: Run, event: Meeting) -> Diagnostic | None:
+    reach = run.reach(event.point)
+    for hollow, solid in ((event.first, event.second), (event.second, event.first)):
+        firm = run.never(reach, hollow.tensor, lambda one: isinstance(one, Tensor) and one.device.kind != "meta", FLAG)
+        for when, tensor in tensors_in(hollow.tensor):
+            for also, other in tensors_in(solid.tensor) if tensor.device.kind == "meta" else ():
+                real = other.device.kind == "cuda" or (
+                    other.device.kind == "cpu" and other.rank and solid.accepts != "any"
+                )
+                if (real or symbol_kind(other.device) == "chosen") and run.happens(
+                    reach, firm, when, also, is_real(run, reach, other)
+                ):
+                    message = f"{_is_on(name_of(hollow, tensor, 'one operand'), tensor)}, where tensors hold no data"
+                    related = [(tensor.origin.site, "made on meta, and never given real values")]
+                    remedy = "load with `assign=True`, or call `to_empty(device=...)` and then load or initialise"
+                    return run.report("DVL027", message, event.point, "used with real data here", related, remedy)
+    return None
+
+
+def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
+    """A function that works on its inputs' device makes one of its tensors on CUDA regardless."""
+    point, reach, m = event.point, run.reach(event.point), run.machine
+    if not point.entry.number or run.superseded(point):
+        return None
+    for fixed, given in ((event.first, event.second), (event.second, event.first)):
+        made = [(when, tensor) for when, tensor in tensors_in(fixed.tensor)]
+        if len(made) != 1 or (tensor := made[0][1]).device.kind != "cuda" or not tensor.origin.fixed:
+            continue
+        if tensor.origin.made is None or tensor.origin.weights or tensor.origin.entry != point.entry.number:
+            continue
+        for when, other in tensors_in(given.tensor):
+            symbol = other.device.which
+            if (
+                symbol_kind(other.device) in ("input", "module")
+                and isinstance(symbol, Unknown)
+                and given.accepts != "any"
+            ):
+                elsewhere = run.logic.unless(run.logic.negate(facts.has_gpu(m)), facts.equals(m, symbol, "cuda"))
+                if run.happens(reach, when, made[0][0], elsewhere, is_real(run, reach, other)):
+                    origin = tensor.origin
+                    message = f"{_is_on(name_of(fixed, tensor, 'one operand'), tensor)} whatever device the input is on"
+                    related = [
+                        (origin.defaulted, "this call leaves `device` to its default"),
+                        (origin.site, "CUDA is fixed here"),
+                    ]
+                    code = "DVL021" if origin.defaulted is None else "DVL020"
+                    remedy = "take the device from the input: `device=x.device`"
+                    return run.report(code, message, point, "fails for an input on any other device", related, remedy)
+    return None

@@ -1,0 +1,203 @@
+"""Decide whether two tensors can really be on different devices, and put their places into words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Site
+from devlint.static.flow import facts, syntax
+from devlint.static.flow.conditions import FALSE, FLAG, TRUE, Condition
+from devlint.static.flow.events import CudaUsed, DeviceChosen, Operand, Point
+from devlint.static.flow.heap import Unknown
+from devlint.static.flow.machine import alternatives
+from devlint.static.flow.values import Device, Tensor, Value
+
+_NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
+
+
+class Clash(NamedTuple):
+    """`stray` is the tensor to blame, unless both are on GPUs."""
+
+    stray: Tensor
+    other: Tensor
+    stray_operand: Operand
+    other_operand: Operand
+
+
+def tensors_in(value: Value) -> Iterator[tuple[Condition, Tensor]]:
+    return ((when, one) for when, one in alternatives(value) if isinstance(one, Tensor))
+
+
+def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
+    """Whether a symbolic device is a module's own, that of an input, or one that the code was told to use."""
+    symbol = device.which
+    if device.kind != "symbolic" or not isinstance(symbol, Unknown):
+        return ""
+    if "#module" in symbol.derived:
+        return "module"
+    return "input" if symbol.carried or any(map(facts.is_tensor, symbol.parents)) else "chosen"
+
+
+def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
+    """When something that was only taken for a tensor is one."""
+    if tensor.claim is None:
+        return TRUE
+    tested: Condition | None = tensor.claim.derived.get("#is tensor")
+    if facts.is_tensor(tensor.claim):
+        return TRUE if tested is None else tested
+    return TRUE if tested is not None and run.logic.unless(reach, tested) == FALSE else FALSE
+
+
+def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
+    if device.kind in _NOT_ACCELERATORS:
+        return FALSE
+    m, symbol = run.machine, device.which
+    if device.kind != "symbolic" or not isinstance(symbol, Unknown):
+        return facts.has_gpu(m) if device.kind == "cuda" else TRUE
+    kind = symbol_kind(device)
+    if "#host" in symbol.derived or any("#host" in parent.derived for parent in symbol.parents):
+        return FALSE
+    if symbol.source in ("input", "setting") and run.superseded(point):
+        return FALSE
+    if kind != "chosen" and (point.entry.host_side or (not point.entry.number and not _uses_gpus(run))):
+        return FALSE
+    return run.logic.both(facts.has_gpu(m), facts.equals(m, symbol, "cuda"))
+
+
+def _uses_gpus(run: Run) -> bool:
+    return any(not event.point.entry.number for event in [*run.events(CudaUsed), *run.events(DeviceChosen)])
+
+
+def gpu_alternatives(run: Run, point: Point, value: Value) -> Iterator[tuple[Condition, Tensor]]:
+    """The ways in which a value is on an accelerator, leaving out those that an unfollowed test may rule out."""
+    reach = run.reach(point)
+    firm = run.never(reach, value, lambda one: isinstance(one, Tensor) and one.device.kind == "cpu")
+    for when, tensor in tensors_in(value):
+        when = run.all_of(reach, when, firm, on_accelerator(run, point, tensor.device), is_real(run, reach, tensor))
+        if when != FALSE:
+            yield when, tensor
+
+
+def cpu_alternatives(run: Run, point: Point, operand: Operand) -> Iterator[tuple[Condition, Tensor]]:
+    """The ways in which an operand is on the CPU where the operation does not allow for that."""
+
+    def strays(one: Value) -> bool:
+        return isinstance(one, Tensor) and one.device.kind == "cpu" and (operand.accepts == "none" or bool(one.rank))
+
+    if operand.accepts == "any":
+        return
+    reach = run.reach(point)
+    firm = run.never(reach, operand.tensor, lambda one: isinstance(one, Tensor) and not strays(one), FLAG)
+    for when, tensor in tensors_in(operand.tensor):
+        if strays(tensor) and (when := run.all_of(reach, when, firm, is_real(run, reach, tensor))) != FALSE:
+            yield when, tensor
+
+
+def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash | None:
+    for low, high in ((first, second), (second, first)):
+        for when, stray in cpu_alternatives(run, point, low):
+            for also, other in gpu_alternatives(run, point, high.tensor):
+                if _counts(point, stray, low, other, high) and run.happens(when, also):
+                    return Clash(stray, other, low, high)
+    for when, a in gpu_alternatives(run, point, first.tensor):
+        for also, b in gpu_alternatives(run, point, second.tensor):
+            if _may_index(b, second) and run.happens(when, also, gpus_differ(run, a.device, b.device)):
+                blame_first = _blame(a) > _blame(b)
+                return Clash(a, b, first, second) if blame_first else Clash(b, a, second, first)
+    return None
+
+
+def _blame(tensor: Tensor) -> tuple[bool, ...]:
+    origin = tensor.origin
+    return (
+        bool(origin.left or origin.was_split or origin.defaulted),
+        not origin.weights,
+        origin.fixed,
+        tensor.device.which == 0,
+    )
+
+
+def _may_index(tensor: Tensor, operand: Operand) -> bool:
+    """A 0-dim integer index is read as a Python number, wherever it is."""
+    return operand.role != "index" or bool(tensor.rank) or tensor.dtype == "bool"
+
+
+def _counts(point: Point, stray: Tensor, low: Operand, other: Tensor, high: Operand) -> bool:
+    origin, kind = stray.origin, symbol_kind(other.device)
+    table_of_module = (
+        origin.left is not None and other.origin.how == "input" and other.rank is None and other.claim is None
+    )
+    if not _may_index(other, high) and not table_of_module:
+        return False
+    if not kind:
+        return True
+    # Against a device that is not named, the tensor must be on the CPU whatever the options say.
+    for _, sibling in tensors_in(low.tensor):
+        device = sibling.device.kind
+        if device not in _NOT_ACCELERATORS and (device != "symbolic" or sibling.origin.made == origin.made):
+            return False
+    if origin.how in ("moved", "chosen", "loaded") and not (origin.fixed or origin.left or origin.defaulted):
+        return False
+    if kind == "chosen" or origin.left is not None:
+        return True
+    if origin.how == "moved":
+        return origin.before == other.device
+    if origin.how == "layer":
+        return point.entry.in_module and origin.entry == point.entry.number
+    return origin.how == "factory" and origin.entry in (0, point.entry.number)
+
+
+def gpus_differ(run: Run, a: Device, b: Device) -> Condition:
+    if a.kind != "cuda" or b.kind != "cuda":
+        return FALSE
+    one, other = (b.which, a.which) if isinstance(a.which, int) else (a.which, b.which)
+    if not isinstance(other, int):
+        return FALSE
+    if isinstance(one, Unknown) and one.source in ("option", "rank"):
+        m = run.machine
+        valid = run.logic.unless(facts.exceeds(m, one, -1), facts.is_none(m, one))
+        return run.logic.unless(valid, facts.equals(m, one, other))
+    return int(isinstance(one, int) and one != other)
+
+
+# Words
+
+
+def device_text(device: Device) -> str:
+    which = device.which
+    if device.kind == "cuda":
+        if isinstance(which, Unknown):
+            return f"cuda:{{{which.name}}}" if which.name and which.source != "opaque" else "cuda"
+        return "cuda" if which is None else f"cuda:{which}"
+    if device.kind == "initial":
+        return "the device it was built on"
+    kind = symbol_kind(device)
+    if kind == "chosen" and isinstance(which, Unknown):
+        return f"`{which.name or 'device'}`, which can be a GPU"
+    return {"module": "the module's device", "input": "the input's device"}.get(kind, device.kind)
+
+
+def name_of(operand: Operand, tensor: Tensor, fallback: str) -> str:
+    text = syntax.describe(operand.node)
+    if operand.role == "weights":
+        return f"the weights of `{text}`" if text else "the weights"
+    return f"`{text}`" if text else fallback
+
+
+def why(tensor: Tensor) -> tuple[Site | None, str]:
+    """A label for the place that put a tensor on its device."""
+    origin, device = tensor.origin, device_text(tensor.device).removesuffix(", which can be a GPU")
+    texts = {
+        "factory": f"made on {device}, since it is given no device",
+        "layer": f"built on {device}, and not moved afterwards",
+        "loader": f"gives tensors on {device}",
+        "chosen": f"placed on {device} here",
+        "moved": f"moved to {device} here",
+        "loaded": f"loaded onto {device} here",
+        "input": "this input can be on any device",
+    }
+    if symbol_kind(tensor.device) == "module":
+        return origin.site, "this module can be moved to any device"
+    return origin.site, texts.get(origin.how, "")

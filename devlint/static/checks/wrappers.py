@@ -1,0 +1,63 @@
+"""Mistakes around DataParallel and DistributedDataParallel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic
+from devlint.static.flow.conditions import OPAQUE
+from devlint.static.flow.events import Operand, Replicated, TrainedUnhooked, WrapperRead
+
+
+def check(run: Run) -> Iterator[Diagnostic | None]:
+    yield from (_unhooked(run, event) for event in run.events(TrainedUnhooked))
+    yield from (_read(run, event) for event in run.events(WrapperRead))
+    yield from (_replicated(run, event) for event in run.events(Replicated))
+
+
+def _unhooked(run: Run, event: TrainedUnhooked) -> Diagnostic | None:
+    for _, change in run.markers(event.point, event.change):
+        return run.report(
+            "DVL008",
+            f"the model is {change.what} after DistributedDataParallel wraps it, so gradients are no longer averaged",
+            event.point,
+            "drops DDP's gradient hooks, and undoing it does not restore them",
+            [(event.wrapper, "wrapped here"), (event.point.site, "other ranks then wait here, or drift apart")],
+            "move and cast before wrapping; to save, `model.module.state_dict()` needs no move",
+            site=change.site,
+            cause=change.site,
+        )
+    return None
+
+
+def _read(run: Run, event: WrapperRead) -> Diagnostic | None:
+    reach = run.reach(event.point)
+    firm = run.logic.negate(run.logic.for_some(run.logic.both(reach, event.otherwise), OPAQUE))
+    if not run.happens(reach, event.when, firm):
+        return None
+    remedy = 'unwrap where there is a wrapper: `getattr(model, "module", model)`'
+    if event.kind:
+        message = f"`{event.name}` belongs to the model, and {event.kind} does not pass attributes on"
+        related = [(event.wrapper, "wrapped here")]
+    else:
+        message = "`.module` is read on a path where nothing has wrapped the model"
+        related = [(event.wrapper, "wrapped only here" if event.otherwise else "built here, and never wrapped")]
+    return run.report("DVL024", message, event.point, "raises AttributeError", related, remedy, cause=event.point.site)
+
+
+def _replicated(run: Run, event: Replicated) -> Diagnostic | None:
+    weights = Operand(event.weights, None)
+    clash = find_clash(run, event.point, weights, Operand(event.expected, None))
+    if clash is None:
+        return None
+    actual, expected = (clash.stray, clash.other) if clash.stray_operand is weights else (clash.other, clash.stray)
+    if actual.device.kind == "cpu" and any(one.device.kind != "cpu" for _, one in tensors_in(event.weights)):
+        return None  # The CPU was asked for; what that means for the wrapper is the user's business.
+    message = (
+        f"the model is on {device_text(actual.device)}, but {event.kind} needs it on {device_text(expected.device)}"
+    )
+    related = [why(actual), (event.wrapper, "`device_ids[0]` is set here")]
+    remedy = "move the model to `device_ids[0]`, or list its GPU first in `device_ids`"
+    return run.report("DVL025", message, event.point, "checked here", related, remedy, cause=event.wrapper)

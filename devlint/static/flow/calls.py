@@ -1,0 +1,240 @@
+"""Calls: evaluate the arguments, find what is called, and follow it if it is the project's own."""
+
+from __future__ import annotations
+
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.flow import (
+    arguments,
+    attributes,
+    classes,
+    containers,
+    escapes,
+    expressions,
+    frameworks,
+    host,
+    libraries,
+    methods,
+    moves,
+    statements,
+    syntax,
+    unknowns,
+)
+from devlint.static.flow.conditions import FALSE, TRUE, Condition
+from devlint.static.flow.events import Calls
+from devlint.static.flow.heap import REST, Class, Frame, Function, Instance, Parameter, Seq, Table, Unknown
+from devlint.static.flow.machine import Machine, alternatives
+from devlint.static.flow.registry import MODELS, Call
+from devlint.static.flow.values import (
+    MISSING,
+    Api,
+    Bound,
+    Choice,
+    DeviceValue,
+    Method,
+    Mover,
+    Partial,
+    Tensor,
+    Value,
+)
+
+_MAX_DEPTH = 16
+_MAX_RECURSION = 3
+# How often a function is followed for its result alone, when no argument has anything to do with a device.
+_IDLE_RUNS = 2
+_SHORT_BODY = 3
+
+
+def evaluate(m: Machine, node: ir.Call) -> Value:
+    func = node.func
+    if isinstance(func, ir.Attribute):
+        receiver = expressions.evaluate(m, func.value)
+        return methods.call(m, receiver, func.attr, _arguments(m, node))
+    return invoke(m, expressions.evaluate(m, func), _arguments(m, node))
+
+
+def _arguments(m: Machine, node: ir.Call) -> Call:
+    args: list[Value] = []
+    rest: list[tuple[Condition, Value]] | None = None  # From the first `*` of unknown length on.
+    keywords: dict[str, Value] = {}
+    open_keywords = False
+    spread: Value = None
+    for arg in node.args:
+        if not isinstance(arg, ir.Starred):
+            if rest is None:
+                args.append(expressions.evaluate(m, arg))
+            else:
+                rest.append((TRUE, expressions.evaluate(m, arg)))
+            continue
+        entries, exact = containers.elements(m, expressions.evaluate(m, arg.value), m.site(arg))
+        if exact and rest is None:
+            args += [m.narrow(value) for _, value in entries]
+        else:
+            rest = [*(rest or ()), *entries]
+    for name, arg in node.keywords:
+        value = expressions.evaluate(m, arg)
+        if name is not None:
+            keywords[name] = value
+        elif isinstance(value, Table):
+            open_keywords = open_keywords or REST in value.cells
+            keywords.update(containers.named_items(m, value))
+        else:
+            open_keywords, spread = True, value
+    call = Call(m.site(node), args, keywords, node)
+    call.open_keywords, call.spread = open_keywords, spread
+    if rest is not None:
+        call.open_args, call.spread_args = True, Seq(m.guard, "tuple", tuple(rest), False)
+    return call
+
+
+def invoke(m: Machine, callee: Value, call: Call) -> Value:
+    if isinstance(callee, Api):
+        call.name = callee.name
+        return MODELS.get(callee.name, libraries.call)(m, call)
+    if isinstance(callee, Bound):
+        return _follow(m, callee.function, call, callee.receiver)
+    if isinstance(callee, Function):
+        return _follow(m, callee, call, MISSING)
+    if isinstance(callee, Unknown):
+        return unknowns.call(m, callee, call)
+    if isinstance(callee, Instance):
+        if (own := classes.method_of(m, callee, "__call__")) is not None:
+            return invoke(m, own, call)
+        return frameworks.call_object(m, callee, call)
+    if isinstance(callee, Class):
+        return classes.instantiate(m, callee, call)
+    if isinstance(callee, Choice):
+        return m.each(callee, lambda one: invoke(m, one, _narrowed(m, call)))
+    if isinstance(callee, Method):
+        return methods.call_modelled(m, callee.receiver, callee.name, call)
+    if isinstance(callee, Partial):
+        keywords = {**dict(callee.keywords), **call.keywords}
+        return invoke(m, callee.function, call.with_args([*callee.args, *call.args], keywords))
+    if isinstance(callee, Mover):
+        return moves.move_tensor(m, call.get(0), callee.target, callee.site, None)
+    return unfollowed(m, call)
+
+
+def _narrowed(m: Machine, call: Call) -> Call:
+    return call.with_args([m.narrow(value) for value in call.args], {k: m.narrow(v) for k, v in call.keywords.items()})
+
+
+def unfollowed(m: Machine, call: Call) -> Unknown:
+    m.synchronisations += 1
+    for value in (*call.values(), call.spread_args):
+        escapes.escape(m, value, call.site)
+    return Unknown()
+
+
+def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
+    if isinstance(param.default, ir.Const):
+        return expressions.evaluate(m, param.default)
+    if param.id not in function.cells and param.default is not None:
+        outer, guard = m.frame, m.guard
+        m.frame, m.guard = function.closure, TRUE
+        function.cells[param.id] = Unknown()  # In case the default calls this very function.
+        function.cells[param.id] = expressions.evaluate(m, param.default)
+        m.frame, m.guard = outer, guard
+    return m.read(function, param.id)
+
+
+def identity(function: Function) -> Site:
+    return Site(function.closure.unit.path, function.node.id)
+
+
+def worth_building(m: Machine, cls: Class) -> bool:
+    """A class under check gets stand-ins for its submodules: each of their classes is checked by itself."""
+    key = Site(cls.frame.unit.path, cls.node.id)
+    if m.constructing or m.steps >= m.step_limit or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS):
+        return False
+    m.runs[key] = m.runs.get(key, 0) + 1
+    return True
+
+
+def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
+    node, key = function.node, identity(function)
+    runs = m.runs.get(key, 0)
+    if not _worth_following(m, function, call, receiver, runs):
+        return _summarise(m, function, call, receiver)
+    m.runs[key] = runs + 1
+    frame = Frame(m.guard, function.closure.unit, function.closure)
+    frame.function = function
+    arguments.bind(m, frame, function, call, receiver)
+    m.calls = Calls(call.site, m.calls)
+    m.active.append(node)
+    result = run_body(m, frame, function)
+    m.active.pop()
+    m.calls = m.calls.outer
+    return result
+
+
+def run_body(m: Machine, frame: Frame, function: Function) -> Value:
+    outer, guard = m.frame, m.guard
+    if function.node.is_generator:
+        frame.yields = []
+    m.frame = frame
+    m.no_grad += function.no_grad
+    statements.run(m, function.node.body)
+    falls_off = m.guard
+    m.no_grad -= function.no_grad
+    m.frame, m.guard = outer, guard
+    if frame.yields is not None:
+        return Seq(guard, "generator", containers.distinct(m, frame.yields), False)
+    if frame.result is MISSING:
+        return None if falls_off != FALSE else Unknown()
+    if falls_off == FALSE:
+        return frame.result
+    return m.merge([(frame.returned, frame.result), (falls_off, None)])
+
+
+def _worth_following(m: Machine, function: Function, call: Call, receiver: Value, runs: int) -> bool:
+    node = function.node
+    if function.flavour == "opaque" or (function.decorated and _decorator_moves(m, function)):
+        return False
+    if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _MAX_RECURSION):
+        return False
+    own = function.closure.unit is m.checked
+    if m.steps >= m.step_limit * (2 if own else 1) and (runs or not own):
+        m.note(call.site, f"this run reached its limit of steps, so `{node.name}` was not followed")
+        return False
+    if runs < _IDLE_RUNS or (len(node.body) <= _SHORT_BODY and runs < 20 * _IDLE_RUNS):
+        return True
+    return _concerns_devices(receiver) or any(map(_concerns_devices, call.values()))
+
+
+def _decorator_moves(m: Machine, function: Function) -> bool:
+    key = ("decorator moves", identity(function))
+    if key not in m.memo:
+        m.memo[key] = any(
+            isinstance(decorator, Function) and syntax.summarise(decorator.node.body).moves
+            for decorator in classes.decorators_of(m, function)
+        )
+    return bool(m.memo[key])
+
+
+def _concerns_devices(value: Value) -> bool:
+    for _, one in alternatives(value):
+        if isinstance(one, (Tensor, Parameter, DeviceValue, Instance)) or one in ("cuda", "cpu"):
+            return True
+        if isinstance(one, Unknown) and (one.view or one.weights or one.role in ("tensor", "device")):
+            return True
+        if isinstance(one, Seq) and any(isinstance(item, Tensor | Choice) for _, item in one.contents[0]):
+            return True
+        if isinstance(one, Table) and any(isinstance(item, Tensor | Choice) for item in one.cells.values()):
+            return True
+    return False
+
+
+def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
+    """Assume the worst of a function that is not followed."""
+    if isinstance(receiver, Instance):
+        receiver.open = True
+        for name in syntax.summarise(function.node.body).attributes:
+            attributes.forget(m, receiver, name)
+        if function.node.name != "forward" or syntax.summarise(function.node.body).moves:
+            escapes.escape(m, receiver, call.site)
+    if "set_device" in syntax.summarise(function.node.body).calls:
+        host.forget_current_gpu(m)
+    for name in function.node.global_names:
+        m.write(function.closure.unit, name, Unknown(name=name))
+    return unfollowed(m, call)

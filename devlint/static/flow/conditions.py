@@ -1,0 +1,110 @@
+"""Conditions as reduced ordered binary decision diagrams, so that equal formulas are the same small integer."""
+
+from __future__ import annotations
+
+from typing import Final, TypeAlias
+
+Condition: TypeAlias = int
+FALSE: Final[Condition] = 0
+TRUE: Final[Condition] = 1
+
+# How far a fact can be taken to vary freely. A finding may not rest on a coincidence of doubtful facts.
+FREE: Final = 0  # The host, an option, the data: it really can go either way.
+FLAG: Final = 1  # A caller decides it, and may keep it in step with other things.
+OPAQUE: Final = 2  # Computed by code that was not followed.
+SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
+
+_MAX_NODES_PER_ENTRY = 400_000
+
+
+class TooComplexError(Exception):
+    """The conditions of one entry outgrew their bound."""
+
+
+class Logic:
+    def __init__(self) -> None:
+        # Newer facts sit above older ones, which makes narrowing a guard by a new fact a single step.
+        self._nodes: list[tuple[int, Condition, Condition]] = [(-1, FALSE, FALSE), (-1, TRUE, TRUE)]
+        self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
+        self._conjunctions: dict[int, Condition] = {}
+        self._negations: dict[Condition, Condition] = {FALSE: TRUE, TRUE: FALSE}
+        self._trust: list[int] = []
+        self._limit = _MAX_NODES_PER_ENTRY
+
+    def renew_budget(self) -> None:
+        self._limit = len(self._nodes) + _MAX_NODES_PER_ENTRY
+        self._conjunctions.clear()
+
+    def fact(self, trust: int) -> Condition:
+        self._trust.append(trust)
+        return self._node(len(self._trust) - 1, FALSE, TRUE)
+
+    def _node(self, fact: int, low: Condition, high: Condition) -> Condition:
+        if low == high:
+            return low
+        key = (fact, low, high)
+        node = self._unique.get(key)
+        if node is None:
+            node = self._unique[key] = len(self._nodes)
+            if node > self._limit:
+                del self._unique[key]
+                raise TooComplexError
+            self._nodes.append(key)
+        return node
+
+    def negate(self, a: Condition) -> Condition:
+        result = self._negations.get(a)
+        if result is None:
+            fact, low, high = self._nodes[a]
+            result = self._negations[a] = self._node(fact, self.negate(low), self.negate(high))
+            self._negations[result] = a
+        return result
+
+    def both(self, a: Condition, b: Condition) -> Condition:
+        if a > b:
+            a, b = b, a
+        if a <= TRUE:
+            return b if a else FALSE
+        if a == b:
+            return a
+        key = a << 32 | b
+        result = self._conjunctions.get(key)
+        if result is None:
+            fact_a, low_a, high_a = self._nodes[a]
+            fact_b, low_b, high_b = self._nodes[b]
+            if fact_a == fact_b:
+                result = self._node(fact_a, self.both(low_a, low_b), self.both(high_a, high_b))
+            elif fact_a > fact_b:
+                result = self._node(fact_a, self.both(low_a, b), self.both(high_a, b))
+            else:
+                result = self._node(fact_b, self.both(a, low_b), self.both(a, high_b))
+            self._conjunctions[key] = result
+        return result
+
+    def either(self, a: Condition, b: Condition) -> Condition:
+        if a in (FALSE, b):
+            return b
+        if b == FALSE:
+            return a
+        return self.negate(self.both(self.negate(a), self.negate(b)))
+
+    def unless(self, a: Condition, b: Condition) -> Condition:
+        """`a and not b`."""
+        return self.both(a, self.negate(b))
+
+    def for_some(self, a: Condition, trust: int) -> Condition:
+        """Where `a` holds for some value of the facts that are at least as doubtful as `trust`."""
+        done: dict[Condition, Condition] = {FALSE: FALSE, TRUE: TRUE}
+
+        def visit(node: Condition) -> Condition:
+            if node not in done:
+                fact, low, high = self._nodes[node]
+                low, high = visit(low), visit(high)
+                done[node] = self.either(low, high) if self._trust[fact] >= trust else self._node(fact, low, high)
+            return done[node]
+
+        return visit(a)
+
+    def for_all(self, a: Condition, trust: int) -> Condition:
+        """Where `a` holds whatever the facts that are at least as doubtful as `trust`."""
+        return self.negate(self.for_some(self.negate(a), trust))

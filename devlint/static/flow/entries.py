@@ -1,0 +1,240 @@
+"""Run a file: from the top, then each function and class that this did not reach, with symbolic inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.flow import (
+    arguments,
+    attributes,
+    calls,
+    checkpoints,
+    classes,
+    escapes,
+    expressions,
+    factories,  # noqa: F401  (these register their models)
+    functions,  # noqa: F401
+    optimizers,
+    python_builtins,  # noqa: F401
+    statements,
+    syntax,
+    tensors,
+    weights,
+)
+from devlint.static.flow.conditions import TRUE, TooComplexError
+from devlint.static.flow.events import Entry, Loaded
+from devlint.static.flow.heap import TENSOR, Class, Frame, Function, Instance, Source, Unknown
+from devlint.static.flow.machine import Machine, alternatives
+from devlint.static.flow.registry import Call
+from devlint.static.flow.values import MISSING, Api, Device, DeviceValue, Tensor, Value
+from devlint.static.torch_api import libraries
+from devlint.static.torch_api.cuda import LOADERS
+
+# Statements that one entry may run in other files. It may run twice as many in all.
+_SCRIPT_STEPS = 12_000
+_LIBRARY_STEPS = 600
+_MAIN_STEPS = 4_000
+
+# Code that prepares data or converts files has no reason to see a GPU, and its name is the only sign of that.
+_HOST_SIDE_NAME = re.compile(
+    r"collat|pre_?process|dataset|sampler|tokeniz|(^|_)(load|read|convert|parse|plot|draw|visuali[sz]e)(_|$)",
+    re.IGNORECASE,
+)
+_HOST_SIDE_PATH = re.compile(r"(^|_)(data(sets?|loaders?)?|preprocess\w*|convert|conversion)(_|$)")
+_LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
+
+
+def run_file(m: Machine) -> None:
+    with _entry(m, Entry(0), _SCRIPT_STEPS, m.checked.module.body, keep=True):
+        statements.run(m, m.checked.module.body)
+    _run_definitions(m, 0, set())
+    _sweep(m)
+
+
+@contextlib.contextmanager
+def _entry(m: Machine, entry: Entry, steps: int, body: ir.Block, keep: bool = False) -> Iterator[None]:
+    """Give a run its own budget and, unless `keep`, undo what it changes."""
+    saved = m.frame, m.guard, m.ended, m.entry, m.calls, m.constructing, m.host, m.trail
+    mark, known = len(m.trail), list(m.optimizers)
+    m.entry, m.guard, m.steps, m.step_limit = entry, TRUE, 0, steps
+    m.logic.renew_budget()
+    try:
+        yield
+        m.guard = TRUE
+        optimizers.finish(m, m.optimizers)
+    except (TooComplexError, RecursionError):
+        m.note(entry.function or m.site(body[0]), "this code is too complex to follow to its end")
+        m.skipped[-len(m.skipped) - 1] = (body, m.checked)
+    m.frame, m.guard, ended, m.entry, m.calls, m.constructing, m.host, m.trail = saved
+    m.active.clear()
+    m.loops = m.repeats = m.quiet = m.no_grad = 0
+    m.worker = m.replica = None
+    if not keep:
+        m.undo(mark)
+        m.optimizers, m.ended = known, ended
+    elif not entry.number:
+        m.optimizers, m.ended = [], None
+
+
+def _run_definitions(m: Machine, start: int, done: set[Site]) -> None:
+    """Run what has been defined since `start`. Callers tend to come after their helpers, so the last goes first."""
+    while len(m.definitions) > start:
+        definition = m.definitions.pop()
+        site = Site(m.checked.path, definition.node.id)
+        if site in done:
+            continue
+        done.add(site)
+        if isinstance(definition, Class):
+            _run_class(m, definition, done)
+        elif site not in m.runs:
+            _run_function(m, definition, MISSING, done)
+
+
+def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
+    owner, name = function.owner, function.node.name
+    m.memo["entries"] = number = m.memo.get("entries", 0) + 1
+    in_module = isinstance(receiver, Instance) and receiver.is_module
+    folder, file = os.path.split(m.checked.path)
+    host_side = bool(_HOST_SIDE_NAME.search(name)) or (
+        not in_module
+        and (
+            any(_HOST_SIDE_PATH.search(part) for part in (os.path.basename(folder), file.removesuffix(".py")))
+            or (owner is not None and _is_data_class(m, owner))
+        )
+    )
+    return Entry(number, calls.identity(function), name, in_module, host_side)
+
+
+def _is_data_class(m: Machine, cls: Class) -> bool:
+    bases = classes.lineage(m, cls).libraries
+    return bool(_HOST_SIDE_NAME.search(cls.node.name)) or any(base.startswith(libraries.DATA_BASES) for base in bases)
+
+
+def _run_function(m: Machine, function: Function, receiver: Value, done: set[Site]) -> None:
+    steps = _MAIN_STEPS if function.decorated or function.node.name in ("main", "train", "run") else _LIBRARY_STEPS
+    with _entry(m, _new_entry(m, function, receiver), steps, function.node.body):
+        start = len(m.definitions)
+        source: Source = "option" if function.decorated and arguments.is_command(m, function) else "input"
+        _call_symbolic(m, function, receiver, source)
+        optimizers.finish(m, m.optimizers)
+        m.optimizers = []
+        _run_definitions(m, start, done)  # Nested ones, while the variables they close over still hold.
+
+
+def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Source) -> None:
+    frame = Frame(TRUE, function.closure.unit, function.closure)
+    frame.function = function
+    call = arguments.symbolic(m, function, source, skip_first=receiver is not MISSING)
+    arguments.bind(m, frame, function, call, receiver)
+    arguments.open_ends(m, frame, function)
+    m.active.append(function.node)
+    calls.run_body(m, frame, function)
+    m.active.pop()
+
+
+def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
+    own = [f for f in classes.methods(m, cls) if f.owner is cls and calls.identity(f) not in m.runs]
+    if not own:
+        return
+    site = Site(m.checked.path, cls.node.id)
+    constructor = classes.find(m, cls, "__init__")
+    instance = classes.allocate(m, cls, Call(site, []))
+    first = constructor if isinstance(constructor, Function) else own[0]
+    mark, known = len(m.trail), list(m.optimizers)
+    before = dict(m.runs)
+    entry = _new_entry(m, first, instance)._replace(
+        function=Site(m.checked.path, first.node.id if first.owner is cls else cls.node.id)
+    )
+    ended = m.ended
+    with _entry(m, entry, _LIBRARY_STEPS, first.node.body if first.owner is cls else cls.node.body, keep=True):
+        m.constructing = True
+        _construct(m, instance, constructor, site)
+    ran = {key for key, count in m.runs.items() if count != before.get(key)}
+    # `forward` and other public methods first, since they give the helpers their real arguments.
+    for function in sorted(own[::-1], key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"))):
+        if function is constructor or calls.identity(function) in m.runs:
+            continue
+        inner = len(m.trail)
+        _forget_what_others_set(m, instance, function, ran)
+        receiver = MISSING if function.flavour == "static" else cls if function.flavour == "class" else instance
+        _run_function(m, function, receiver if function.node.params else MISSING, done)
+        m.undo(inner)
+    m.undo(mark)
+    m.optimizers, m.ended = known, ended
+
+
+def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -> None:
+    assert instance.cls is not None
+    if isinstance(constructor, Function) and not (instance.cls.record and constructor.owner is not instance.cls):
+        _call_symbolic(m, constructor, instance, "setting" if instance.is_module else "input")
+    else:
+        unknown = Call(site, [])
+        unknown.open_args = unknown.open_keywords = True
+        classes.initialise(m, instance, unknown)
+    for name, value in list(instance.cls.cells.items()):
+        # A subclass may override a class-level constant.
+        if name not in instance.cells and (value is None or isinstance(value, bool)):
+            m.set(instance, name, Unknown("setting", str(name)))
+    if instance.is_module:
+        _send_anywhere(m, instance, site)
+
+
+def _send_anywhere(m: Machine, module: Instance, site: Site) -> None:
+    """Whoever uses the module may move it, except for parts that it has itself put on a GPU."""
+    placed = {
+        one: one.cells[TENSOR]
+        for one in weights.of(m, module)
+        if any(device.kind in ("cuda", "symbolic") for device in tensors.devices_of(one.cells[TENSOR]))
+    }
+    symbol = Unknown("setting", "device", "device")
+    symbol.derived["#module"] = True
+    target = DeviceValue(Device("symbolic", symbol))
+    m.quiet += 1
+    own = classes.method_of(m, module, "to")
+    if own is not None:
+        calls.invoke(m, own, Call(site, [target]))
+    weights.move(m, module, target, site, None)
+    m.quiet -= 1
+    for one, seen in placed.items():
+        m.set(one, TENSOR, seen)
+    if module.open or any(classes.method_of(m, module, name) for name in ("cuda", "__setattr__")):
+        escapes.escape_attributes(m, module)
+
+
+def _forget_what_others_set(m: Machine, instance: Instance, entry: Function, ran: set[Site]) -> None:
+    """Any other method may have run before this one."""
+    assert instance.cls is not None
+    key = ("set by", instance)
+    if key not in m.memo:
+        others = [
+            f for f in classes.methods(m, instance.cls) if calls.identity(f) not in ran and f.node.name != "__init__"
+        ]
+        m.memo[key] = [(f, stored) for f in others if (stored := syntax.summarise(f.node.body).attributes)]
+    changed = {name for function, stored in m.memo[key] if function is not entry for name in stored}
+    own = {name for function, stored in m.memo[key] if function is entry for name in stored}
+    for name in sorted(changed | own):
+        value = instance.cells.get(name, MISSING)
+        is_tensor = any(isinstance(one, Tensor) or one is None for _, one in alternatives(value))
+        if value is not MISSING and (name in changed or not is_tensor):
+            attributes.forget(m, instance, name)
+
+
+def _sweep(m: Machine) -> None:
+    """Find the loads in code that never ran: whether they have a `map_location` needs no flow."""
+    seen = {event.point.site for event in m.events if isinstance(event, Loaded)}
+    for first, (code, frame) in list(m.skipped.items()):
+        if first in m.reached:
+            continue
+        for node in syntax.walk(code):
+            if isinstance(node, ir.Call) and syntax.last_name(node.func) in _LOADER_NAMES and syntax.dotted(node.func):
+                m.frame = frame
+                callee = expressions.evaluate(m, node.func)
+                if isinstance(callee, Api) and callee.name in LOADERS and m.site(node) not in seen:
+                    m.emit(
+                        Loaded(m.point(m.site(node)), callee.name, checkpoints.is_mapped_as_written(node, callee.name))
+                    )

@@ -1,0 +1,239 @@
+"""The interpreter's one state, and the operations on guards and alternatives that everything else is built from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from devlint.static import ir
+from devlint.static.diagnostic import Label, Site, Sources
+from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition, Logic
+from devlint.static.flow.events import Calls, Ended, Entry, Event, Point
+from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
+from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, Tensor, Value, is_constant
+
+MAX_ALTERNATIVES = 6
+
+
+class Machine:
+    def __init__(self, unit: Unit, sources: Sources) -> None:
+        self.sources = sources
+        self.checked = unit
+        self.units: dict[str, Unit | None] = {unit.path: unit}
+        self.memo: dict[Hashable, Any] = {}  # Answers that must stay the same for the whole file.
+        self.logic = Logic()
+        self.host = Scope()  # The process: its current GPU, default device, environment, process group and files.
+        self.gpu_count = Unknown("option", "device_count", "number")
+
+        self.frame: Frame = unit
+        self.guard: Condition = TRUE
+        self.ended: Ended | None = None
+        self.calls: Calls | None = None
+        self.active: list[ir.FunctionDef] = []
+        self.entry = Entry(0)
+        self.trail: list[tuple[Scope, Hashable, Any]] = []
+
+        self.steps = 0  # Statements run in this entry.
+        self.step_limit = 0
+        self.loops = 0  # Enclosing loops whose passes stand for any number.
+        self.repeats = 0  # Enclosing loops that are running their body again.
+        self.quiet = 0  # Enclosing blocks that expect an exception.
+        self.no_grad = 0
+        self.replica: Site | None = None
+        self.worker: Site | None = None
+        self.constructing = False  # Building the instance on which a class's methods are checked.
+        self.dropped: ir.Expr | None = None  # The expression statement being run.
+        self.synchronisations = 0
+
+        self.events: list[Event] = []
+        self.notes: dict[Site, str] = {}
+        self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
+        self.runs: dict[Site, int] = {}  # How often each function has been called.
+        self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
+        self.reached: set[int] = set()
+        self.optimizers: list[Instance] = []
+
+    def site(self, node: ir.Expr | ir.Stmt | ir.Param) -> Site:
+        return Site(self.frame.unit.path, node.id)
+
+    def point(self, site: Site) -> Point:
+        return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica)
+
+    def emit(self, event: Event) -> None:
+        if not self.quiet:
+            self.events.append(event)
+
+    def note(self, site: Site, message: str) -> None:
+        """Tell `-v` about a loss of precision, at the nearest place in the checked file."""
+        calls = self.calls
+        while site.path != self.checked.path and calls is not None:
+            site, calls = calls
+        if site.path == self.checked.path:
+            self.notes.setdefault(site, message)
+
+    def labels(self) -> tuple[Label, ...]:
+        return tuple(Label(site, message) for site, message in sorted(self.notes.items()))
+
+    def end(self) -> None:
+        """The program stops here. A stop on every path more likely shows a gap in the model than a dead program."""
+        if self.guard != TRUE:
+            self.ended = Ended(self.guard, self.ended)
+        self.guard = FALSE
+
+    # Cells
+
+    def set(self, scope: Scope, key: Hashable, value: Any) -> None:
+        """Overwrite a cell on every path."""
+        self.trail.append((scope, key, scope.cells.get(key, MISSING)))
+        scope.cells[key] = value
+
+    def write(self, scope: Scope, key: Hashable, value: Value, absent: Value = MISSING) -> None:
+        """Write a cell where the guard holds. Elsewhere it keeps its value, or `absent` if it had none."""
+        old = scope.cells.get(key, MISSING)
+        self.trail.append((scope, key, old))
+        guard = self.guard
+        if guard != scope.birth and guard != TRUE:
+            elsewhere = self.logic.unless(scope.birth, guard)
+            if elsewhere != FALSE:
+                value = self.merge([(guard, value), (elsewhere, absent if old is MISSING else old)])
+        scope.cells[key] = value
+
+    def read(self, scope: Scope, key: Hashable, absent: Value = MISSING) -> Value:
+        value: Value = scope.cells.get(key, absent)
+        return self.narrow(value) if isinstance(value, Choice) else value
+
+    def undo(self, mark: int) -> None:
+        trail = self.trail
+        while len(trail) > mark:
+            scope, key, old = trail.pop()
+            if old is MISSING:
+                scope.cells.pop(key, None)
+            else:
+                scope.cells[key] = old
+
+    # Alternatives
+
+    def narrow(self, value: Value) -> Value:
+        """Leave out the alternatives that the guard rules out."""
+        guard = self.guard
+        if guard == TRUE or not isinstance(value, Choice):
+            return value
+        both = self.logic.both
+        kept = [pair for pair in value.alternatives if both(guard, pair[0]) != FALSE]
+        if len(kept) == len(value.alternatives):
+            return value
+        if len(kept) == 1:
+            return kept[0][1]
+        return Choice(tuple(kept)) if kept else Unknown()
+
+    def choose(self, when: Condition, value: Value, otherwise: Value) -> Value:
+        if when == TRUE or value is otherwise:
+            return value
+        if when == FALSE:
+            return otherwise
+        return self.merge([(when, value), (self.logic.negate(when), otherwise)])
+
+    def merge(self, pairs: Iterable[tuple[Condition, Value]]) -> Value:
+        """One value from several, each under its own condition."""
+        logic = self.logic
+        merged: dict[Hashable, tuple[Condition, Value]] = {}
+        for outer, whole in pairs:
+            for when, value in whole.alternatives if isinstance(whole, Choice) else ((TRUE, whole),):
+                when = logic.both(outer, when)
+                if when == FALSE:
+                    continue
+                key = _blank(value) if isinstance(value, Unknown) else (type(value), value)
+                same = merged.get(key)
+                if same is not None:
+                    when = logic.either(same[0], when)
+                    if isinstance(value, Unknown) and value is not same[1]:
+                        value = Unknown(value.source, value.name, value.role)
+                merged[key] = (when, value)
+        found = tuple(merged.values())
+        if len(found) > MAX_ALTERNATIVES:
+            found = self._coarsen(found)
+        if len(found) == 1:
+            return found[0][1]
+        return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else Unknown()
+
+    def _coarsen(self, found: Alternatives) -> Alternatives:
+        merged: dict[Hashable, tuple[Condition, Value]] = {}
+        for when, value in found:
+            key: Hashable = (type(value), value)
+            if isinstance(value, Tensor):
+                key = (value.device, value.claim)
+            elif isinstance(value, Unknown | Seq) or (value is not None and is_constant(value)):
+                key = None
+            if key in merged:
+                earlier, other = merged[key]
+                when = self.logic.either(earlier, when)
+                if isinstance(value, Tensor) and isinstance(other, Tensor):
+                    rank = value.rank if value.rank == other.rank else SOME if value.rank and other.rank else None
+                    value = Tensor(other.device, rank, other.origin, claim=other.claim)
+                else:
+                    value = Unknown()
+            merged[key] = (when, value)
+        return tuple(merged.values())
+
+    def one_of(self, entries: Alternatives) -> Value:
+        """Any of these, with nothing to say which."""
+        if len(entries) == 1:
+            return self.narrow(entries[0][1])
+        if not entries or len(entries) > 2 * MAX_ALTERNATIVES:
+            return Unknown()
+        pairs: list[tuple[Condition, Value]] = []
+        rest = TRUE
+        for when, value in entries[:-1]:
+            picked = self.logic.both(when, self.logic.fact(OPAQUE))
+            pairs.append((self.logic.both(rest, picked), value))
+            rest = self.logic.unless(rest, picked)
+        pairs.append((self.logic.both(rest, entries[-1][0]), entries[-1][1]))
+        return self.narrow(self.merge(pairs))
+
+    def map(self, value: Value, change: Callable[[Value], Value]) -> Value:
+        """Apply a function without effects to each alternative."""
+        if not isinstance(value, Choice):
+            return change(value)
+        return self.merge([(when, change(one)) for when, one in value.alternatives])
+
+    def each(self, value: Value, act: Callable[[Value], Value]) -> Value:
+        """Act on each alternative under its own condition."""
+        if not isinstance(value, Choice):
+            return act(value)
+        guard = self.guard
+        results = []
+        for when, one in value.alternatives:
+            self.guard = self.logic.both(guard, when)
+            if self.guard != FALSE and one is not MISSING:
+                results.append((when, act(one)))
+        self.guard = guard
+        return self.merge(results)
+
+    def where(self, value: Value, test: Callable[[Value], Condition | bool]) -> Condition:
+        """The condition under which the value passes a test."""
+        if not isinstance(value, Choice):
+            return int(test(value))
+        found = FALSE
+        for when, one in value.alternatives:
+            found = self.logic.either(found, self.logic.both(when, int(test(one))))
+        return found
+
+    def possible(self, when: Condition) -> bool:
+        return self.logic.both(self.guard, when) != FALSE
+
+    def certain(self, when: Condition) -> bool:
+        return self.logic.unless(self.guard, when) == FALSE
+
+    def seq(self, values: Iterable[Value], kind: str = "list", exact: bool = True) -> Seq:
+        return Seq(self.guard, kind, tuple([(TRUE, value) for value in values]), exact)
+
+
+def alternatives(value: Value) -> Alternatives:
+    return value.alternatives if isinstance(value, Choice) else ((TRUE, value),)
+
+
+def _blank(unknown: Unknown) -> Hashable:
+    """Unknowns about which nothing has been learnt can share one alternative."""
+    if unknown.source not in ("opaque", "data") or unknown.derived or unknown.cells:
+        return unknown
+    return unknown if unknown.view or unknown.weights else (unknown.source, unknown.role)

@@ -1,0 +1,32 @@
+"""Values that a user sets: command-line arguments and configuration."""
+
+from __future__ import annotations
+
+from devlint.static.flow.heap import Instance, Seq, Unknown
+from devlint.static.flow.machine import Machine
+from devlint.static.flow.registry import Call, models
+from devlint.static.flow.values import Value, is_constant
+from devlint.static.torch_api import libraries
+
+
+@models(*libraries.OPTION_READERS)
+def _read(m: Machine, call: Call) -> Value:
+    return Unknown("option")
+
+
+def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
+    defaults: dict[str, Value] = parser.derived.setdefault("#defaults", {})
+    if name == "add_argument":
+        flags = [flag for flag in call.args if isinstance(flag, str)]
+        longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
+        key, default = call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")), call.get(None, "default")
+        if isinstance(key, str) and is_constant(default):
+            defaults[key] = default
+    elif name in ("parse_args", "parse_known_args"):
+        # Parsing again gives the same answers.
+        options: Unknown = parser.derived.setdefault("#options", Unknown("option"))
+        options.derived["#defaults"] = defaults
+        return options if name == "parse_args" else Seq(m.guard, "tuple", m.seq([options, Unknown()]).contents[0], True)
+    elif name in ("error", "exit"):
+        m.end()
+    return parser if name.startswith("add_") and name != "add_argument" else Unknown()

@@ -1,0 +1,107 @@
+"""Facts that are read off the IR without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from devlint.static import ir
+
+_MOVES = frozenset(["to", "cuda", "cpu", "to_empty", "type", "type_as", "_apply", "set_device", "set_default_device"])
+_LEAVES = (ir.Const, ir.Name, ir.Import, ir.ImportFrom)
+
+
+def walk(root: tuple[Any, ...]) -> Iterator[Any]:
+    """Every node in a node or block, in no particular order."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        kind = type(node)
+        if kind is not tuple:
+            yield node
+            if kind in _LEAVES:
+                continue
+        for part in node:
+            if isinstance(part, tuple):
+                stack.append(part)
+
+
+class Summary(NamedTuple):
+    size: int
+    names: frozenset[str]  # Bound or rebound.
+    attributes: frozenset[str]  # Stored to, directly or by item.
+    calls: frozenset[str]  # The last name of each thing it calls.
+    moves: bool  # It calls something that is named like a move.
+
+
+# Keyed by identity. Each value keeps its block alive, so that the key is not reused.
+_summaries: dict[int, tuple[ir.Block, Summary]] = {}
+_MAX_SUMMARIES = 20_000
+
+
+def summarise(block: ir.Block) -> Summary:
+    known = _summaries.get(id(block))
+    if known is not None:
+        return known[1]
+    size = 0
+    calls = set()
+    targets: list[ir.Expr] = []
+    for node in walk(block):
+        size += 1
+        kind = type(node)
+        if kind is ir.Call:
+            calls.add(last_name(node.func))
+        elif kind is ir.Assign:
+            targets += node.targets
+        elif kind is ir.AugAssign or kind is ir.AnnAssign or kind is ir.For:
+            targets.append(node.target)
+    stored = list(leaves_of(targets))
+    names = frozenset(target.name for target in stored if isinstance(target, ir.Name))
+    holders = (target.value if isinstance(target, ir.Subscript) else target for target in stored)
+    attributes = frozenset(holder.attr for holder in holders if isinstance(holder, ir.Attribute))
+    if len(_summaries) > _MAX_SUMMARIES:
+        _summaries.clear()
+    summary = Summary(size, names, attributes, frozenset(calls), not _MOVES.isdisjoint(calls))
+    _summaries[id(block)] = (block, summary)
+    return summary
+
+
+def leaves_of(targets: list[ir.Expr] | tuple[ir.Expr, ...]) -> Iterator[ir.Expr]:
+    """The names, attributes and items that an assignment to these targets stores to."""
+    for target in targets:
+        if isinstance(target, ir.Display):
+            yield from leaves_of(target.items)
+        elif isinstance(target, ir.Starred):
+            yield from leaves_of((target.value,))
+        else:
+            yield target
+
+
+def dotted(node: ir.Expr | None) -> str:
+    """The text of a name or a chain of attributes, or nothing."""
+    if isinstance(node, ir.Name):
+        return node.name
+    if isinstance(node, ir.Attribute) and (base := dotted(node.value)):
+        return f"{base}.{node.attr}"
+    return ""
+
+
+def last_name(node: ir.Expr | None) -> str:
+    """The final identifier of `a.b.c`, `a.b.c(...)` or `a.b.c[...]`."""
+    while isinstance(node, ir.Call | ir.Subscript):
+        node = node.func if isinstance(node, ir.Call) else node.value
+    return node.name if isinstance(node, ir.Name) else node.attr if isinstance(node, ir.Attribute) else ""
+
+
+def describe(node: ir.Expr | None) -> str:
+    """A short form of an expression for a message, or nothing if it has none."""
+    if isinstance(node, ir.Name):
+        return node.name
+    if isinstance(node, ir.Attribute) and (base := describe(node.value)):
+        return f"{base}.{node.attr}"
+    if isinstance(node, ir.Call) and (base := describe(node.func)):
+        return f"{base}(...)" if node.args or node.keywords else f"{base}()"
+    if isinstance(node, ir.Subscript) and (base := describe(node.value)):
+        key = repr(node.key.value) if isinstance(node.key, ir.Const) else dotted(node.key)
+        return f"{base}[{key if 0 < len(key) < 20 else '...'}]"
+    return ""
