@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from devlint.runtime.objects import modules_in, own_buffers, own_parameters
+from devlint.runtime.objects import modules_in, own_buffers, own_parameters, shape_of
 from devlint.runtime.placement import slots
 from devlint.runtime.places import Place, syntax_tree, user_place
 from devlint.runtime.weak import WeakIdMap
@@ -28,7 +28,8 @@ class Seen(NamedTuple):
 
     owner: nn.Module
     name: str
-    tensor: Tensor | None  # Parameters only: holding the old buffers through a move would keep their memory in use.
+    identity: int | None  # Of a parameter. Holding the tensors themselves through a move would double their memory.
+    shape: tuple[int, ...]
     device: torch.device
     dtype: torch.dtype
 
@@ -75,10 +76,10 @@ class StateHistory:
 
         The state is in plain dicts, which have no hooks, and they must stay plain because they go into checkpoints.
         """
-        releases = self._releases = []
+        releases = self._releases
 
         def released(_: object) -> None:
-            if (place := user_place()) is not None:
+            if len(releases) < _WATCHED_TENSORS and (place := user_place()) is not None:
                 releases.append(place)
 
         self._watchers = []
@@ -109,11 +110,10 @@ class History:
     def replacements(self, module: nn.Module) -> dict[str, list[Replacement]]:
         return self._replacements.get(module) or {}
 
-    def replaced(self, module: nn.Module, name: str, old: Tensor, place: Place | None) -> None:
-        if not nn.parameter.is_lazy(old):
-            known = self._replacements.get(module) or self._replacements.set(module, {})
-            # More than the latest: a trip through the meta device replaces each parameter twice.
-            known[name] = [*known.get(name, ()), Replacement(id(old), tuple(old.shape), place)][-_REPLACEMENTS_KEPT:]
+    def replaced(self, module: nn.Module, name: str, old: Replacement) -> None:
+        known = self._replacements.get(module) or self._replacements.set(module, {})
+        # More than the latest: a trip through the meta device replaces each parameter twice.
+        known[name] = [*known.get(name, ()), old][-_REPLACEMENTS_KEPT:]
 
     def converted(self, before: list[Seen], after: list[Seen]) -> list[tuple[Seen, Seen]]:
         """Record a call such as `.to()`, and return what it really changed."""
@@ -122,7 +122,7 @@ class History:
         changes = [
             (old, new)
             for old, new in pairs
-            if old.tensor is not new.tensor or old.device != new.device or old.dtype != new.dtype
+            if old.identity != new.identity or old.device != new.device or old.dtype != new.dtype
         ]
         if changes:
             place = user_place()
@@ -130,16 +130,17 @@ class History:
             for old, new in changes:
                 if old.device != new.device:
                     self._moves.set(new.owner, Move(place, old.device, new.device, collapsed, next(_clock)))
-                if old.tensor is not None and old.tensor is not new.tensor:
-                    self.replaced(new.owner, new.name, old.tensor, place)
+                if old.identity is not None and old.identity != new.identity:
+                    self.replaced(new.owner, new.name, Replacement(old.identity, old.shape, place))
         return changes
 
 
 def look(module: nn.Module) -> list[Seen]:
     seen = []
     for owner in modules_in(module):
-        seen += [Seen(owner, name, None, tensor.device, tensor.dtype) for name, tensor in own_buffers(owner)]
-        seen += [Seen(owner, name, tensor, tensor.device, tensor.dtype) for name, tensor in own_parameters(owner)]
+        seen += [Seen(owner, name, None, (), each.device, each.dtype) for name, each in own_buffers(owner)]
+        for name, each in own_parameters(owner):
+            seen.append(Seen(owner, name, id(each), shape_of(each), each.device, each.dtype))
     return seen
 
 

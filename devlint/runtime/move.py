@@ -24,10 +24,7 @@ def move_optimizer(opt: AnyOptimizer, device: torch.device | str | int | None = 
     if not objects.is_optimizer(opt):
         raise TypeError(f"devlint.move_optimizer() takes an optimizer, not {type(opt).__name__}")
     given = None if device is None else objects.as_device(device, "devlint.move_optimizer()")
-    optimizers = objects.working_optimizers(opt)
-    if given is not None and given.type == "meta":
-        raise ValueError("devlint.move_optimizer(): the meta device holds no data, so the state would be lost")
-    for optimizer in optimizers:
+    for optimizer in objects.working_optimizers(opt):
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 state = optimizer.state.get(parameter)

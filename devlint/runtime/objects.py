@@ -47,6 +47,11 @@ def is_at(device: torch.device, wanted: torch.device) -> bool:
     return device.type == wanted.type and (None in (device.index, wanted.index) or device.index == wanted.index)
 
 
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """A lazy module's parameters have no shape yet, and raise if asked."""
+    return () if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
+
+
 def is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance` for a class that is slow to import, and can have no instances until something else imports it."""
     kind = getattr(sys.modules.get(module), name, None)
@@ -114,6 +119,12 @@ def own_parameters(module: nn.Module) -> list[tuple[str, Tensor]]:
 
 def own_buffers(module: nn.Module) -> list[tuple[str, Tensor]]:
     return _registered(module, "_buffers")
+
+
+def member(module: nn.Module, name: str) -> nn.Module | Tensor | None:
+    """The parameter, buffer or submodule of this name, without calling the module's `__getattr__`."""
+    tables = (vars(module).get(table, ()) for table in ("_parameters", "_buffers", "_modules"))
+    return next((table[name] for table in tables if name in table), None)  # TorchScript's tables have no `get`.
 
 
 def plain_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:

@@ -16,7 +16,7 @@ from devlint.runtime.census import Census, is_replica
 from devlint.runtime.checks import ddp, models, orphans, state, weights
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Finding
-from devlint.runtime.history import History, Seen, look
+from devlint.runtime.history import History, Replacement, Seen, look
 from devlint.runtime.objects import CPU, Model
 from devlint.runtime.places import called_by_user, user_place
 from devlint.runtime.scope import Policy, Scope, Verdict
@@ -117,7 +117,7 @@ class Session:
 
     def _walk(self, subject: Subject, policy: Policy, moment: orphans.Moment) -> Iterator[Finding]:
         named = policy.models()
-        if policy.knows_intent and not named:
+        if not named and (policy.knows_intent or not _holds_module_parameters(subject.optimizer)):
             return
         for _, module in objects.named_modules(subject.models):
             if module not in self._walked:
@@ -155,23 +155,23 @@ class Session:
         if is_replica(module):
             return
         self.census.add(module)
-        old = vars(module)["_parameters"].get(name)
-        if old is not None:
-            replaced = [(name, old)]
-        elif (old := vars(module)["_modules"].get(name)) is not None:
-            replaced = [(each.name, each.tensor) for each in objects.parameters([Model(old, name)]).values()]
+        old = objects.member(module, name)
+        if old is new:
+            return
+        self._changed(module)
+        if isinstance(old, nn.Module):
+            replaced = {each.name: each.tensor for each in objects.parameters([Model(old, name)]).values()}
         else:
-            replaced = []
-        if old is not new:
-            self._changed(module)
-            for path, tensor in replaced:
-                self.history.replaced(module, path, tensor, user_place())
+            replaced = {name: old} if isinstance(old, nn.Parameter) else {}
+        place = user_place() if replaced else None
+        for path, tensor in replaced.items():
+            self.history.replaced(module, path, Replacement(id(tensor), objects.shape_of(tensor), place))
 
     def registering_buffer(self, module: nn.Module, name: str, new: Tensor | None) -> None:
         """Some models assign to a buffer in every forward pass, which matters only if its device changes."""
         if new is not None and module in self._walked:
-            old = vars(module)["_buffers"].get(name)
-            if old is None or old.device != new.device:
+            old = objects.member(module, name)
+            if not isinstance(old, Tensor) or old.device != new.device:
                 self._epoch += 1
 
     def training_forward(self, wrapper: DistributedDataParallel) -> Verdict:
@@ -184,7 +184,7 @@ class Session:
         if policy is None:
             return Verdict()
         subject = self.subject(optimizer, policy)
-        findings: list[Finding] = []
+        findings = list(self._orphans_at_load(subject, policy))
         if policy.device is not None:
             findings += models.check_held_device(subject, policy.device, [])
         if policy.device is None or not objects.is_at(CPU, policy.device):
@@ -203,7 +203,7 @@ class Session:
 
     def state_exposed(self, optimizer: Optimizer) -> None:
         past = self.history.state(optimizer)
-        past.exposed = user_place()
+        past.exposed = past.exposed or user_place()
         past.watch(optimizer)
         self.reexamine(optimizer)
 
@@ -238,16 +238,28 @@ class Session:
             *weights.check_meta(module, saved),
             *weights.check_arrival(module, weights.between_gpus(weights.copies(module, saved))),
         ]
-        named, optimizers = policy.models(), policy.optimizers()
         if policy.device is not None:
-            findings += models.check_device(named, policy.device, self.history)
-        for optimizer in optimizers if named else ():
-            findings += orphans.check(self.subject(optimizer, policy), named, optimizers, "other")
+            findings += models.check_device(policy.models(), policy.device, self.history)
+        for optimizer in policy.optimizers():
+            findings += self._orphans_at_load(self.subject(optimizer, policy), policy)
         return policy.verdict(findings)
+
+    def _orphans_at_load(self, subject: Subject, policy: Policy) -> Iterator[Finding]:
+        """A part that was replaced earlier waits for the step, since `add_param_group` may be yet to come."""
+        named = policy.models()
+        for finding in orphans.check(subject, named, policy.optimizers(), "other") if named else ():
+            is_total = len(finding.offenders) == len(objects.held_by(subject.optimizer))
+            if is_total or any(event.place == user_place() for event in finding.trail):
+                yield finding
 
     def weights_refused(self, module: nn.Module, saved: object, error: BaseException) -> Verdict:
         policy = self.policy(module)
         return policy.verdict(weights.explain_refusal(module, saved, error), error) if policy else Verdict()
+
+
+def _holds_module_parameters(optimizer: Optimizer) -> bool:
+    """False for the throw-away optimizers of inner loops, which are not worth a search for their model."""
+    return any(isinstance(tensor, nn.Parameter) for tensor in objects.held_by(optimizer))
 
 
 def _overlap(outer: Scope, inner: Scope) -> bool:

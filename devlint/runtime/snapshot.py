@@ -119,22 +119,22 @@ def _download(tensor: Tensor) -> Tensor:
 
 def _unwrapped_state(module: nn.Module) -> dict[str, Any]:
     state = module.state_dict()
-    bare: Any = OrderedDict((_unwrapped_key(module, key), value) for key, value in state.items())
+    bare = OrderedDict((_unwrapped_key(module, key), value) for key, value in state.items())
     if (metadata := getattr(state, "_metadata", None)) is not None:
         # A wrapper's entry comes first, and gives way to that of the module inside it.
-        bare._metadata = OrderedDict((_unwrapped_key(module, key), value) for key, value in metadata.items())
-    return bare  # type: ignore[no-any-return]
+        vars(bare)["_metadata"] = OrderedDict((_unwrapped_key(module, key), value) for key, value in metadata.items())
+    return bare
 
 
 def _unwrapped_key(root: nn.Module, key: str) -> str:
     """Follow the key down the model, dropping the parts that real wrappers add."""
     kept = []
-    module: nn.Module | None = root
+    node: object = root
     for part in key.split("."):
-        if module is not None and part not in module._modules:
+        if isinstance(node, nn.Module) and objects.member(node, part) is None:
             # Activation checkpointing already leaves its own part out of the keys.
-            module = module._modules.get("_checkpoint_wrapped_module", module)
-        if module is None or part != objects.wrapped_attribute(module):
+            node = dict(objects.children(node)).get("_checkpoint_wrapped_module")
+        if not isinstance(node, nn.Module) or part != objects.wrapped_attribute(node):
             kept.append(part)
-        module = None if module is None else module._modules.get(part)
+        node = objects.member(node, part) if isinstance(node, nn.Module) else None
     return ".".join(kept)

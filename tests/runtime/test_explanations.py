@@ -78,6 +78,13 @@ def test_only_the_plain_attribute_in_the_failing_line(gpu):
     assert "register_buffer" in str(error)
 
 
+def test_an_attribute_left_on_the_gpu(gpu):
+    model = holder(lambda self, x, mask: x + self.table, CPU)
+    model.block.table = torch.ones(4, device=gpu)
+    error = explained(devlint.guard, model, lambda: model.block(torch.ones(4)))
+    assert summary(error) == ("DVL013", [("block.table", gpu, CPU)])
+
+
 def test_a_layer_in_a_plain_list(gpu):
     model = holder(lambda self, x, mask: self.layers[0](x), gpu)
     error = explained(devlint.guard, model, lambda: model.block(torch.ones(4, device=gpu)))
@@ -88,6 +95,12 @@ def test_a_temporary_is_not_blamed_on_an_attribute(gpu):
     model = holder(lambda self, x, mask: x + torch.ones(self.table.shape), gpu)
     error = explained(devlint.guard, model, lambda: model.block(torch.ones(4, device=gpu)))
     assert summary(error) == ("DVL012", [("a temporary", CPU, gpu)])
+
+
+def test_a_cpu_table_with_a_gpu_index(gpu):
+    model = holder(lambda self, x, mask: self.table[torch.ones(4, device=gpu) > 0], gpu)
+    error = explained(devlint.guard, model, lambda: model.block(torch.ones(4, device=gpu)))
+    assert summary(error) == ("DVL013", [("block.table", CPU, gpu)])
 
 
 def test_a_recurrent_state(gpu, guard):
@@ -151,6 +164,12 @@ def test_an_attribute_that_replicas_do_not_get(gpus, guard):
     model.module.table = torch.ones(4, device=gpus[0])
     error = explained(guard, model, lambda: model(torch.ones(2, 4)))
     assert summary(error) == ("DVL025", [("module.table", *gpus)])
+
+
+def test_a_fixed_device_in_a_replica(gpus):
+    model = nn.DataParallel(Block(lambda self, x, mask: x + torch.ones(4, device=gpus[0])).to(gpus[0]), [0, 1])
+    error = explained(devlint.guard, model, lambda: model(torch.ones(2, 4)))
+    assert summary(error) == ("DVL025", [("a temporary", *gpus)])
 
 
 def test_warn_mode_explains_and_lets_torchs_error_through(gpu, guard):

@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import tracemalloc
 import warnings
 import weakref
 
@@ -251,6 +252,31 @@ def test_nothing_is_kept_alive(gpu, guard):
         del model, opt
         gc.collect()
         assert [reference() for reference in references] == [None] * 4
+
+
+def test_what_the_guard_remembers_does_not_grow(guard):
+    def held_by_devlint():
+        gc.collect()
+        snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/devlint/runtime/*")])
+        return sum(trace.size for trace in snapshot.traces)
+
+    def epochs(count):
+        for _ in range(count):
+            train(*trained())
+            model.extra = nn.Linear(1, 1).requires_grad_(False)
+            opt.load_state_dict(opt.state_dict())
+            train(model[:3].double().float(), opt)
+
+    model, opt = trained()
+    tracemalloc.start()
+    try:
+        with guard(model, opt):
+            epochs(8)
+            before = held_by_devlint()
+            epochs(24)
+            assert held_by_devlint() - before < 4096
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,8 @@ def test_a_step_with_a_closure(guard):
 def test_a_new_head_that_is_trained_is_in_order(guard):
     model, opt = trained()
     with guard(model, opt):
-        opt.add_param_group({"params": new_head(model).head.parameters()})
+        new_head(model).load_state_dict(model.state_dict())
+        opt.add_param_group({"params": model.head.parameters()})
         train(model, opt)
         second = torch.optim.SGD(new_head(model).head.parameters())
         train(model, opt)

@@ -1,6 +1,7 @@
 """What the guard checks on entry and before a step."""
 
 import copy
+import io
 import pickle
 
 import pytest
@@ -64,11 +65,11 @@ def test_the_load_and_the_move_are_named_and_nothing_changes(gpu, guard):
 
 
 @every_optimizer
-def test_every_optimizer_trains_resumes_and_strands(gpu, guard, kind, options):
+def test_every_optimizer_trains_resumes_and_strands(gpu, kind, options):
     skip_if_torch_refuses(kind, options, gpu)
     plain = train(*pair_for(kind, options, gpu), steps=4)
     model, opt = pair_for(kind, options, gpu)
-    with guard(model, opt):
+    with devlint.guard(model, opt):
         losses = train(model, opt, 2)
         opt.load_state_dict(devlint.cpu_state_dict(opt))
         losses += train(model, opt, 2)
@@ -99,6 +100,7 @@ def test_editing_the_live_state_dict_names_the_store(gpu, guard):
         snapshot = opt.state_dict()
         for slots in snapshot["state"].values():
             to_host(slots)
+        torch.save(opt.state_dict(), io.BytesIO())
         opt.step()
     assert blamed(caught.value, "state_dict() taken") == "snapshot = opt.state_dict()"
     assert blamed(caught.value, "state overwritten") == "slots[key] = value.cpu()"
@@ -124,7 +126,7 @@ def test_offloaded_state_that_never_came_back(gpu, guard):
 def test_adagrad_is_stranded_before_its_first_step(gpu, guard):
     model = network()
     opt = torch.optim.Adagrad(model.parameters())
-    with guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match="when it is built"):
+    with guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"(?s)^DVL001.*when it is built"):
         train(model.to(gpu), opt)
 
 

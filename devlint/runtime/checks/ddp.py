@@ -31,12 +31,12 @@ def check_conversion(wrapper: DistributedDataParallel, changes: list[tuple[Seen,
     reduced = _reduced(wrapper)
     offenders = []
     for old, new in changes:
-        if id(new.tensor) in reduced:
+        if new.identity is not None and new.identity in reduced:
             if old.device != new.device:
                 problem = f"was moved from {old.device} to {new.device}"
             else:
                 problem = f"was cast from {old.dtype} to {new.dtype}" if old.dtype != new.dtype else "was replaced"
-            offenders.append(Offender(reduced[id(new.tensor)].name, new.device, old.device, problem=problem))
+            offenders.append(Offender(reduced[new.identity].name, new.device, old.device, problem=problem))
     return _finding(offenders, user_place())
 
 

@@ -133,13 +133,19 @@ def _why_stranded(subject: Subject, stranded: list[Slot]) -> tuple[str, list[Eve
     elif past.exposed and move is None:
         trail.append(Event("state_dict() taken", past.exposed))
         advice = "call devlint.move_optimizer(opt), and do not edit what state_dict() returns: it is the live state"
-    elif not past.fresh_load and isinstance(subject.optimizer, Adagrad):
+    elif past.loaded is None and _is_unused_adagrad(subject.optimizer):
         advice = "Adagrad makes its state when it is built: move the model first, or call devlint.move_optimizer(opt)"
+        return "DVL001", trail, advice
     elif not past.fresh_load and move is not None:
         advice = "a model's move leaves the state behind: move the model back, or call devlint.move_optimizer(opt)"
     else:
         advice = "move the model before loading the optimizer, or call devlint.move_optimizer(opt) after the move"
     return "DVL004", trail, advice
+
+
+def _is_unused_adagrad(optimizer: Optimizer) -> bool:
+    counters = (slot.tensor for slot in placement.slots(optimizer) if slot.key == "step")
+    return isinstance(optimizer, Adagrad) and not any(counter.is_meta or counter.any() for counter in counters)
 
 
 def _counters_placed_by_others(subject: Subject) -> bool:

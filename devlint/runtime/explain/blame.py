@@ -53,7 +53,7 @@ class _Paths:
 
     def title(self, module: nn.Module) -> str:
         kind = type(module).__name__
-        return f"{self.of(module)} ({kind})" if self.of(module) else kind
+        return f"submodule {self.of(module)} ({kind})" if self.of(module) else kind
 
 
 def blame(scene: Scene, models: Sequence[Model], stated: torch.device | None, history: History) -> Iterator[Finding]:
@@ -66,15 +66,19 @@ def blame(scene: Scene, models: Sequence[Model], stated: torch.device | None, hi
     sized = [each for each in operands if each.tensor.dim() > 0 or each.tensor.device != CPU]
     operands = sized if len({each.tensor.device for each in sized}) > 1 else operands
     devices = {each.tensor.device for each in operands}
-    if len(devices | scene.devices) < 2:
+    devices |= scene.devices
+    if len(devices) < 2 and "indices should be" in scene.message and scene.calls:
+        # That wording leaves out the index's device, and an index computed on the spot has no name.
+        devices |= {each.tensor.device for each in members(scene.calls[-1].module, recurse=True)}
+    if len(devices) < 2:
         return  # Some wordings also cover dtypes.
     move = history.last_move(each.owner for each in operands if each.owner and each.kind in _OF_THE_MODEL)
-    expected = _expected(operands, devices | scene.devices, stated, move, paths)
+    expected = _expected(operands, devices, stated, move, paths, _agreed(scene))
     astray = [each for each in operands if each.tensor.device != expected]
     where = f"{paths.title(scene.calls[-1].module)} failed" if scene.calls else "an operation failed"
     if not astray:
         if operands:
-            yield _unnamed(scene, where, expected)
+            yield _unnamed(scene, where, min(devices - {expected}, key=str), expected)
         return
     move = history.last_move(each.owner for each in astray if each.owner and each.kind in _OF_THE_MODEL)
     code, advice = _diagnose(astray[0], expected, move, paths)
@@ -96,8 +100,22 @@ def _may_be_meant(operand: Operand, named: set[torch.device]) -> bool:
     return len(named) < 2 or operand.tensor.device in named
 
 
+def _agreed(scene: Scene) -> torch.device | None:
+    """The device that the running module's tensors and its first input are all on, if there is one."""
+    if not scene.calls or not scene.calls[-1].inputs:
+        return None
+    module, inputs = scene.calls[-1]
+    devices = {each.tensor.device for each in members(module, recurse=True) if each.kind in _OF_THE_MODEL}
+    return inputs[0].tensor.device if devices == {inputs[0].tensor.device} else None
+
+
 def _expected(
-    operands: list[Operand], devices: set[torch.device], stated: torch.device | None, move: Move | None, paths: _Paths
+    operands: list[Operand],
+    devices: set[torch.device],
+    stated: torch.device | None,
+    move: Move | None,
+    paths: _Paths,
+    agreed: torch.device | None,
 ) -> torch.device:
     """The device on which the operation was meant to run."""
     ordered = sorted(devices, key=str)
@@ -106,6 +124,8 @@ def _expected(
         return wanted[0]
     if move is not None and move.collapsed and move.source in devices:
         return move.source
+    if agreed is not None and agreed in devices:
+        return agreed
     real = [device for device in ordered if device.type != "meta"]
     weights = [each for each in operands if each.kind == "parameter" and not paths.is_unregistered(each.owner)]
     # A tensor lands on the CPU by default, and on an accelerator because somebody wanted it there.
@@ -145,9 +165,8 @@ def _offender(operand: Operand, expected: torch.device, paths: _Paths, scene: Sc
     return Offender(objects.join(paths.of(operand.owner), operand.name), operand.tensor.device, expected)
 
 
-def _unnamed(scene: Scene, where: str, expected: torch.device) -> Finding:
+def _unnamed(scene: Scene, where: str, other: torch.device, expected: torch.device) -> Finding:
     """Every tensor with a name is in place, so the misplaced one was made within the failing expression."""
-    other = min(scene.devices - {expected}, key=str)
     return Finding(
         "DVL012" if other == CPU else "DVL011",
         f"{where}: a tensor made in the failing line is not on {expected}",
@@ -181,6 +200,10 @@ def _blame_replicas(scene: Scene, wrapper: DataParallel[nn.Module], paths: _Path
             f"DataParallel's replica on {home} failed: {{count}} plain {{attribute is|attributes are}} not copied to it"
         )
         advice = "replicas get only parameters and buffers: use register_buffer()"
+        if replica and not astray and (others := scene.devices - {home}):
+            summary = f"DataParallel's replica on {home} failed: it uses a tensor on a fixed device"
+            advice = "in forward, take the device from an input, as in device=x.device, not from a stored one"
+            yield Finding("DVL025", summary, advice, [Offender("a temporary", min(others, key=str), home)])
     if astray:
         offenders = [_offender(each, home, paths, scene) for each in astray]
         yield Finding("DVL025", summary, advice, offenders, [Event("failed at", scene.place)])

@@ -90,9 +90,9 @@ def _value(node: ast.AST, frame: FrameType) -> object:
         case ast.Name(name):
             return frame.f_locals.get(name, frame.f_globals.get(name))
         case ast.Attribute(base, name):
-            attributes = getattr(_value(base, frame), "__dict__", {})
-            tables = (attributes.get(table, {}) for table in ("_parameters", "_buffers", "_modules"))
-            return next((table[name] for table in (attributes, *tables) if name in table), None)
+            holder = _value(base, frame)
+            member = objects.member(holder, name) if isinstance(holder, nn.Module) else None
+            return getattr(holder, "__dict__", {}).get(name, member)
         case ast.Subscript(base, index):
             container, key = _value(base, frame), _value(index, frame)
             if isinstance(container, dict) and isinstance(key, str | int):
