@@ -77,13 +77,24 @@ def uuid_of(physical_index: int) -> str:
 class Activity:
     """One thread's state."""
 
-    __slots__ = ("call", "current_gpu", "guessed", "in_backward", "in_script", "last_device", "lenient", "streams")
+    __slots__ = (
+        "call",
+        "current_gpu",
+        "guessed",
+        "in_backward",
+        "in_script",
+        "last_device",
+        "lenient",
+        "script_error",
+        "streams",
+    )
 
     def __init__(self) -> None:
         self.call: Call | None = None
         self.guessed = False  # The call has made a tensor whose device is a guess.
         self.in_backward = False
         self.in_script = False
+        self.script_error: Exception | None = None
         self.lenient = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
         self.last_device = CPU
         self.current_gpu = 0

@@ -25,6 +25,7 @@ class How(enum.Enum):
     DEFAULT_DEVICE = "made on the default device"
     NUMPY = "made from a NumPy array"
     MOVED = "moved"
+    CPU_TYPE = "converted to a CPU type"
     MODULE_MOVED = "moved with its module"
     LOADED = "loaded"
     STATE_LOADED = "loaded into the optimizer"

@@ -79,6 +79,11 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 
 def tag_of(tensor: torch.Tensor) -> Tag:
+    if type(tensor) in _PLAIN:
+        try:
+            return getattr(tensor.untyped_storage(), TAG, UNTAGGED)
+        except RuntimeError:
+            pass
     return getattr(storage_of(tensor), TAG, UNTAGGED)
 
 

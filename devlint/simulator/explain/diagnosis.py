@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,8 +9,15 @@ import torch
 from torch import nn
 
 from devlint.simulator.core.origin import How, Origin, Site
-from devlint.simulator.core.tags import LAST_COPY, Tag, storage_of, tag_of
+from devlint.simulator.core.tags import Tag, tag_of
+from devlint.simulator.explain.dropped import dropped_copy
 from devlint.simulator.explain.names import Found, Holding, tensors_of
+
+_WITHOUT_DEVICE = {
+    How.DEFAULT: "say where it belongs when you make it, with device=other.device or other.new_zeros(...)",
+    How.NUMPY: "a tensor made from a NumPy array is on the CPU: move it with .to(other.device)",
+    How.CPU_TYPE: "a type such as torch.FloatTensor names the CPU as well as a dtype: use .float() or .to(dtype)",
+}
 
 
 class Operand(NamedTuple):
@@ -31,7 +37,7 @@ class Operand(NamedTuple):
     @property
     def is_registered(self) -> bool:
         """Whether it is itself a parameter or buffer of a module."""
-        return bool(self.found and not self.found.is_source and self.holding.modules and not self.holding.left_by)
+        return bool(self.found and not self.found.is_source and self.holding.is_registered)
 
 
 class Scene(NamedTuple):
@@ -85,17 +91,6 @@ def _dropped_move(operand: Operand, other: Operand, scene: Scene) -> Diagnosis |
     return Diagnosis("DVL014", advice, events=(("moved, but the result is dropped", copy.origin),))
 
 
-def dropped_copy(tensor: torch.Tensor) -> Tag | None:
-    """The tag of the last copy made of this tensor by a move, if that move was a statement of its own."""
-    copy: Tag | None = getattr(storage_of(tensor), LAST_COPY, None)
-    if copy is None or copy.origin is None or copy.origin.how is not How.MOVED or not copy.origin.sites:
-        return None
-    code, offset = copy.origin.sites[0]
-    following = [i.opname for i in dis.get_instructions(code) if i.offset > offset and i.opname != "CALL"]
-    moves = {"to", "cuda", "cpu", "type", "type_as"}
-    return copy if following[:1] == ["POP_TOP"] and moves & set(code.co_names) else None
-
-
 def _replica(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
     if not (scene.in_replica and operand.tag.on_gpu and other.tag.on_gpu):
         return None
@@ -111,15 +106,15 @@ def _left_behind(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | 
         return None
     # The module itself may have no tensors to show where it went. Then the model around it does.
     inside_out = operand.holding.modules[: operand.holding.modules.index(holder) + 1][::-1]
-    tags = (tag_of(tensor) for module in inside_out for tensor in tensors_of(module))
+    tags = [tag_of(tensor) for module in inside_out for tensor in tensors_of(module)]
     moved = next((tag for tag in tags if tag.device is other.tag.device), None)
-    if moved is None:
+    if moved is None and tags:
         return None
     if operand.holding.modules[-1] is holder:
         advice = "`.to()` moves only parameters and buffers: use register_buffer(), or make the tensor where it is used"
     else:
         advice = "`.to()` does not look inside lists, dicts or plain objects: use nn.ModuleList or nn.ModuleDict"
-    events = (("but its module is placed", moved.origin),) if moved.origin else ()
+    events = (("but its module is placed", moved.origin),) if moved and moved.origin else ()
     attribute = operand.holding.name.partition("[")[0].rpartition(".")[2]
     return Diagnosis("DVL013", advice, events=events, cause=f"{type(holder).__name__}.{attribute}")
 
@@ -147,12 +142,12 @@ def _wrong_gpu(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | No
         )
         return Diagnosis("DVL022", advice)
     if operand.tag.device.index == 0 and origin.how in (How.NAMED, How.MOVED):
-        return Diagnosis("DVL022", f"the work is on {other.tag.device}, not on GPU 0: use the other operand's device")
+        return Diagnosis("DVL011", f"the work is on {other.tag.device}, not on GPU 0: use the other operand's device")
     return None
 
 
 def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
-    if operand.tag.on_gpu or operand.holding.left_by:
+    if operand.tag.on_gpu or not operand.holding.is_registered:
         return None
     modules = operand.holding.modules
     whole = next((m for m in modules if not any(tag_of(tensor).on_gpu for tensor in tensors_of(m))), None)
@@ -168,22 +163,30 @@ def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosi
 
 def _made_without_device(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
     origin = operand.tag.origin
-    if origin is None or origin.how not in (How.DEFAULT, How.NUMPY) or not origin.sites:
+    if origin is None or origin.how not in _WITHOUT_DEVICE:
         return None
-    methods = {
-        getattr(value, "__code__", None)
-        for module in scene.running_modules
-        for kind in type(module).__mro__
-        for value in vars(kind).values()
-    }
-    # Data that meets a model's weights was most likely meant to be moved, not to be made in place.
-    if (other.is_registered or operand.is_registered) and origin.sites[0][0] not in methods:
+    named = (code.co_name for code, _ in origin.sites if not code.co_name.endswith(("comp>", "genexpr>")))
+    function = next(named, "<module>")
+    # What a script, a constructor or a data set makes is meant to be moved afterwards, not made in place.
+    if function in ("<module>", "__init__", "__getitem__", "__iter__") or "collate" in function:
         return None
-    if origin.how is How.NUMPY:
-        return Diagnosis("DVL012", "a tensor made from a NumPy array is on the CPU: move it with .to(other.device)")
-    return Diagnosis(
-        "DVL012", "say where it belongs when you make it, with device=other.device or other.new_zeros(...)"
-    )
+    if operand.holding.modules and function != "forward":
+        return None
+    return Diagnosis("DVL012", _WITHOUT_DEVICE[origin.how])
+
+
+def _stale_device(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
+    if operand.how not in (How.NAMED, How.MOVED) or not other.is_registered:
+        return None
+    for module in scene.running_modules:
+        kept = vars(module).get("device")
+        if (
+            isinstance(kept, str | torch.device)
+            and torch.device(kept).type == operand.tag.device.type != other.tag.device.type
+        ):
+            advice = f"{type(module).__name__}.device still says {kept}, as `.to()` does not change it: ask a parameter"
+            return Diagnosis("DVL013", advice, cause=f"{type(module).__name__}.device")
+    return None
 
 
 def _plain_mismatch(misplaced: Operand, scene: Scene) -> Diagnosis:
@@ -201,6 +204,7 @@ _PATTERNS: list[Callable[[Operand, Operand, Scene], Diagnosis | None]] = [
     _left_behind,
     _model_moved_away,
     _wrong_gpu,
-    _model_not_moved,
+    _stale_device,
     _made_without_device,
+    _model_not_moved,
 ]

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 import torch
 
-from devlint.simulator.core.machine import machines
+from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.origin import Origin, Site
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.errors import Mismatch
@@ -61,6 +61,8 @@ def abort(error: Exception, failure: Failure) -> NoReturn:
     """For a failure that cannot be passed over."""
     __tracebackhide__ = True
     attach(error, record(failure, _stack()))
+    if thread.activity.in_script:
+        thread.activity.script_error = error
     raise error
 
 

@@ -147,10 +147,14 @@ def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | Non
     return Failure(message, code="DVL024", advice=f"reach it through .module.{name}", events=_wrapping(wrapper))
 
 
+def _is_moved_copy(tensor: Any) -> bool:
+    origin = tag_of(tensor).origin if isinstance(tensor, Tensor) else None
+    return origin is not None and origin.how is How.MOVED and "ToCopy" in type(tensor.grad_fn).__name__
+
+
 def _non_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
     tensor = _variable(stack, "optim/optimizer.py", "param")
-    origin = tag_of(tensor).origin if isinstance(tensor, Tensor) else None
-    if origin is None or origin.how is not How.MOVED or "ToCopy" not in type(tensor.grad_fn).__name__:
+    if not _is_moved_copy(tensor):
         return None
     advice = "a move copies a leaf into a tensor that is none: make it with device=..., or move before requires_grad_()"
     return Failure("an optimizer is given a moved copy of a leaf", (Suspect("the copy", tensor),), "DVL015", advice)
@@ -173,6 +177,27 @@ def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | 
     return Failure(f"load_state_dict() is given a whole {type(given).__name__}", code="DVL006", advice=advice)
 
 
+def _moved_parameter(error: BaseException, stack: list[Stop]) -> Failure | None:
+    tensor = _variable(stack[:1], "nn/modules/module.py", "value")
+    if not _is_moved_copy(tensor):
+        return None
+    advice = "moving a parameter gives a plain copy of it: move the module instead"
+    return Failure("a moved copy is assigned as a parameter", (Suspect("the copy", tensor),), "DVL015", advice)
+
+
+def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
+    missing, unexpected = (_variable(stack[:1], "nn/modules/module.py", f"{n}_keys") for n in ("missing", "unexpected"))
+
+    def bare(keys: list[str]) -> set[str]:
+        return {re.sub(r"(?<![^.])(module|_orig_mod)\.", "", key) for key in keys}
+
+    if not missing or not unexpected or bare(missing) != bare(unexpected):
+        return None
+    message = f"the state dict has keys such as {unexpected[0]!r}, where the model has {missing[0]!r}"
+    advice = "DataParallel, DDP and torch.compile add a prefix: save and load the model inside the wrapper"
+    return Failure(message, code="DVL023", advice=advice)
+
+
 def _always(code: str, message: str, advice: str = "") -> Callable[[BaseException, list[Stop]], Failure]:
     return lambda error, stack: Failure(message, code=code, advice=advice)
 
@@ -189,6 +214,8 @@ _KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | N
     ("^can't optimize a non-leaf Tensor", _non_leaf),
     ("^Cannot copy out of meta tensor|cannot be called on meta tensors|on device meta|device meta!", _meta_tensor),
     ("^Expected state_dict to be dict-like", _module_as_state_dict),
+    ("^cannot assign '.*' as parameter", _moved_parameter),
+    (r"^Error\(s\) in loading state_dict", _key_prefix),
     ("^Cannot re-initialize CUDA in forked subprocess", _in_fork),
     (
         "^Attempting to deserialize object on (a )?CUDA device",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import types
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +32,17 @@ class Holding(NamedTuple):
     optimizer: Optimizer | None = None  # Set if the value is kept by an optimizer.
     left_by: nn.Module | None = None  # A module that holds it where `.to()` does not look.
 
+    # Modules and optimizers may define __len__, so they are never tested for truth.
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether a module or an optimizer holds it."""
+        return bool(self.modules) or self.optimizer is not None
+
+    @property
+    def is_registered(self) -> bool:
+        return bool(self.modules) and self.left_by is None
+
 
 class Found(NamedTuple):
     holding: Holding
@@ -43,9 +54,10 @@ class Names:
         """`frames` are innermost first."""
         own = [frame for frame in frames if kind_of(frame.f_code.co_filename) is not Code.HIDDEN]
         own.sort(key=lambda frame: kind_of(frame.f_code.co_filename) is Code.LIBRARY)
-        variables = [item for frame in own for item in frame.f_locals.items()]
-        variables += [item for frame in own[:1] for item in frame.f_globals.items()]
-        variables = [(name, value) for name, value in variables if name.isidentifier() and not name.startswith("__")]
+        scopes = [_variables(frame.f_locals) for frame in own]
+        scopes += [_variables(frame.f_globals) for frame in own[:1]]
+        inside_out = [variable for scope in scopes for variable in scope]
+        outside_in = [variable for scope in reversed(scopes) for variable in scope]
         running = [frame.f_locals.get("self") for frame in frames]
         self.running_modules = [value for value in running if _is(value, nn.Module)]
         self._seen: set[int] = set()
@@ -53,22 +65,22 @@ class Names:
         self._optimizers: list[Holding] = []
 
         # A path through a model says more than a local name, and the outermost model gives the fullest path.
-        self._search([Holding(name, value) for name, value in reversed(variables) if _is(value, nn.Module)])
-        self._search([Holding(name, value) for name, value in variables[::-1] if _is(value, Optimizer)])
+        self._search([variable for variable in outside_in if _is(variable.value, nn.Module)])
+        self._search([variable for variable in outside_in if _is(variable.value, Optimizer)])
         self._add_optimizers()
-        self._search([Holding(name, value) for name, value in variables if _is(value, Tensor)])
-        self._search([Holding(name, value) for name, value in variables])
+        self._search([variable for variable in inside_out if _is(variable.value, Tensor)])
+        self._search(inside_out)
         unnamed = [value for value in reversed(running) if _is(value, nn.Module | Optimizer)]
         self._search([Holding(type(value).__name__, value) for value in unnamed])
         self._add_optimizers()
 
     def find(self, tensor: Tensor) -> Found | None:
         same = self._holdings.get(id(tensor))
-        if same is not None and (same.modules or same.optimizer):
+        if same is not None and same.is_kept:
             return Found(same, False)
         storage, origin = storage_of(tensor), tag_of(tensor).origin
         views = [held for held in self._holdings.values() if storage_of(held.value) is storage]
-        views.sort(key=lambda held: (not (held.modules or held.optimizer), held is not same))
+        views.sort(key=lambda held: (not held.is_kept, held is not same))
         if views and storage is not None:
             return Found(views[0], False)
         relatives = (held for held in self._holdings.values() if tag_of(held.value).origin is origin)
@@ -90,7 +102,7 @@ class Names:
                         self._optimizers.append(holding)
                     else:
                         for part in _parts(holding):
-                            (later if part.left_by else queue).append(part)
+                            (queue if part.left_by is None else later).append(part)
 
     def _note(self, holding: Holding) -> None:
         if isinstance(holding.value, nn.parameter.UninitializedTensorMixin):
@@ -117,6 +129,11 @@ class Names:
         self._search([kept._replace(name=f"{kept.name}.{name}", value=value) for name, value in attributes.items()])
 
 
+def _variables(scope: Mapping[str, Any]) -> list[Holding]:
+    named = ((name, value) for name, value in list(scope.items()) if isinstance(name, str) and name.isidentifier())
+    return [Holding(name, value) for name, value in named if not name.startswith("__")]
+
+
 def _is(value: object, kind: Any) -> bool:
     # isinstance() would ask a proxy for its __class__.
     return issubclass(type(value), kind)
@@ -124,8 +141,8 @@ def _is(value: object, kind: Any) -> bool:
 
 def _weight(holding: Holding) -> int:
     if holding.modules:
-        return 2 if holding.left_by else 3
-    return 1 if holding.optimizer else 0
+        return 3 if holding.is_registered else 2
+    return 0 if holding.optimizer is None else 1
 
 
 def _parts(holding: Holding) -> Iterator[Holding]:
@@ -147,7 +164,7 @@ def _parts(holding: Holding) -> Iterator[Holding]:
                 for key, item in attributes.pop(registry, {}).items():
                     yield holding._replace(name=f"{name}.{key}", value=item)
             attributes.pop("_flat_weights", None)  # An RNN's second list of its own parameters.
-            holding = holding._replace(left_by=holding.left_by or value)
+            holding = holding._replace(left_by=value if holding.left_by is None else holding.left_by)
         elif type(value).__module__.startswith(("_pytest", "devlint", "threading", "logging")):
             return
         for key, item in attributes.items():

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from devlint.simulator import errors
 from devlint.simulator.core.origin import Code, Origin, Site, is_torch, kind_of, line_of
 from devlint.simulator.core.tags import META, Tag, tag_of
-from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose, dropped_copy
+from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose
+from devlint.simulator.explain.dropped import dropped_copy
 from devlint.simulator.explain.names import Names
 
 if TYPE_CHECKING:
@@ -71,7 +72,10 @@ def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
 
 
 def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Diagnosis]:
-    names = Names([stop.frame for stop in stack] if failure.suspects else [])
+    try:
+        names = Names([stop.frame for stop in stack] if failure.suspects else [])
+    except Exception:  # The program's objects can be anything, and the error matters more than their names.
+        names = Names([])
     operands = []
     for role, tensor in failure.suspects:
         tag = Tag(META, tag_of(tensor).origin) if tensor.is_meta else tag_of(tensor)
@@ -112,7 +116,7 @@ def _describe(operand: Operand) -> str:
 def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row]) -> list[Row]:
     """The line that bound the variable, which is often where the move is missing. Only if no other line can have."""
     holding = operand.holding
-    if operand.found is None or operand.found.is_source or holding.modules or holding.optimizer:
+    if operand.found is None or operand.found.is_source or holding.is_kept:
         return []
     variable = re.split(r"\W", holding.name)[0]
     stop = next((stop for stop in shown(stack) if variable in stop.frame.f_locals), None)

@@ -20,8 +20,10 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
     __tracebackhide__ = True
     rule = operator.rule
     known = [argument for argument in arguments if argument.tag.doubt != GUESS]
-    bound = [argument for argument in known if not _is_exempt(rule, argument)]
-    lead = _lead(rule, bound, [argument for argument in arguments if not _is_exempt(rule, argument)] or arguments)
+    bound = [argument for argument in known if not _is_exempt(rule, argument, arguments[0])]
+    lead = _lead(
+        rule, bound, [argument for argument in arguments if not _is_exempt(rule, argument, arguments[0])] or arguments
+    )
     activity = thread.activity
     # The backward of what was accepted going forward is right, and it relies on moves that do nothing on a CPU.
     if rule.unchecked or activity.lenient or (activity.in_backward and activity.call is None):
@@ -29,9 +31,11 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
     if any(argument.device is META for argument in arguments):
         return lead.tag  # torch makes these checks by itself.
     for argument in known:
-        if argument.name in rule.host and argument.tag.on_gpu:
+        if (rule.cpu_only or argument.name in rule.host) and argument.tag.on_gpu:
             message = f"{_operation(operator)}() needs `{argument.name}` on the CPU, and got it on {argument.device}"
-            error = RuntimeError(rule.words(operator, known, lead, argument))
+            error = (NotImplementedError if rule.cpu_only else RuntimeError)(
+                rule.words(operator, known, lead, argument)
+            )
             fail(error, Failure(message, (Suspect(argument.name, argument.tensor),), "DVL016"))
     stray = _first_stray(rule, bound, lead) if lead.tag.doubt != GUESS else None
     stray = stray or next((a for a in known if a.name in rule.indices and a.device not in (CPU, lead.device)), None)
@@ -53,13 +57,13 @@ def check_generator(operator: Operator, generator: torch.Generator, result: Tag)
         fail(error, Failure(message, code="DVL019", expected=result))
 
 
-def _is_exempt(rule: Rule, argument: Argument) -> bool:
+def _is_exempt(rule: Rule, argument: Argument, first: Argument) -> bool:
     name = argument.name
     if name in rule.anywhere or name in rule.indices or name in rule.host:
         return True
     if rule is STRICT and argument.keyword_only and not argument.written:
         return True
-    return name in rule.any_scalar and argument.tensor.dim() == 0
+    return (name in rule.any_scalar or (name in rule.gpu_scalar and first.tag.on_gpu)) and argument.tensor.dim() == 0
 
 
 def _may_be_scalar(rule: Rule, argument: Argument) -> bool:

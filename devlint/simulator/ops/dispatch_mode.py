@@ -132,7 +132,14 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         return _run_on_lists(operator, arguments, args, kwargs)
     if operator.name == "set_":
         _tag_adopted_storage(args, activity)
-    tag, kwargs = _place(operator, arguments, kwargs, activity)
+    device = argument(args, kwargs, operator.device_position or 0, "device") if operator.takes_device else None
+    if device is not None and device.type != "cpu":
+        # Besides meta, this is a device that the function mode did not see, as in TorchScript.
+        tag = (activity.call and activity.call[2]) or devices.tag_for(device, How.NAMED)
+        args = tuple(devices.real(device) if value is device else value for value in args)
+        kwargs = {name: devices.real(device) if value is device else value for name, value in kwargs.items()}
+    else:
+        tag = _place(operator, arguments, device is not None, activity)
     if operator.generator_position is not None:
         generator = argument(args, kwargs, operator.generator_position, "generator")
         if generator is not None:
@@ -163,32 +170,29 @@ def _tag_results(result: Any, arguments: list[Argument], tag: Tag) -> None:
             _tag_new(tensor, tag)
 
 
-def _place(operator: Operator, arguments: list[Argument], kwargs: Kwargs, activity: Activity) -> tuple[Tag, Kwargs]:
-    """The tag for the operator's results, and its keyword arguments with a real device."""
+def _place(operator: Operator, arguments: list[Argument], names_cpu: bool, activity: Activity) -> Tag:
+    """The tag for the operator's results."""
     __tracebackhide__ = True
-    call, device = activity.call, kwargs.get("device")
+    call = activity.call
     is_fresh = operator.name == "lift_fresh"  # How tensors built from Python or NumPy data announce themselves.
-    if device is not None and device.type != "cpu":
-        # Besides meta, this is a device that the function mode did not see, as in TorchScript.
-        return devices.tag_for(device, How.NAMED), {**kwargs, "device": devices.real(device)}
     if call is not None and call[2] is not None and (operator.takes_device or is_fresh):
-        return call[2], kwargs
+        return call[2]
     if arguments and not is_fresh:
         agree = all(argument.device is arguments[0].device for argument in arguments) and not operator.has_host_rule
         lead = (
             min((a.tag for a in arguments), key=lambda tag: tag.doubt) if agree else checks.check(operator, arguments)
         )
-        return _derived(lead, activity), kwargs
+        return _derived(lead, activity)
     if call is not None:
         if next(tensors_in(call[1]), None) is None:
-            return Tag(CPU, capture(How.DEFAULT)), kwargs
+            return Tag(CPU, capture(How.DEFAULT))
         activity.guessed = True
-        return guess_for(call), kwargs
+        return guess_for(call)
     if is_fresh:
-        return Tag(CPU, capture(How.NUMPY)), kwargs
-    if device is None and activity.in_script:
-        return Tag(CPU, capture(How.DEFAULT)), kwargs
-    return Tag(activity.last_device, None, GUESS), kwargs
+        return Tag(CPU, capture(How.NUMPY))
+    if activity.in_script and not names_cpu:
+        return Tag(CPU, capture(How.DEFAULT))
+    return Tag(activity.last_device, None, GUESS)
 
 
 def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwargs: Kwargs) -> Any:

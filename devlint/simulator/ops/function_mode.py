@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from devlint.simulator.core.machine import machines
+from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.ops import composites, factories, gradients, host, moves, queries
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
@@ -51,6 +53,22 @@ def _overrides_functions(kind: Any) -> bool:
 
 # One for all threads. torch 2.6 crashes if its own stack holds the only reference to a mode.
 MODE = FunctionMode()
+
+
+@contextlib.contextmanager
+def resumed() -> Iterator[None]:
+    """For the program's own code, called back from inside a call to torch, where the mode is off."""
+    activity = thread.activity
+    call, activity.call = activity.call, None
+    is_off = not is_on_stack()
+    if is_off:
+        torch._C._push_on_torch_function_stack(MODE)
+    try:
+        yield
+    finally:
+        activity.call = call
+        if is_off:
+            torch._C._pop_torch_function_stack()
 
 
 def is_on_stack() -> bool:

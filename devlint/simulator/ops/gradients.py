@@ -72,15 +72,17 @@ def _set_data(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _register_hook(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    hook, owner = argument(args, kwargs, 1, "hook"), tag_of(args[0])
-    # A leaf's hook outlives moves, and a reference to the leaf would keep it alive: its gradient is taken as it comes.
-    follows_moves = args[0].is_leaf
+    tensor, hook = args[0], argument(args, kwargs, 1, "hook")
+    # A leaf may be moved later on. Any other tensor stays where it is, and must not be kept alive by its hook.
+    leaf, tag = tensor if tensor.is_leaf else None, tag_of(tensor)
 
     @functools.wraps(hook)
     def with_settled_gradient(gradient: Tensor | None) -> Any:
+        with torch._C.DisableTorchFunction():
+            owner = tag if leaf is None else tag_of(leaf)
         return hook(settled(gradient, owner))
 
-    return run(function, (args[0], hook if follows_moves else with_settled_gradient), {})
+    return run(function, (tensor, with_settled_gradient), {})
 
 
 def _setter(name: str) -> Function:

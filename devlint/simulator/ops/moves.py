@@ -23,7 +23,9 @@ def device_of(tensor: Tensor) -> torch.device:
         return tag.device if tag.on_gpu else META if tensor.is_meta else CPU if tensor.is_cpu else tensor.device
 
 
-def move(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
+def move(
+    tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None, how: How = How.MOVED, **options: Any
+) -> Tensor:
     """As `tensor.to(device, dtype, **options)`. Call it from a handler of the function mode."""
     __tracebackhide__ = True
     source = device_of(tensor)
@@ -31,7 +33,7 @@ def move(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None,
     if devices.resolve(device) == source:
         moved = run(_to, (tensor,), {"dtype": dtype, **options})
         return moved
-    target = devices.tag_for(device, How.MOVED, source)
+    target = devices.tag_for(device, how, source)
     options = {**options, "device": devices.real(device), "dtype": dtype, "copy": True}
     moved = run(_to, (tensor,), options, target)
     with torch._C.DisableTorchFunction():
@@ -109,7 +111,7 @@ def _tensor_type(function: Function, args: Args, kwargs: Kwargs) -> Any:
         return run(function, args, kwargs)
     dtype = function(torch.empty(0, device=CPU), name.replace("torch.cuda.", "torch.").replace(".sparse", "")).dtype
     if not name.startswith("torch.cuda."):
-        return move(tensor, CPU, dtype)
+        return move(tensor, CPU, dtype, How.CPU_TYPE)
     return move(tensor, source if source.type == "cuda" else devices.parse("cuda"), dtype)
 
 

@@ -51,10 +51,13 @@ class Operator:
         self.tensor_positions = [position for position, _, _, keyword_only in self.parameters if not keyword_only]
         self.has_tensor_keywords = len(self.tensor_positions) < len(self.parameters)
         self.generator_position = next((i for i, p in enumerate(schema.arguments) if p.name == "generator"), None)
-        self.takes_device = any(parameter.name == "device" for parameter in schema.arguments)
+        self.device_position = next((i for i, p in enumerate(schema.arguments) if p.name == "device"), None)
+        self.takes_device = self.device_position is not None and "Device" in str(
+            schema.arguments[self.device_position].type
+        )
         self.allocates = any("Tensor" in str(result.type) and result.alias_info is None for result in schema.returns)
-        self._listed = RULES.get(self.overload_name) or RULES.get(self.name.removesuffix("_"))
-        self.has_host_rule = self._listed is not None and bool(self._listed.host or self._listed.host_results)
+        listed = self._listed = RULES.get(self.overload_name) or RULES.get(self.name.removesuffix("_"))
+        self.has_host_rule = bool(listed and (listed.host or listed.host_results or listed.cpu_only))
         self.kind = self._classify()
 
     @property
@@ -89,7 +92,7 @@ class Operator:
         places_result = self.takes_device or not self.parameters or self.name in ("lift_fresh", "set_")
         if places_result or self.has_host_rule or self.generator_position is not None:
             return Kind.SPECIAL
-        is_view = schema.returns and not self.allocates and len(self.parameters) == 1
+        is_view = schema.returns and schema.returns[0].alias_info is not None and len(self.parameters) == 1
         return Kind.VIEW if is_view and self.tensor_positions == [0] and not self.parameters[0][2] else Kind.PLAIN
 
 

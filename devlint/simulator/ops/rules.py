@@ -20,16 +20,19 @@ class Rule(NamedTuple):
     scalars: int = ANY_NUMBER  # How many 0-dim CPU inputs may join operands on a GPU.
     never_scalar: tuple[str, ...] = ()  # Arguments that cannot be one of those.
     any_scalar: tuple[str, ...] = ()  # Arguments that may be on any device if they are 0-dim.
+    gpu_scalar: tuple[str, ...] = ()  # The same, but only if the first argument is on a GPU.
     anywhere: tuple[str, ...] = ()
     indices: tuple[str, ...] = ()  # May be on the CPU.
     host: tuple[str, ...] = ()  # Must be on the CPU.
     host_results: tuple[int, ...] = ()
+    cpu_only: bool = False  # CUDA has no kernel for it.
     unchecked: bool = False
     words: wording.Words = wording.two_devices
 
 
 ELEMENTWISE = Rule()
 STRICT = Rule(scalars=0, words=wording.generated_check)
+CPU_ONLY = Rule(cpu_only=True, words=wording.no_kernel)
 UNCHECKED = Rule(unchecked=True)
 
 
@@ -50,14 +53,17 @@ RULES: dict[str, Rule] = {
     ),
     # A value that is read as a number.
     **_each("fill", Rule(scalars=0, any_scalar=("value",))),
-    **_each("masked_fill", Rule(scalars=0, any_scalar=("value",), words=wording.mask)),
+    **_each("masked_fill", Rule(scalars=0, gpu_scalar=("value",), words=wording.mask)),
     **_each("index_fill", Rule(scalars=0, any_scalar=("value",))),
     **_each("linspace logspace", UNCHECKED),
     # These have no CUDA kernel of their own, and call one that is strict.
-    **_each("stack embedding block_diag", STRICT),
+    **_each("stack embedding block_diag mv addr complex polar masked_scatter put linalg_lstsq", STRICT),
+    # These allocate their result beside their first operand, so only the others can be scalars.
+    **_each("logical_and logical_or logical_xor binary_cross_entropy", Rule(never_scalar=("self",))),
     **_each("addcdiv", Rule(scalars=0)),
     **_each("convolution _convolution", Rule(scalars=0, words=wording.convolution)),
     "_pack_padded_sequence": Rule(host=("lengths",), host_results=(1,), words=wording.lengths),
+    **_each("histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors", CPU_ONLY),
     # Optimizers. A rule for lists holds at each position.
     **_each("_foreach_addcdiv _foreach_addcmul", Rule(anywhere=("scalars",))),
     **_each(

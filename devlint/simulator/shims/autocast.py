@@ -97,7 +97,7 @@ def _refused(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return operator(*args, **kwargs)
 
 
-_POLICIES: list[tuple[str, Policy]] = [
+POLICIES: list[tuple[str, Policy]] = [
     (LOWER_PRECISION, _lower_precision),
     (FLOAT32, _float32),
     (FLOAT32_UNLESS_TOLD, _float32_unless_told),
@@ -115,7 +115,7 @@ def _kernel(policy: Policy, operator: Any, *args: Any, **kwargs: Any) -> Any:
 def _replace_kernels(library: torch.library.Library) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns once that a kernel is overridden.
-        for names, policy in _POLICIES:
+        for names, policy in POLICIES:
             for name in names.split():
                 # The lists differ a little between releases.
                 if policy is _recurrent or torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", _KEY):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +23,9 @@ _TAGS = "_devlint_tags"  # On a Function's context: the tags of its inputs and o
 
 def install(patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saved_tensor_hooks)
     patches.wrap(BackwardCFunction, "apply", _run_backward)
-    apply = vars(Function)["apply"].__func__
+    apply = inspect.getattr_static(Function, "apply")
     patches.set(Function, "apply", classmethod(lambda *args, **kwargs: _run_forward(apply, *args, **kwargs)))
 
 
@@ -30,21 +33,30 @@ def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     """backward() is a call like any other, so the function mode is off inside it. Hooks and Functions need it back."""
     __tracebackhide__ = True
     activity = thread.activity
-    before = activity.call, activity.in_backward
-    activity.call, activity.in_backward = None, True
-    is_off = not function_mode.is_on_stack()
-    if is_off:
-        torch._C._push_on_torch_function_stack(function_mode.MODE)
+    was_in_backward, activity.in_backward = activity.in_backward, True
     try:
-        gradients = run_engine(*args, **kwargs)
+        with function_mode.resumed():
+            gradients = run_engine(*args, **kwargs)
     finally:
-        activity.call, activity.in_backward = before
-        if is_off:
-            torch._C._pop_torch_function_stack()
+        activity.in_backward = was_in_backward
     inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
     if gradients and inputs:
         return _settle_all(gradients, _tags(inputs))
     return gradients
+
+
+def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
+    """Activation checkpointing and offloading are built on these hooks, which run in the middle of a call."""
+
+    def resuming(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @functools.wraps(hook)
+        def run(value: Any) -> Any:
+            with torch._C._EnableTorchFunction(), function_mode.resumed():
+                return hook(value)
+
+        return run
+
+    push(*map(resuming, hooks))
 
 
 def _tags(values: Any) -> list[Tag | None]:
@@ -57,9 +69,9 @@ def _settle_all(gradients: Any, owners: list[Tag | None]) -> tuple[Any, ...]:
     return tuple(g if owner is None else settled(g, owner) for g, owner in zip(gradients, owners, strict=False))
 
 
-def _run_forward(apply: Callable[..., Any], function: type[Function], *args: Any, **kwargs: Any) -> Any:
+def _run_forward(apply: Any, function: type[Function], /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    result = apply(function, *args, **kwargs)
+    result = apply.__get__(None, function)(*args, **kwargs)
     outputs = result if isinstance(result, tuple) else (result,)
     with torch._C.DisableTorchFunction():
         nodes = [output.grad_fn for output in outputs if isinstance(output, Tensor)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -45,7 +46,7 @@ def install(patches: Patches) -> None:
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(create).bind(*args, **kwargs)
     backend = call.arguments["backend"]
-    if "nccl" not in backend and backend != "undefined":
+    if not _means_nccl(backend):
         call.arguments["device_id"] = None
         return create(*call.args, **call.kwargs)
     if not dist.is_gloo_available():
@@ -58,9 +59,16 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return group, store
 
 
+def _backend(group: Any) -> str:
+    return str(dist.distributed_c10d._world.pg_map.get(group or dist.group.WORLD, ("", None))[0])
+
+
+def _means_nccl(backend: str) -> bool:
+    return "nccl" in backend or backend == "undefined"
+
+
 def _is_gpu_only(group: Any) -> bool:
-    backend, _ = dist.distributed_c10d._world.pg_map.get(group or dist.group.WORLD, ("", None))
-    return "nccl" in backend and "cpu:" not in backend
+    return "nccl" in _backend(group) and "cpu:" not in _backend(group)
 
 
 def _device_for_objects(choose: Callable[..., Any], group: Any = None) -> Any:
@@ -85,4 +93,20 @@ def _collective(name: str, collective: Callable[..., Any], group: Any, *args: An
                 f"an NCCL group's {name}() is given a CPU tensor", (Suspect("the tensor", stray),), "DVL018", advice
             )
             fail(RuntimeError("No backend type associated with device type cpu"), failure)
-    return collective(group, *args, **kwargs)
+    if not _means_nccl(_backend(group)):
+        return collective(group, *args, **kwargs)
+    options = next((value for value in (*args, *kwargs.values()) if hasattr(value, "reduceOp")), None)
+    is_average = options is not None and options.reduceOp == dist.ReduceOp.AVG
+    if options is not None and is_average:
+        options.reduceOp = dist.ReduceOp.SUM  # Gloo cannot average integers, and at one time nothing at all.
+    try:
+        work = collective(group, *args, **kwargs)
+    except RuntimeError as error:
+        if re.search("does not support|Cannot use ReduceOp|no support for", str(error)):
+            raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from error
+        raise
+    if is_average:
+        work.wait()
+        for total in tensors_in(args[0]):
+            total.data.div_(group.size(), rounding_mode=None if total.is_floating_point() else "trunc")
+    return work

@@ -17,7 +17,7 @@ from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, device_of
 
-_NAMES = [f"{kind}Tensor" for kind in "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()]
+_NAMES = [f"{kind}Tensor" for kind in ["Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"]]
 
 
 class _LegacyType(type):

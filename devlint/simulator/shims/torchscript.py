@@ -29,6 +29,7 @@ def install(patches: Patches) -> None:
         patches.wrap(kind, "__call__", _call)
     for name in ("save", "save_to_buffer"):
         patches.wrap(torch.jit.RecursiveScriptModule, name, _save)
+        patches.wrap(torch.jit.ScriptModule, name, _save)
     for name in ("import_ir_module", "import_ir_module_from_buffer"):
         patches.wrap(torch._C, name, _load)
 
@@ -52,6 +53,12 @@ def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -
         # A fused kernel would bypass the dispatch mode.
         with torch.jit.optimized_execution(False):
             result = call(script, *args, **kwargs)
+    except RuntimeError:
+        # The interpreter replaces an error from Python with one that has lost its words.
+        if activity.script_error is None:
+            raise
+        error, activity.script_error = activity.script_error, None
+        raise error from None
     finally:
         activity.in_script, activity.lenient = before
     if has_unseen_moves and _MOVES_TO_CPU.search(graph):
@@ -76,13 +83,13 @@ def _save(save: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kw
 def _load(load: Callable[..., Any], unit: Any, source: Any, device: Any, extra_files: Any, *rest: Any) -> Any:
     __tracebackhide__ = True
     if device is None:
-        device = _saved_device(load, source)
+        device = _saved_device(load, source, rest)
     if device is None or device.type != "cuda":
         return load(unit, source, device, extra_files, *rest)
     return run(load, (unit, source, CPU, extra_files, *rest), {}, devices.tag_for(device, How.LOADED))
 
 
-def _saved_device(load: Callable[..., Any], source: Any) -> torch.device | None:
+def _saved_device(load: Callable[..., Any], source: Any, rest: tuple[Any, ...]) -> torch.device | None:
     wanted = {_DEVICE_FILE: b""}
-    load(torch._C.CompilationUnit(), source, CPU, wanted)
+    load(torch._C.CompilationUnit(), source, CPU, wanted, *rest)
     return torch.device(wanted[_DEVICE_FILE].decode()) if wanted[_DEVICE_FILE] else None

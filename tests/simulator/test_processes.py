@@ -1,0 +1,83 @@
+"""NCCL process groups and child processes, on loopback."""
+
+import os
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+from torch import nn
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NCCL exists only on Linux")
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        monkeypatch.setenv(variable, "lo")
+
+
+def test_nccl_takes_gpu_tensors_and_objects(gpu, tmp_path):
+    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1, device_id=gpu)
+    try:
+        assert dist.get_backend() == "nccl" and dist.is_nccl_available()
+        gathered = [None]
+        dist.all_gather_object(gathered, {"loss": 1})
+        dist.barrier()
+        assert gathered == [{"loss": 1}]
+        with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
+            dist.all_reduce(torch.ones(1))
+        dist.all_reduce(torch.ones(1), group=dist.new_group(backend="gloo"))
+    finally:
+        dist.destroy_process_group()
+
+
+def check_collectives(rank):
+    mine = torch.full((2,), rank + 1.0).cuda()
+    for operation, expected in ((dist.ReduceOp.SUM, 3), (dist.ReduceOp.AVG, 1.5)):
+        total, share = mine.clone(), mine.new_empty(1)
+        dist.all_reduce(total, operation, async_op=True).wait()
+        dist.reduce_scatter_tensor(share, mine, operation)
+        assert (total.tolist(), share.tolist()) == ([expected] * 2, [expected])
+    count = torch.tensor(rank + 4).cuda()
+    dist.all_reduce(count, dist.ReduceOp.AVG)
+    assert count.item() == 4
+    joined, parts = mine.new_empty(4), [mine.new_empty(1) for _ in range(2)]
+    dist.all_gather_into_tensor(joined, mine)
+    dist.all_to_all(parts, list(mine.chunk(2)))
+    assert joined.tolist() == [1, 1, 2, 2] and torch.cat(parts).tolist() == [1, 2]
+    dist.reduce_scatter(parts[0], list(mine.chunk(2)))
+    assert parts[0].item() == 3
+    exchange = [dist.P2POp(dist.isend, mine, 1 - rank), dist.P2POp(dist.irecv, joined[:2], 1 - rank)]
+    for request in dist.batch_isend_irecv(exchange):
+        request.wait()
+    assert joined[0] == 2 - rank
+
+
+def train_one_rank(rank, folder, shared):
+    warnings.simplefilter("ignore")
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=2)
+    check_collectives(rank)
+    for options in ({}, {"gradient_as_bucket_view": True, "find_unused_parameters": True}):
+        layers = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).cuda()
+        model = nn.parallel.DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(layers), [rank], **options)
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.rand(4, 2) + rank).pow(3).sum().backward()
+            optimizer.step()
+    torch.save((model.module.state_dict(), shared), os.path.join(folder, f"{rank}.pt"))
+    dist.destroy_process_group()
+
+
+def test_ddp_in_spawned_processes(gpus, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(os.path.dirname(__file__))
+    from test_processes import train_one_rank  # Under a name that the children can import.
+
+    mp.spawn(train_one_rank, (tmp_path, torch.ones(1, device=gpus[1])), nprocs=2)
+    (first, shared), (second, _) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert (first["0.weight"].device, second["0.weight"].device, shared.device) == (*gpus, gpus[1])
+    assert all(first[name].tolist() == second[name].tolist() for name in first)

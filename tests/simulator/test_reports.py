@@ -1,0 +1,237 @@
+"""The report: the failing line, each operand's name and device, the line that placed the misplaced one, and the rule."""
+
+import pickle
+import re
+import runpy
+import textwrap
+
+import pytest
+import torch
+from torch import nn
+
+from devlint.simulator import report_for, simulate
+
+PRELUDE = "import numpy as np, torch; from torch import nn\n"
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    """Runs source as main.py. Gives the numbers of the lines that end in each `# comment`, and the error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(source, simulation=None):
+        text = PRELUDE + textwrap.dedent(source)
+        (tmp_path / "main.py").write_text(text)
+        marks = {m[1]: n for n, line in enumerate(text.splitlines(), 1) if (m := re.search(r"# (\w+)$", line))}
+        try:
+            with simulation or simulate(gpus=2):
+                runpy.run_path(str(tmp_path / "main.py"))
+        except Exception as error:
+            return marks, error
+        return marks, None
+
+    return run
+
+
+PLAIN_ATTRIBUTE = """
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed = nn.Linear(4, 4)
+            self.pos_table = torch.zeros(8, 4)  # cause
+        def forward(self, x):
+            x = self.embed(x)
+            return x + self.pos_table[: len(x)]  # fails
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = Encoder()
+        def forward(self, x):
+            return self.encoder(x)
+    model = Model()
+    model.cuda()
+    model(torch.ones(2, 4, device="cuda"))
+"""
+
+
+def test_the_whole_report(program):
+    _, error = program(PLAIN_ATTRIBUTE)
+    assert type(error) is RuntimeError
+    assert (
+        str(error) == "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+    )
+    # This test's own frames count as the user's too.
+    lines = [re.sub(" +", " ", line) for line in report_for(error).splitlines() if "test_reports.py" not in line]
+    assert lines == [
+        "error[DVL013]: add() got tensors on cuda:0 and cpu",
+        " --> main.py:10 return x + self.pos_table[: len(x)] # fails",
+        " called from main.py:16 return self.encoder(x)",
+        ' called from main.py:19 model(torch.ones(2, 4, device="cuda"))',
+        "",
+        " `x` is on cuda:0",
+        " computed main.py:9 x = self.embed(x)",
+        " from a tensor moved with its module main.py:18 model.cuda()",
+        "",
+        " `model.encoder.pos_table` is on cpu <-- likely the misplaced one",
+        " made with no device main.py:7 self.pos_table = torch.zeros(8, 4) # cause",
+        " called from main.py:14 self.encoder = Encoder()",
+        " called from main.py:17 model = Model()",
+        " but its module is placed main.py:18 model.cuda()",
+        "",
+        "help: `.to()` moves only parameters and buffers: use register_buffer(), or make the tensor where it is used",
+    ]
+
+
+# The rule, a name that the report must give, and a program.
+CASES = {
+    "a batch from a loader": ("DVL011", "`batch` is on cpu", """
+        model = nn.Linear(4, 2).cuda()
+        for (batch,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ones(2, 4))):  # cause
+            model(batch)  # fails
+    """),
+    "a head added after the move": ("DVL011", "`model.1.weight` is on cpu", """
+        model = nn.Sequential(nn.Linear(4, 4)).cuda()
+        model.append(nn.Linear(4, 2, bias=False))  # cause
+        model(torch.ones(1, 4).cuda())  # fails
+    """),
+    "a factory in a helper": ("DVL012", "`mask` is on cpu", """
+        def causal(scores):
+            steps = torch.arange(len(scores))  # cause
+            mask = steps[:, None] < steps
+            return scores.masked_fill(mask, 0)  # fails
+        causal(torch.ones(2, 2).cuda())
+    """),
+    "layers in a list": ("DVL013", "`net.layers[0].weight` is on cpu", """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = [nn.Linear(2, 2, bias=False)]  # cause
+            def forward(self, x):
+                for layer in self.layers:
+                    x = layer(x)  # fails
+        net = Net().cuda()
+        net(torch.ones(1, 2).cuda())
+    """),
+    "a dropped move": ("DVL014", "`x` is on cpu", """
+        x = torch.ones(2)
+        x.to("cuda").float()  # cause
+        x * torch.ones(2, device="cuda")  # fails
+    """),
+    "stranded optimizer state": ("DVL004", "`opt.state[model.weight]['sum']` is on cpu", """
+        model = nn.Linear(2, 2)
+        opt = torch.optim.Adagrad(model.parameters())
+        model.cuda()  # cause
+        model(torch.ones(2).cuda()).sum().backward()
+        opt.step()  # fails
+    """),
+    "a model left on the CPU": ("DVL007", "`model.weight` is on cpu", """
+        model = nn.Linear(2, 2, bias=False).cuda()
+        weights = model.cpu().state_dict()  # cause
+        model(torch.ones(1, 2).cuda())  # fails
+    """),
+    "the current GPU assumed": ("DVL022", "`target` is on cuda:0", """
+        target = torch.ones(2).cuda()  # cause
+        torch.ones(2, device="cuda:1") - target  # fails
+    """),
+    "NumPy": ("DVL016", "`losses[0]` is on cuda:0", """
+        losses = [torch.ones(2, device="cuda").mean()]  # cause
+        np.mean(losses)  # fails
+    """),
+    "RNG state loaded onto the GPU": ("DVL016", "`saved['rng']` is on cuda:0", """
+        torch.save({"rng": torch.get_rng_state()}, "state.pt")
+        saved = torch.load("state.pt", map_location="cuda")  # cause
+        torch.set_rng_state(saved["rng"])  # fails
+    """),
+    "a sampler under a default device": ("DVL019", "generator on cpu", """
+        torch.set_default_device("cuda")  # cause
+        next(iter(torch.utils.data.DataLoader(range(4), shuffle=True)))  # fails
+    """),
+    "a replica with a fixed device": ("DVL025", "`noise` is on cuda:0", """
+        class Noisy(nn.Module):
+            def forward(self, x):
+                noise = torch.rand(x.shape, device="cuda:0")  # cause
+                return x + noise  # fails
+        nn.DataParallel(Noisy())(torch.ones(2, 2))
+    """),
+    "a wrapper's attribute": ("DVL024", ".module.in_features", """
+        model = nn.DataParallel(nn.Linear(2, 2))  # cause
+        model.in_features  # fails
+    """),
+    "a moved leaf": ("DVL015", "`gain` is on cuda:0", """
+        gain = torch.ones(1, requires_grad=True).cuda()  # cause
+        torch.optim.SGD([gain])  # fails
+    """),
+    "a meta buffer": ("DVL027", "`model.running_mean` is on meta", """
+        model = nn.BatchNorm1d(2, affine=False, device="meta")  # cause
+        model.cuda()  # fails
+    """),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("code", "words", "source"), CASES.values(), ids=CASES)
+def test_the_report_names_the_rule_the_operand_and_both_lines(program, code, words, source):
+    marks, error = program(source)
+    report = report_for(error)
+    assert report.startswith(f"error[{code}]: ")
+    assert words in report
+    assert {marks["fails"], marks["cause"]} <= {int(line) for line in re.findall(r"main\.py:(\d+)", report)}
+
+
+def test_other_errors_get_no_report(gpu):
+    with pytest.raises(RuntimeError) as caught:
+        torch.ones(2, device=gpu) + torch.ones(3, device=gpu)
+    assert report_for(caught.value) is None
+
+
+def test_the_report_survives_pickling_and_chaining(program):
+    _, error = program(PLAIN_ATTRIBUTE)
+    wrapper = ValueError("training failed")
+    wrapper.__cause__ = pickle.loads(pickle.dumps(error))
+    assert report_for(wrapper) == report_for(error)
+
+
+def test_naming_runs_none_of_the_programs_code(program):
+    _, error = program("""
+        class Touchy:
+            def __getattribute__(self, name):
+                raise SystemExit(name)
+        touchy, loop = Touchy(), []
+        loop.append(loop)
+        torch.ones(2).cuda() + torch.ones(2)
+    """)
+    assert report_for(error).startswith("error[DVL011]")
+
+
+def test_keep_going_lists_each_bug_once_and_computes_the_right_values(program):
+    simulation, heard = simulate(gpus=1, keep_going=True), []
+    simulation.on_mismatch = heard.append
+    marks, error = program(
+        """
+        torch.manual_seed(0)
+        body = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        for step in range(3):
+            hidden = body[0](torch.ones(1, 2).cuda())  # model
+            hidden = body[1](hidden)
+            offset = torch.ones(2)
+            result = hidden + offset  # offset
+            result = result * offset
+            values = result.detach().numpy()  # numpy
+        assert result.is_cuda and np.array_equal(values, (body(torch.ones(1, 2)) + 1).detach())
+        """,
+        simulation,
+    )
+    assert error is None
+    assert [found.line for found in simulation.mismatches] == [marks["model"], marks["offset"], marks["numpy"]]
+    assert heard == simulation.mismatches == pickle.loads(pickle.dumps(heard))
+    assert heard[1].operands == (("hidden", "cuda:0"), ("offset", "cpu"))
+
+
+@pytest.mark.parametrize("options", [{}, {"foreach": False}, {"fused": True}])
+def test_keep_going_steps_past_stranded_state(options):
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters(), **options)
+    with simulate(gpus=1, keep_going=True) as simulation:
+        for device in ("cpu", "cuda", "cuda"):
+            model.to(device)(torch.ones(2, device=device)).sum().backward()
+            optimizer.step()
+    assert [found.code for found in simulation.mismatches] == ["DVL004"]
