@@ -70,7 +70,7 @@ _STATEMENTS = [
     ("mean = np.mean([{a}.sum().item()])", "mean = np.mean([{a}.sum()])"),
     ("{m}.to(device)", "{m}.cpu()", "{m}.to(other)"),
     ("weights = {m}.cpu().state_dict()\n{m}.to(device)", "weights = {m}.cpu().state_dict()"),
-    ("aux = copy.deepcopy(net)", "aux = copy.deepcopy(net).cpu()"),
+    ("aux({a})\naux = copy.deepcopy(net)", "aux({a})\naux = copy.deepcopy(net).cpu()"),
     ("opt.zero_grad()\nnet({a}).sum().backward()\nopt.step()",),
     ("opt.load_state_dict(opt.state_dict())",),
     (
