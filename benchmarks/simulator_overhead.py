@@ -7,6 +7,7 @@ The two contenders take turns, and the figure is the median of the rounds' ratio
 """
 
 import argparse
+import itertools
 import statistics
 import sys
 import time
@@ -18,7 +19,7 @@ from devlint.simulator import simulate
 
 
 def mlp(*widths):
-    layers = [layer for pair in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*pair), nn.ReLU())]
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

@@ -1,4 +1,4 @@
-"""The private parts of torch that the simulator rests on. A release that lacks one is refused before anything changes."""
+"""The private parts of torch that the simulator rests on. A release that lacks one is refused at the start."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _NEEDED = """
     torch._C:_push_on_torch_function_stack torch._C:_pop_torch_function_stack torch._C:_len_torch_function_stack
     torch._C:_get_function_stack_at torch._C:_is_torch_function_enabled torch._C:_is_torch_function_mode_enabled
     torch._C:_push_on_torch_dispatch_stack torch._C:_pop_torch_dispatch_stack torch._C:_len_torch_dispatch_stack
+    torch._C:_dispatch_get_registrations_for_dispatch_key
     torch._C:_dispatch_has_kernel_for_dispatch_key torch._C:_dispatch_tls_set_dispatch_key_included
     torch._C:_ExcludeDispatchKeyGuard torch._C:_group_tensors_by_device_and_dtype torch._C:_set_default_tensor_type
     torch._C:_nn._parse_to torch._C:_functorch.get_unwrapped torch._C:_accelerator_getAccelerator

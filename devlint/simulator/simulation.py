@@ -81,7 +81,7 @@ class Simulation:
         if self in _running:
             raise RuntimeError("this simulation is already running")
         requirements.check()
-        # Optimizers import dynamo on first use. It would keep the stand-ins that it found, after they have been removed.
+        # Optimizers import dynamo on first use. It would keep the stand-ins that it found, even after the end.
         importlib.import_module("torch._dynamo")
         self._machine = self._new_machine()
         options = {"gpus": self.gpus, "keep_going": self.keep_going, "faulty_links": sorted(self.faulty_links)}

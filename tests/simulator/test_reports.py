@@ -1,4 +1,4 @@
-"""The report: the failing line, each operand's name and device, the line that placed the misplaced one, and the rule."""
+"""The report: the failing line, each operand's name and device, the line that caused it, and the rule."""
 
 import pickle
 import re

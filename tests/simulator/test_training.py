@@ -105,6 +105,8 @@ def optimizer_modes():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("kind", "options"), list(optimizer_modes()))
 def test_optimizers_train_and_resume(gpus, kind, options):
+    if kind is torch.optim.Adagrad and "fused" in options and torch.__version__ < "2.13":
+        pytest.skip("fused Adagrad began as a CPU kernel")
     devices = gpus[1:] if kind is torch.optim.LBFGS else gpus
     tables = [nn.Embedding(3, 2, sparse=kind is torch.optim.SparseAdam, device=device) for device in devices]
     weights = [table.weight for table in tables]

@@ -116,6 +116,10 @@ machines: list[Machine] = []
 gpu_generators: WeakValueDictionary[int, torch.Generator] = WeakValueDictionary()
 
 
+def address_of(generator: Any) -> int:
+    return int(generator._cdata)
+
+
 def _after_fork() -> None:
     for machine in machines:
         machine.in_bad_fork = bool(machine.visible)

@@ -100,7 +100,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _recognise(error: BaseException) -> str | None:
-    stack = []
+    stack: list[Stop] = []
     traceback = error.__traceback__
     while traceback is not None:
         stack.insert(0, Stop(traceback.tb_frame, (traceback.tb_frame.f_code, traceback.tb_lasti)))

@@ -58,7 +58,7 @@ class Names:
         scopes += [_variables(frame.f_globals) for frame in own[:1]]
         inside_out = [variable for scope in scopes for variable in scope]
         outside_in = [variable for scope in reversed(scopes) for variable in scope]
-        running = [frame.f_locals.get("self") for frame in frames]
+        running: list[Any] = [frame.f_locals.get("self") for frame in frames]
         self.running_modules = [value for value in running if _is(value, nn.Module)]
         self._seen: set[int] = set()
         self._holdings: dict[int, Holding] = {}
@@ -105,7 +105,7 @@ class Names:
                             (queue if part.left_by is None else later).append(part)
 
     def _note(self, holding: Holding) -> None:
-        if isinstance(holding.value, nn.parameter.UninitializedTensorMixin):
+        if isinstance(holding.value, nn.UninitializedParameter | nn.UninitializedBuffer):
             return
         known = self._holdings.get(id(holding.value))
         if known is None or _weight(holding) > _weight(known):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from devlint.simulator.core.machine import gpu_generators, thread
+from devlint.simulator.core.machine import address_of, gpu_generators, thread
 from devlint.simulator.core.tags import CPU, GUESS, META, Tag
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops.operators import Argument, Operator
@@ -50,7 +50,7 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
 
 def check_generator(operator: Operator, generator: torch.Generator, result: Tag) -> None:
     __tracebackhide__ = True
-    expected, found = result.device.type, "cuda" if generator._cdata in gpu_generators else "cpu"
+    expected, found = result.device.type, "cuda" if address_of(generator) in gpu_generators else "cpu"
     if expected != found and result.doubt != GUESS and result.device is not META:
         error = RuntimeError(f"Expected a '{expected}' device type for generator but found '{found}'")
         message = f"{_operation(operator)}() fills a tensor on {result.device} from a generator on {found}"

@@ -1,4 +1,4 @@
-"""Functions whose device checks or moves are in C++ code above the operators, where the dispatch mode cannot see them."""
+"""Functions that check or move devices in C++ code above the operators, where the dispatch mode cannot see it."""
 
 from __future__ import annotations
 

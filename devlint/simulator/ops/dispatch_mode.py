@@ -160,7 +160,7 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _tag_results(result: Any, arguments: list[Argument], tag: Tag) -> None:
-    for written in (argument for argument in arguments if argument.written):
+    for written in (item for item in arguments if item.written):
         if written.tag.doubt == GUESS and tag.doubt != GUESS and written.device is not tag.device:
             set_tag(written.tensor, Tag(tag.device, tag.origin, GUESS))
         elif written.tensor.layout is not torch.strided:
@@ -178,7 +178,7 @@ def _place(operator: Operator, arguments: list[Argument], names_cpu: bool, activ
     if call is not None and call[2] is not None and (operator.takes_device or is_fresh):
         return call[2]
     if arguments and not is_fresh:
-        agree = all(argument.device is arguments[0].device for argument in arguments) and not operator.has_host_rule
+        agree = all(item.device is arguments[0].device for item in arguments) and not operator.has_host_rule
         lead = (
             min((a.tag for a in arguments), key=lambda tag: tag.doubt) if agree else checks.check(operator, arguments)
         )

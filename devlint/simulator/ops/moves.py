@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -29,13 +29,11 @@ def move(
     """As `tensor.to(device, dtype, **options)`. Call it from a handler of the function mode."""
     __tracebackhide__ = True
     source = device_of(tensor)
-    moved: Tensor
     if devices.resolve(device) == source:
-        moved = run(_to, (tensor,), {"dtype": dtype, **options})
-        return moved
+        return cast(Tensor, run(_to, (tensor,), {"dtype": dtype, **options}))
     target = devices.tag_for(device, how, source)
     options = {**options, "device": devices.real(device), "dtype": dtype, "copy": True}
-    moved = run(_to, (tensor,), options, target)
+    moved: Tensor = run(_to, (tensor,), options, target)
     with torch._C.DisableTorchFunction():
         set_tag(moved, target)
         storage = storage_of(tensor)

@@ -1,7 +1,7 @@
 """What a tensor says about its device.
 
 These answers come from the function mode, as the handling of `device="cuda"` does. So wherever that mode is off (inside
-torch's Python functions, in a custom operator's kernel), a tensor truthfully says "cpu", and passing that on is harmless.
+torch's Python functions, in a custom operator's kernel), a tensor says "cpu", which is harmless to pass on.
 """
 
 from __future__ import annotations

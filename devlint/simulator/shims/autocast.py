@@ -24,14 +24,15 @@ _KEYS = torch._C.DispatchKeySet(_KEY)
 
 LOWER_PRECISION = """
     _convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input
-    conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm
-    chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
+    conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm
+    bmm chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
 """
 # On CUDA these come down to a cuDNN kernel that is on the list above.
 RECURRENT = "lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data"
 FLOAT32 = """
     acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Scalar pow.Tensor_Tensor
-    pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim nuclear_norm nuclear_norm.dim
+    pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim nuclear_norm
+    nuclear_norm.dim linalg_matrix_sqrth
     cosine_similarity poisson_nll_loss cosine_embedding_loss nll_loss nll_loss2d hinge_embedding_loss kl_div l1_loss
     smooth_l1_loss huber_loss mse_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss triplet_margin_loss
     multi_margin_loss binary_cross_entropy_with_logits dist pdist cdist renorm logsumexp upsample_nearest1d
@@ -41,7 +42,7 @@ FLOAT32 = """
 """
 FLOAT32_UNLESS_TOLD = """
     prod prod.dim_int softmax.int log_softmax.int cumprod cumsum linalg_vector_norm linalg_matrix_norm
-    linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim
+    linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim norm.names_ScalarOpt_dim
 """
 WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
 REFUSED = "binary_cross_entropy"
@@ -113,12 +114,13 @@ def _kernel(policy: Policy, operator: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _replace_kernels(library: torch.library.Library) -> None:
+    registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns once that a kernel is overridden.
         for names, policy in POLICIES:
             for name in names.split():
                 # The lists differ a little between releases.
-                if policy is _recurrent or torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", _KEY):
+                if policy is _recurrent or f"aten::{name}" in registered:
                     packet, _, overload = name.partition(".")
                     operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
                     library.impl(name, functools.partial(_kernel, policy, operator), "AutocastCUDA")

@@ -29,7 +29,7 @@ _COLLECTIVES = """
 def install(patches: Patches) -> None:
     if not dist.is_available():
         return
-    c10d = dist.distributed_c10d
+    c10d: Any = dist.distributed_c10d
     patches.wrap(c10d, "_new_process_group_helper", _new_group)
     for module in (dist, c10d):
         patches.set(module, "is_nccl_available", lambda: True)
@@ -60,7 +60,8 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _backend(group: Any) -> str:
-    return str(dist.distributed_c10d._world.pg_map.get(group or dist.group.WORLD, ("", None))[0])
+    groups: Any = dist.distributed_c10d._world.pg_map
+    return str(groups.get(group or dist.group.WORLD, ("",))[0])
 
 
 def _means_nccl(backend: str) -> bool:
@@ -105,8 +106,14 @@ def _collective(name: str, collective: Callable[..., Any], group: Any, *args: An
         if re.search("does not support|Cannot use ReduceOp|no support for", str(error)):
             raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from error
         raise
-    if is_average:
-        work.wait()
-        for total in tensors_in(args[0]):
-            total.data.div_(group.size(), rounding_mode=None if total.is_floating_point() else "trunc")
-    return work
+    return _divided(work, list(tensors_in(args[0])), group.size()) if is_average else work
+
+
+def _divided(work: Any, totals: list[torch.Tensor], count: int) -> Any:
+    work.wait()
+    for total in totals:
+        total.data.div_(count, rounding_mode=None if total.is_floating_point() else "trunc")
+    # Waiting on Gloo's own work a second time would write the sums again.
+    done: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
+    done.set_result(totals)
+    return torch._C._distributed_c10d._create_work_from_future(done)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from devlint.simulator.core.machine import gpu_generators, machines
+from devlint.simulator.core.machine import address_of, gpu_generators, machines
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, gpu
 from devlint.simulator.ops import devices
@@ -21,7 +21,7 @@ _shared = torch.default_generator
 _CUDA_STATE_BYTES = 16
 
 
-class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[misc]
+class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[metaclass]
     # Pickles name it torch.Generator, so they load anywhere.
     __module__ = "torch"
 
@@ -33,10 +33,10 @@ class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[misc]
         named = devices.parse(device)
         if named.type == "cuda":
             devices.checked_index(named.index)
-        generator = _Real.__new__(cls, devices.real(named))
+        generator = _Real.__new__(cls, devices.real(named))  # type: ignore[call-arg]
         generator._device = named
         if named.type == "cuda":
-            gpu_generators[generator._cdata] = generator
+            gpu_generators[address_of(generator)] = generator
         return generator
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -91,7 +91,7 @@ def defaults(count: int) -> tuple[Generator, ...]:
     generators = tuple(_Real.__new__(_Default) for _ in range(count))
     for index, generator in enumerate(generators):
         generator._device = gpu(index)
-        gpu_generators[generator._cdata] = generator
+        gpu_generators[address_of(generator)] = generator
     return generators
 
 

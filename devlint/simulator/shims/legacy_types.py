@@ -17,7 +17,8 @@ from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, device_of
 
-_NAMES = [f"{kind}Tensor" for kind in ["Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"]]
+_DTYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_NAMES = [f"{dtype}Tensor" for dtype in _DTYPES]
 
 
 class _LegacyType(type):

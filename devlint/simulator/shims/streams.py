@@ -21,7 +21,7 @@ def _means_gpu(device: Any) -> bool:
     return bool(machines) and (machines[-1].gpus > 0 if device is None else devices.parse(device).type == "cuda")
 
 
-class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # type: ignore[misc]
+class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # type: ignore[metaclass]
     """`torch.Stream`."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +77,7 @@ class Stream(AnyStream):
         vars(self)["_contexts"].pop().__exit__(*error)
 
 
-class AnyEvent(torch._C.Event, metaclass=metaclass_for(torch._C.Event)):  # type: ignore[misc]
+class AnyEvent(torch._C.Event, metaclass=metaclass_for(torch._C.Event)):  # type: ignore[metaclass]
     """`torch.Event`."""
 
     def __new__(cls, device: Any = None, **options: bool) -> Any:

@@ -67,3 +67,6 @@ def _restore_default_device(earlier: torch.device | None) -> None:
     now = _default_device()
     if now is not None and now.type == "cuda" and now != earlier:
         torch.set_default_device(earlier)
+    if earlier is None and _default_device() is None:
+        # In torch 2.6, get_default_device() fails once the default has been set to None.
+        vars(torch._GLOBAL_DEVICE_CONTEXT).pop("device_context", None)

@@ -28,7 +28,7 @@ def install(patches: Patches) -> None:
     for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         patches.wrap(kind, "__call__", _call)
     for name in ("save", "save_to_buffer"):
-        patches.wrap(torch.jit.RecursiveScriptModule, name, _save)
+        patches.wrap(torch.jit._script.RecursiveScriptModule, name, _save)
         patches.wrap(torch.jit.ScriptModule, name, _save)
     for name in ("import_ir_module", "import_ir_module_from_buffer"):
         patches.wrap(torch._C, name, _load)
@@ -41,7 +41,7 @@ def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -
     graph = getattr(script, _GRAPH)
     has_unseen_moves = bool(_MOVES.search(graph))
     source = getattr(script, "_torchdynamo_inline", None)
-    if has_unseen_moves and source is not None and not torch.jit.is_tracing():
+    if has_unseen_moves and source is not None and not torch._C._is_tracing():
         return source(*args, **kwargs)
     activity = thread.activity
     with torch._C.DisableTorchFunction():
@@ -51,7 +51,7 @@ def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -
     activity.in_script, activity.lenient = True, has_unseen_moves
     try:
         # A fused kernel would bypass the dispatch mode.
-        with torch.jit.optimized_execution(False):
+        with torch.jit._fuser.optimized_execution(False):
             result = call(script, *args, **kwargs)
     except RuntimeError:
         # The interpreter replaces an error from Python with one that has lost its words.

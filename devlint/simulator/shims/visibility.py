@@ -30,6 +30,7 @@ def _put(put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
         sites = machine.first_touch.sites if machine.first_touch else ()
         started = f" at {place(sites[0])}" if sites else ""
         machine.warn(
-            f"DVL010 {VISIBLE_DEVICES} is set at {place((frame.f_code, frame.f_lasti))}, after CUDA has read it{started}"
-            ", so it applies only to child processes. Set it before anything calls torch.cuda, is_available() included."
+            f"DVL010 {VISIBLE_DEVICES} is set at {place((frame.f_code, frame.f_lasti))}, after CUDA has read "
+            f"it{started}, so it applies only to child processes. Set it before anything calls torch.cuda, "
+            "is_available() included."
         )
