@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -24,6 +24,7 @@ def install(patches: Patches, escaped: Callable[[BaseException], None], leaving:
         run = process.run
 
         def watched() -> None:
+            del process.run
             try:
                 run()
             except BaseException as error:
@@ -44,12 +45,3 @@ def install(patches: Patches, escaped: Callable[[BaseException], None], leaving:
     patches.wrap(threading, "excepthook", in_thread)
     patches.wrap(BaseProcess, "_bootstrap", in_process)  # multiprocessing prints the error itself, and skips atexit.
     atexit.register(at_exit)
-
-
-def chain(error: BaseException | None) -> Iterator[BaseException]:
-    """An exception and those that led to it. `mp.spawn` and Hydra, for two, answer an error with `sys.exit(1)`."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from devlint import simulator
-from devlint.launch import escapes
+from devlint.launch import program
 from devlint.launch.summary import counted
 
 # An error from a worker or a subprocess arrives as another exception that quotes it.
@@ -67,7 +67,7 @@ def _amend(report: Any, error: BaseException, path: str, line: int) -> None:
 
 
 def _limit_met(error: BaseException) -> str | None:
-    for link in escapes.chain(error):
+    for link in program.chain(error):
         if limit := simulator.limit_behind(link):
             return str(limit)
         if quoted := _QUOTED_LIMIT.search(str(link)):

@@ -33,14 +33,11 @@ else:
 class Stop(SystemExit):
     """Ends the program as `sys.exit()` would: `finally` blocks and exit handlers run."""
 
-    def __init__(self) -> None:
-        super().__init__(0)
-
 
 def before_step(ledger: Ledger) -> None:
     if ledger.counts[Count.STEPS] >= ledger.control[Control.STEP_LIMIT]:
         ledger.control[Control.LIMIT_REACHED] = 1
-        raise Stop
+        raise Stop(0)
 
 
 class Watchdog:
@@ -114,7 +111,7 @@ class Watchdog:
             retry.daemon = True
             retry.start()
         else:
-            raise Stop
+            raise Stop(0)
 
 
 def _torch_is_loading() -> bool:

@@ -15,7 +15,7 @@ from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint import catalog
-from devlint.launch import escapes, stopping
+from devlint.launch import escapes, program, stopping
 from devlint.launch.ledger import Count, Kind, Ledger
 from devlint.launch.options import Options
 from devlint.launch.summary import say
@@ -41,6 +41,11 @@ def start(payload: dict[str, Any]) -> None:
 def escaped(error: BaseException) -> None:
     if _watch is not None:
         _watch.escaped(error)
+
+
+def explains(error: BaseException) -> bool:
+    """Whether it is a device error, or a limit of the simulator."""
+    return _watch is not None and _watch.explain(error) is not None
 
 
 def leaving() -> None:
@@ -145,7 +150,7 @@ class Watch:
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
             return
         with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
-            kind, text = next(filter(None, map(self._explain, escapes.chain(error))), (None, ""))
+            kind, text = next(filter(None, map(self.explain, program.chain(error))), (None, ""))
             if kind and self._ledger.record(kind, text) and not self._is_shown(text, error):
                 say(f"\n{text}\n")
 
@@ -163,7 +168,7 @@ class Watch:
                 return True
         return report in "".join(traceback.format_exception(error))
 
-    def _explain(self, error: BaseException) -> tuple[Kind, str] | None:
+    def explain(self, error: BaseException) -> tuple[Kind, str] | None:
         if self._simulator:
             if limit := self._simulator.limit_behind(error):
                 return "limit", str(limit)

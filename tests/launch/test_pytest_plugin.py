@@ -5,7 +5,7 @@ import pytest
 import devlint
 
 PROJECT = {
-    "pytest.ini": "[pytest]",
+    "pytest.ini": "[pytest]\nfilterwarnings = error",
     "conftest.py": "import torch\nassert torch.cuda.device_count() == 2",
     "test_graphs.py": "import torch\ntorch.cuda.CUDAGraph()",
     "test_project.py": """

@@ -166,6 +166,15 @@ def test_endings(run, options, source, status, expected):
     assert result.returncode == status
 
 
+@pytest.mark.slow
+def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
+    child = "from trainer import *\nstep = trainer('cpu')[2]\nwhile True: step()"
+    source = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}]); open('final.pt')"
+    result = run("--max-steps 2", source, files=FILES)
+    assert "in 2 steps, 0 saves and 0 loads. Stopped by --max-steps 2." in closing(result)
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False)
+
+
 RANKS = """
     import os, sys, torch, torch.distributed as dist
     def work(rank):
