@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from devlint.simulator.core.tags import Tag
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
+from devlint.simulator.ops import sync_batch_norm
 from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import Operator
 
@@ -24,8 +25,12 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
     __tracebackhide__ = True
     if not tag.on_gpu:
         raise error
-    if "with arguments from the 'CPU' backend" in str(error) and operator.has_kernel("CUDA"):
-        raise cannot_simulate(f"{operator.overload.name()}, which has a CUDA kernel and none for the CPU") from None
+    if "with arguments from the 'CPU' backend" in str(error):
+        if operator.namespace == "aten" and operator.overload_name in sync_batch_norm.KERNELS:
+            return sync_batch_norm.KERNELS[operator.overload_name](*args, **kwargs)
+        # A CPU build of torch does not list the CUDA kernels of its own operators.
+        if operator.namespace == "aten" or operator.has_kernel("CUDA"):
+            raise cannot_simulate(f"{operator.overload.name()}, which has no kernel for the CPU") from None
     if operator.namespace != "aten" and WANTS_GPU_TENSOR.search(str(error)):
         raise cannot_simulate(f"{operator.overload.name()}, which needs real CUDA tensors") from error
     if "DefaultCPUAllocator" in str(error):

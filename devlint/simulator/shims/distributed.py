@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import inspect
 import re
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -38,12 +40,29 @@ def install(patches: Patches) -> None:
     patches.wrap(
         c10d, "_get_pg_default_device", lambda *args, **kwargs: torch.device(_device_for_objects(*args, **kwargs))
     )
+    for name in ("_unregister_process_group", "_unregister_all_process_groups"):
+        patches.wrap(c10d, name, _forget_group)
     patches.wrap(dist.ProcessGroup, "barrier", _barrier)
     for name in _COLLECTIVES.split():
         patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, name))
 
 
+def _let_gloo_finish() -> None:
+    """Gloo's threads need the GIL to drop the tags and modes of their last work.
+
+    Destroying a group waits for those threads while it holds the GIL, and an exiting interpreter aborts them.
+    """
+    time.sleep(0.2)
+
+
+def _forget_group(forget: Callable[..., None], *args: Any) -> None:
+    _let_gloo_finish()
+    forget(*args)
+
+
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    atexit.unregister(_let_gloo_finish)
+    atexit.register(_let_gloo_finish)
     call = inspect.signature(create).bind(*args, **kwargs)
     backend = call.arguments["backend"]
     if not _means_nccl(backend):
