@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.static.checks.placement import device_text, symbol_kind
+from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
-from devlint.static.flow import facts
+from devlint.static.flow import devices, facts
 from devlint.static.flow.conditions import FALSE, FLAG
 from devlint.static.flow.events import (
     CudaUsed,
@@ -50,23 +50,31 @@ def _hidden(run: Run, event: HiddenGpuUsed) -> Diagnostic | None:
 
 
 def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
-    default = event.default
-    if not isinstance(default, DeviceValue) or default.device.kind != "cuda" or event.point.site.path != run.path:
+    point, m = event.point, run.machine
+    if point.site.path != run.path:
         return None
-    reach = run.reach(event.point)
-    for when, own in alternatives(event.device):
-        if isinstance(own, DeviceValue) and own.device.kind in ("cpu", "mps", "symbolic"):
-            if own.device.kind == "symbolic":
-                when = run.logic.unless(when, facts.equals(run.machine, own.device.which, "cuda"))  # type: ignore[arg-type]
-            if run.happens(reach, when) and not (symbol_kind(own.device) == "input" and run.superseded(event.point)):
+    for when, default in alternatives(event.default):
+        for also, own in alternatives(event.device):
+            if not isinstance(default, DeviceValue) or not isinstance(own, DeviceValue):
+                continue
+            # A CPU default is often meant, as for a checkpoint. It is not for a model, when the caller has a device.
+            if default.device.kind != "cuda" and not (
+                event.places_model and "." not in event.available.removeprefix("self.")
+            ):
+                continue
+            if own.device.kind == "unknown" or (symbol_kind(own.device) == "input" and run.superseded(point)):
+                continue
+            if run.happens(
+                run.reach(point), when, run.logic.unless(also, devices.is_kind(m, own.device, default.device.kind))
+            ):
                 return run.report(
                     "DVL020",
-                    f"`{event.available}` is not passed to `{event.callee}`, which falls back to cuda",
-                    event.point,
-                    f"the caller's device can be {'cpu' if own.device.kind == 'symbolic' else device_text(own.device)}",
-                    [(event.parameter, "defaults to cuda")],
+                    f"`{event.available}` is not passed to `{event.callee}`, which falls back to {default.device.kind}",
+                    point,
+                    "the two devices can differ",
+                    [(event.parameter, "this default is used")],
                     f"pass `{event.parameter_name}={event.available}`",
-                    cause=event.point.site,
+                    cause=point.site,
                 )
     return None
 
@@ -80,17 +88,17 @@ def _current(run: Run, event: CurrentGpuUsed) -> Diagnostic | None:
 
 
 def _in_worker(run: Run, event: CudaUsed) -> Diagnostic | None:
-    if event.in_worker is None or not run.happens(run.reach(event.point), event.when):
+    if event.in_worker is None or not run.happens(run.reach(event.point), event.when, event.in_worker[1]):
         return None
     message = "CUDA is used in a forked DataLoader worker, where it cannot start"
-    related = [(event.in_worker, "runs the dataset and `collate_fn` in worker processes")]
+    related = [(event.in_worker[0], "runs the dataset and `collate_fn` in worker processes")]
     remedy = "return CPU tensors, and move each batch in the training loop"
     return run.report("DVL017", message, event.point, "runs in a worker", related, remedy, cause=event.point.site)
 
 
 def _hard_coded(run: Run, event: CudaUsed) -> Diagnostic | None:
     point = event.point
-    if not event.fixed or event.in_worker is not None:
+    if not event.fixed or event.in_worker is not None or point.entry.may_be_skipped or run.superseded(point):
         return None
     no_gpu = run.logic.negate(facts.has_gpu(run.machine))
     for choice in run.events(DeviceChosen):
@@ -98,7 +106,7 @@ def _hard_coded(run: Run, event: CudaUsed) -> Diagnostic | None:
             continue
         chosen = run.all_of(no_gpu, choice.not_cuda, choice.point.guard)
         # A call under any option is taken to be guarded by it, so it must run in every case of that choice.
-        unguarded = run.logic.unless(chosen, run.logic.both(point.guard, event.when)) == FALSE
+        unguarded = not run.logic.overlap(chosen, run.logic.negate(run.logic.both(point.guard, event.when)))
         if chosen != FALSE and unguarded and run.happens(chosen, run.reach(point)):
             return run.report(
                 "DVL021",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from devlint.catalog import Severity
 from devlint.static.checks.placement import (
     cpu_alternatives,
     device_text,
@@ -59,10 +60,14 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
                 else f"{'holds tensors' if operand.nested else 'is'} on {device_text(tensor.device)}"
             )
             message = f"{name} {where}, but `{event.operation}` needs it on cpu"
-            severity = "warning" if doubtful else "error"
+            severity: Severity = "warning" if doubtful else "error"
+            if (dropped := tensor.origin.dropped) is not None:
+                related = [(dropped, "this returns a moved copy, which is thrown away")]
+                fix = FixHint(FixKind.ASSIGN_RESULT, dropped)
+                return run.report("DVL014", message, point, label, related, "assign the result: `x = x.cpu()`", fix=fix)
             return run.report(
                 "DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, severity=severity, fix=fix
-            )  # type: ignore[arg-type]
+            )
     return None
 
 

@@ -22,7 +22,7 @@ from devlint.static.flow.conditions import FLAG
 from devlint.static.flow.events import Meeting, Point
 from devlint.static.flow.heap import Instance, Unknown
 from devlint.static.flow.machine import alternatives
-from devlint.static.flow.values import DeviceValue, Left, Tensor
+from devlint.static.flow.values import META, DeviceValue, Left, Tensor
 
 
 class Cause(NamedTuple):
@@ -99,11 +99,10 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
         and (origin.scope in ("module", "forward") or (origin.scope == "function" and meets_input))
     ):
         return _made_without_device(run, clash)
+    if origin.weights and origin.scope == "forward":
+        return Cause("DVL012", [why(stray)], "build it in `__init__`, so that it is trained and moves with the module")
     if origin.weights:
-        remedy = "build it in `__init__`, so that it moves with the module" if origin.scope == "forward" else ""
-        return Cause(
-            "DVL011", [why(stray)], remedy or "move it with `.to(device)` before it is used, after its layers are added"
-        )
+        return Cause("DVL011", [why(stray)], "move it with `.to(device)` before it is used, after its layers are added")
     return Cause("DVL011", [why(stray)], "move it first: `x = x.to(device)`", _add_device(run, clash))
 
 
@@ -125,9 +124,10 @@ def _left_behind(tensor: Tensor, left: Left) -> Cause:
         labels = [(left.stored, f"{name} is stored here, and `.to()` does not update it"), moved]
         return Cause("DVL013", labels, "take the device from an input or a parameter when it is needed")
     if left.kind != "tensor":
-        container = "ModuleList" if left.kind == "list" else "ModuleDict"
-        labels = [(left.stored, f"layers in a plain {left.kind} are not registered"), moved]
-        fix = left.stored and FixHint(FixKind.USE_CONTAINER, left.stored, container)
+        container = ("Module" if tensor.origin.how == "layer" else "Parameter") + left.kind.title()
+        labels = [(left.stored, f"what a plain {left.kind} holds is not registered"), moved]
+        if left.stored and tensor.origin.how == "layer":
+            fix = FixHint(FixKind.USE_CONTAINER, left.stored, container)
         return Cause("DVL013", labels, f"hold them in `nn.{container}`", fix)
     if tensor.origin.scope == "forward" or tensor.origin.how != "factory" or left.nested:
         remedy = "register it as a buffer, or move it where it is used: `.to(x.device)`"
@@ -173,8 +173,10 @@ def _device_expression(run: Run, clash: Clash) -> str:
 
 
 def _meta(run: Run, event: Meeting) -> Diagnostic | None:
-    reach = run.reach(event.point)
     for hollow, solid in ((event.first, event.second), (event.second, event.first)):
+        if META not in tensors.devices_of(hollow.tensor):
+            continue
+        reach = run.reach(event.point)
         firm = run.never(reach, hollow.tensor, lambda one: isinstance(one, Tensor) and one.device.kind != "meta", FLAG)
         for when, tensor in tensors_in(hollow.tensor):
             for also, other in tensors_in(solid.tensor) if tensor.device.kind == "meta" else ():
@@ -193,7 +195,7 @@ def _meta(run: Run, event: Meeting) -> Diagnostic | None:
 
 def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
     """A function that works on its inputs' device makes one of its tensors on CUDA regardless."""
-    point, reach, m = event.point, run.reach(event.point), run.machine
+    point, m = event.point, run.machine
     if not point.entry.number or run.superseded(point):
         return None
     for fixed, given in ((event.first, event.second), (event.second, event.first)):
@@ -209,6 +211,7 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 and isinstance(symbol, Unknown)
                 and given.accepts != "any"
             ):
+                reach = run.reach(point)
                 elsewhere = run.logic.unless(run.logic.negate(facts.has_gpu(m)), facts.equals(m, symbol, "cuda"))
                 if run.happens(reach, when, made[0][0], elsewhere, is_real(run, reach, other)):
                     origin = tensor.origin

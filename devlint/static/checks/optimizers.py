@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.static.checks.placement import device_text, gpus_differ, on_accelerator, tensors_in
+from devlint.static.checks.placement import device_text, gpus_differ, is_initial, on_accelerator, tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.flow.conditions import FALSE, Condition
@@ -40,9 +40,9 @@ def _apart(run: Run, point: Point, earlier: Value, later: Value) -> tuple[Tensor
 
 
 def _differ(run: Run, point: Point, a: Tensor, b: Tensor) -> Condition:
-    if a.device.kind in ("cpu", "initial"):
+    if a.device.kind == "cpu" or is_initial(a.device):
         chosen_as_cpu = a.origin.how == "moved" and not a.origin.fixed and b.device.kind == "symbolic"
-        return FALSE if chosen_as_cpu else on_accelerator(run, point, b.device)
+        return FALSE if chosen_as_cpu or a.device == b.device else on_accelerator(run, point, b.device)
     if b.device.kind == "cpu":
         return on_accelerator(run, point, a.device) if b.origin.fixed or a.device.kind != "symbolic" else FALSE
     return gpus_differ(run, a.device, b.device)
@@ -93,7 +93,7 @@ def _stranded(run: Run, event: OptimizerUsed) -> Diagnostic | None:
             code, message, event.point, label, [fails], remedy, site=state.origin.site, cause=state.origin.site
         )
     how = state.origin.how
-    if how == "chosen" and (not event.steps or state.device.kind == "initial"):
+    if how == "chosen" and (not event.steps or is_initial(state.device)):
         return None
     if how == "loaded" and not event.steps and weights.device.kind == "cpu":
         return None  # Training is over, or out of sight.

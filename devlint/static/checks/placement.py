@@ -37,7 +37,14 @@ def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
         return ""
     if "#module" in symbol.derived:
         return "module"
+    if "#beside weights" in symbol.derived:
+        return "module"
     return "input" if symbol.carried or any(map(facts.is_tensor, symbol.parents)) else "chosen"
+
+
+def is_initial(device: Device) -> bool:
+    """Whether this is wherever a model was before the code at hand got it."""
+    return device.kind == "initial" or (isinstance(device.which, Unknown) and "#initial" in device.which.derived)
 
 
 def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
@@ -67,16 +74,18 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
 
 
 def _uses_gpus(run: Run) -> bool:
-    return any(not event.point.entry.number for event in [*run.events(CudaUsed), *run.events(DeviceChosen)])
+    used, chosen = run.events(CudaUsed), run.events(DeviceChosen)
+    return bool((used and not used[0].point.entry.number) or (chosen and not chosen[0].point.entry.number))
 
 
 def gpu_alternatives(run: Run, point: Point, value: Value) -> Iterator[tuple[Condition, Tensor]]:
     """The ways in which a value is on an accelerator, leaving out those that an unfollowed test may rule out."""
-    reach = run.reach(point)
-    firm = run.never(reach, value, lambda one: isinstance(one, Tensor) and one.device.kind == "cpu")
     for when, tensor in tensors_in(value):
-        when = run.all_of(reach, when, firm, on_accelerator(run, point, tensor.device), is_real(run, reach, tensor))
-        if when != FALSE:
+        if (when := run.logic.both(when, on_accelerator(run, point, tensor.device))) == FALSE:
+            continue
+        reach = run.reach(point)
+        firm = run.never(reach, value, lambda one: isinstance(one, Tensor) and one.device.kind == "cpu")
+        if (when := run.all_of(when, firm, is_real(run, reach, tensor), reach)) != FALSE:
             yield when, tensor
 
 
@@ -86,7 +95,7 @@ def cpu_alternatives(run: Run, point: Point, operand: Operand) -> Iterator[tuple
     def strays(one: Value) -> bool:
         return isinstance(one, Tensor) and one.device.kind == "cpu" and (operand.accepts == "none" or bool(one.rank))
 
-    if operand.accepts == "any":
+    if operand.accepts == "any" or not any(strays(tensor) for _, tensor in tensors_in(operand.tensor)):
         return
     reach = run.reach(point)
     firm = run.never(reach, operand.tensor, lambda one: isinstance(one, Tensor) and not strays(one), FLAG)
@@ -96,11 +105,23 @@ def cpu_alternatives(run: Run, point: Point, operand: Operand) -> Iterator[tuple
 
 
 def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash | None:
+    doubtful = (
+        tensor.claim is not None and not facts.is_tensor(tensor.claim) and "#is tensor" not in tensor.claim.derived
+        for operand in (first, second)
+        if isinstance(tensor := operand.tensor, Tensor)
+    )
+    if any(doubtful):
+        return None
     for low, high in ((first, second), (second, first)):
         for when, stray in cpu_alternatives(run, point, low):
             for also, other in gpu_alternatives(run, point, high.tensor):
                 if _counts(point, stray, low, other, high) and run.happens(when, also):
                     return Clash(stray, other, low, high)
+    if (
+        len({t.device for operand in (first, second) for _, t in tensors_in(operand.tensor) if t.device.kind == "cuda"})
+        < 2
+    ):
+        return None
     for when, a in gpu_alternatives(run, point, first.tensor):
         for also, b in gpu_alternatives(run, point, second.tensor):
             if _may_index(b, second) and run.happens(when, also, gpus_differ(run, a.device, b.device)):
@@ -171,8 +192,8 @@ def device_text(device: Device) -> str:
         if isinstance(which, Unknown):
             return f"cuda:{{{which.name}}}" if which.name and which.source != "opaque" else "cuda"
         return "cuda" if which is None else f"cuda:{which}"
-    if device.kind == "initial":
-        return "the device it was built on"
+    if is_initial(device):
+        return "the model's original device"
     kind = symbol_kind(device)
     if kind == "chosen" and isinstance(which, Unknown):
         return f"`{which.name or 'device'}`, which can be a GPU"
@@ -198,6 +219,6 @@ def why(tensor: Tensor) -> tuple[Site | None, str]:
         "loaded": f"loaded onto {device} here",
         "input": "this input can be on any device",
     }
-    if symbol_kind(tensor.device) == "module":
+    if symbol_kind(tensor.device) == "module" and origin.how != "input":
         return origin.site, "this module can be moved to any device"
     return origin.site, texts.get(origin.how, "")

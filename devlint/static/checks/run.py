@@ -9,11 +9,15 @@ from devlint import catalog
 from devlint.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
 from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
-from devlint.static.flow.events import Ended, Point
+from devlint.static.flow.events import Point
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import Marker, Value
 
 EventT = TypeVar("EventT")
+
+# Bounds on the sizes of conditions.
+_SIMPLE_STOP = 3
+_MAX_STOPS = 400
 
 
 class Run:
@@ -22,7 +26,7 @@ class Run:
         self.logic = machine.logic
         self.path = machine.checked.path
         self._events: dict[type, list[Any]] = {}
-        self._alive: dict[int, Condition] = {}
+        self._reach: dict[tuple[Condition, int], Condition] = {}
         for event in machine.events:
             self._events.setdefault(type(event), []).append(event)
 
@@ -30,16 +34,24 @@ class Run:
         return self._events.get(kind, [])
 
     def reach(self, point: Point) -> Condition:
-        """When the program gets to this point."""
-        pending: list[Ended] = []
-        ended = point.ended
-        while ended is not None and id(ended) not in self._alive:
-            pending.append(ended)
-            ended = ended.earlier
-        alive = TRUE if ended is None else self._alive[id(ended)]
-        for ended in reversed(pending):
-            alive = self._alive[id(ended)] = self.logic.unless(alive, ended.when)
-        return self.logic.both(point.guard, alive)
+        """When the program gets to this point.
+
+        Of the ways in which it may have stopped before, only the simple ones count: a run can avoid an intricate one
+        without giving up anything that matters here.
+        """
+        key = (point.guard, id(point.ended))
+        if key not in self._reach:
+            stops, ended = set(), point.ended
+            while ended is not None:
+                if self.logic.overlap(ended.when, point.guard):
+                    stops.add(self.logic.given(ended.when, point.guard))
+                ended = ended.earlier
+            alive = TRUE
+            for stop in sorted(stops, key=lambda stop: (self.logic.weight(stop), stop)):
+                if self.logic.weight(stop) <= _SIMPLE_STOP and self.logic.weight(alive) <= _MAX_STOPS:
+                    alive = self.logic.unless(alive, stop)
+            self._reach[key] = self.logic.both(point.guard, alive)
+        return self._reach[key]
 
     def all_of(self, *conditions: Condition) -> Condition:
         result = TRUE

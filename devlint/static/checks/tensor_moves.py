@@ -15,6 +15,7 @@ from devlint.static.flow.values import Tensor
 _LEAF_USES = {
     "optimizer": ("an optimizer refuses it", "given to an optimizer here"),
     "grad": ("its `.grad` stays None", "its gradient is read here"),
+    "rebound": ("the optimizer goes on updating the original", "the name now means the copy"),
     "attribute": ("the module does not register it, and it is never trained", "stored as a plain attribute"),
 }
 
@@ -32,7 +33,8 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
     for when, tensor in tensors_in(event.operand.tensor):
         if point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
             name, method = syntax.dotted(event.operand.node) or "x", syntax.last_name(event.call)
-            message = f"the result of `.{method}()` is thrown away, so {name_of(event.operand, tensor, 'the tensor')} does not move"
+            moved = name_of(event.operand, tensor, "the tensor")
+            message = f"the result of `.{method}()` is thrown away, so {moved} does not move"
             label = "a tensor's move returns a copy; only a module moves in place"
             remedy = f"assign it: `{name} = {name}.{method}({'...' if event.call.args or event.call.keywords else ''})`"
             fix = None if tensor.origin.weights else FixHint(FixKind.ASSIGN_RESULT, point.site)
@@ -67,7 +69,7 @@ def _impossible(run: Run, event: Placed) -> Diagnostic | None:
     for when, tensor in tensors_in(event.before):
         for also, moved in tensors_in(event.after) if tensor.device.kind == "meta" else ():
             if moved.device.kind not in ("meta", "unknown") and run.happens(reach, when, also, firm):
-                message = "a tensor is still on meta, so there is no data to move"
+                message = "a tensor is still on meta, where it holds no data"
                 related = [(why(tensor)[0], "made on meta, and never given real values")]
                 remedy = "use `to_empty(device=...)`, or load with `assign=True` and rebuild non-persistent buffers"
                 return run.report("DVL027", message, event.point, "cannot copy out of a meta tensor", related, remedy)

@@ -6,13 +6,13 @@ import re
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import calls, classes, containers, devices, syntax
+from devlint.static.flow import attributes, calls, classes, containers, devices, syntax, tensors
 from devlint.static.flow.conditions import TRUE
 from devlint.static.flow.events import DeviceDefaulted
 from devlint.static.flow.heap import REST, Frame, Function, Instance, Role, Seq, Source, Table, Unknown
-from devlint.static.flow.machine import Machine
+from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call
-from devlint.static.flow.values import MISSING, Api, DeviceValue, Value
+from devlint.static.flow.values import MISSING, Api, Choice, DeviceValue, Tensor, Value
 from devlint.static.torch_api import libraries
 
 _WRAPPERS = frozenset(["Optional", "Union", "None", "typing", "t", "torch", "nn", "np", "numpy", "npt"])
@@ -51,7 +51,9 @@ def bind(m: Machine, frame: Frame, function: Function, call: Call, receiver: Val
         elif param.name in keywords:
             value = keywords.pop(param.name)
         elif call.open_keywords or (call.open_args and param.kind == "positional"):
-            value = Unknown(name=param.name)
+            spread = call.spread_args.contents[0] if isinstance(call.spread_args, Seq) else ()
+            alike = len(spread) == 1 and param.default is None and not call.open_keywords
+            value = spread[0][1] if alike and tensors.devices_of(spread[0][1]) else Unknown(name=param.name)
         elif param.default is None or (function.decorated and is_command(m, function)):
             value = Unknown("option" if function.decorated else "opaque", param.name)
         else:
@@ -69,29 +71,51 @@ def _default_device(m: Machine, frame: Frame, function: Function, call: Call, pa
         return value
     where = Site(frame.unit.path, param.id)
     name = function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
-    parsed = value if value is None else devices.parse(m, value)
-    m.emit(DeviceDefaulted(m.point(call.site), name, where, param.name, parsed, available, device))
-    if value is None:
+    parsed = None if value in (None, "") else devices.parse(m, value)
+    event = DeviceDefaulted(m.point(call.site), name, where, param.name, parsed, available, device)
+    m.emit(event)
+    m.memo["defaulted", call.site] = event
+    if parsed is None:
         frame.defaulted = call.site
     if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
         return parsed._replace(defaulted=call.site)
     return value
 
 
+def note_default_used(m: Machine, target: Value) -> None:
+    """A model is moved to a device that its function picked because the caller did not pass its own."""
+    found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
+    picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
+    site = next((one.defaulted for one in found if one.defaulted), m.frame.defaulted if picked else None)
+    event: DeviceDefaulted | None = m.memo.get(("defaulted", site))
+    if event is not None:
+        m.emit(event._replace(default=target, places_model=True))
+
+
 def device_in_scope(m: Machine) -> tuple[str, Value]:
     """The device that the calling code works with, and its name there."""
     frame = m.frame
+    while frame.function is None and frame.parent is not None:  # Out of comprehensions.
+        frame = frame.parent
     for scope in (frame, frame.unit):
         if (value := m.read(scope, "device")) is not MISSING and value is not None:
             return "device", devices.parse(m, value)
     for name, holder in frame.cells.items():
         if isinstance(holder, Instance | Unknown) and "device" in holder.cells:
             return f"{name}.device", devices.parse(m, m.read(holder, "device"))
-        if isinstance(holder, Unknown) and "device" in holder.derived and holder.role != "tensor":
-            return f"{name}.device", devices.parse(m, holder.derived["device"])
+        if (
+            isinstance(holder, Unknown)
+            and holder.role != "tensor"
+            and ("device" in holder.derived or "device" in holder.derived.get("#defaults", ()))
+        ):
+            return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
     for name, holder in frame.cells.items():
         if isinstance(holder, Unknown) and holder.source == "input" and holder.role in ("tensor", "shaped"):
             return f"{name}.device", devices.of_unknown(m, holder)
+        if isinstance(holder, Tensor | Choice) and any(
+            d.kind in ("cuda", "symbolic") for d in tensors.devices_of(holder)
+        ):
+            return f"{name}.device", devices.of_tensor(m, holder)
     return "", None
 
 
@@ -122,6 +146,8 @@ def symbolic(m: Machine, function: Function, source: Source, skip_first: bool) -
             unknown.role = "number"
         elif not unknown.role and function.node.name == "forward" and not call.keywords and param.annotation is None:
             unknown.role = "shaped"
+        if function.node.name == "forward" and not call.keywords:
+            unknown.derived["#batched"] = True
         call.keywords[param.name] = unknown
     return call
 

@@ -162,7 +162,7 @@ def has(m: Machine, owner: Value, name: str) -> Condition:
         declared = owner.cls is not None and classes.find(m, owner.cls, name) is not MISSING
         if stored == TRUE or declared or (owner.is_module and name in layers.MODULE_METHODS):
             return TRUE
-        if name == "_orig_mod" or name == "module":
+        if name in ("_orig_mod", "module") or (wrappers.kind_of(owner) and not name.startswith("device")):
             return wrappers.has(m, owner, name, stored)
         if owner.open or owner.cls is None or m.entry.number or classes.method_of(m, owner, "__getattr__"):
             return m.logic.either(stored, facts.ask(m, unknowns.named(m, owner, name), "#exists"))

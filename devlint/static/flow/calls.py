@@ -39,7 +39,7 @@ from devlint.static.flow.values import (
 )
 
 _MAX_DEPTH = 16
-_MAX_RECURSION = 3
+_MAX_RECURSION = 4
 # How often a function is followed for its result alone, when no argument has anything to do with a device.
 _IDLE_RUNS = 2
 _SHORT_BODY = 3
@@ -180,18 +180,18 @@ def run_body(m: Machine, frame: Frame, function: Function) -> Value:
     m.frame, m.guard = outer, guard
     if frame.yields is not None:
         return Seq(guard, "generator", containers.distinct(m, frame.yields), False)
-    if frame.result is MISSING:
-        return None if falls_off != FALSE else Unknown()
-    if falls_off == FALSE:
-        return frame.result
-    return m.merge([(frame.returned, frame.result), (falls_off, None)])
+    results = frame.results if falls_off == FALSE else (*frame.results, (TRUE, None))
+    result = results[-1][1] if results else Unknown()
+    for when, value in reversed(results[:-1]):
+        result = m.choose(when, value, result)
+    return m.narrow(result)
 
 
 def _worth_following(m: Machine, function: Function, call: Call, receiver: Value, runs: int) -> bool:
     node = function.node
     if function.flavour == "opaque" or (function.decorated and _decorator_moves(m, function)):
         return False
-    if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _MAX_RECURSION):
+    if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _recursion_limit(call)):
         return False
     own = function.closure.unit is m.checked
     if m.steps >= m.step_limit * (2 if own else 1) and (runs or not own):
@@ -200,6 +200,11 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
     if runs < _IDLE_RUNS or (len(node.body) <= _SHORT_BODY and runs < 20 * _IDLE_RUNS):
         return True
     return _concerns_devices(receiver) or any(map(_concerns_devices, call.values()))
+
+
+def _recursion_limit(call: Call) -> int:
+    """Recursion over a nest that is known ends with the nest. Over anything else it shows nothing new."""
+    return _MAX_RECURSION if any(isinstance(value, Seq | Table | Tensor | Instance) for value in call.args[:1]) else 1
 
 
 def _decorator_moves(m: Machine, function: Function) -> bool:

@@ -90,7 +90,6 @@ def _file(value: Value) -> tuple[str, Value]:
 def _save(m: Machine, call: Call) -> Value:
     saved, node = call.get(0, "obj"), call.node_of(0, "obj")
     _note_wrappers(m, saved, node, call, 0)
-    tensors.note_read(m, saved, call.site)
     snapshot = copies.deep(m, saved, call.site)
     for _, one in alternatives(snapshot):
         for part in [one, *one.cells.values()] if isinstance(one, Table) else [one]:
@@ -107,6 +106,7 @@ def _note_wrappers(m: Machine, value: Value, node: ir.Expr | None, call: Call, d
         return Marker(wrappers.kind_of(one), one.site) if isinstance(one, Instance) and wrappers.kind_of(one) else None
 
     value = m.narrow(value)
+    tensors.note_read(m, value, call.site)
     if (found := m.map(value, wrapper)) is not None:
         m.emit(Saved(m.point(call.site), found, node))
     for _, one in alternatives(value) if depth < 3 else ():

@@ -205,7 +205,7 @@ def is_instance(m: Machine, instance: Instance, kind: Value) -> Condition:
         return int(instance.is_module)
     if kind.name == "torch.optim.Optimizer":
         return int(instance.api.startswith("torch.optim."))
-    if instance.api == "#slots":
+    if instance.api in ("#state", "#slots"):
         return int(kind.name.endswith(("dict", "Mapping")))
     definite = construction.is_modelled(kind.name) or kind.name == "torch.Tensor" or kind.name.startswith("builtins.")
     wraps = kind.name.endswith("DataParallel")

@@ -14,7 +14,8 @@ FLAG: Final = 1  # A caller decides it, and may keep it in step with other thing
 OPAQUE: Final = 2  # Computed by code that was not followed.
 SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
 
-_MAX_NODES_PER_ENTRY = 400_000
+_MAX_NODES_PER_ENTRY = 150_000
+_MAX_WEIGHT = 48
 
 
 class TooComplexError(Exception):
@@ -28,12 +29,17 @@ class Logic:
         self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
         self._conjunctions: dict[int, Condition] = {}
         self._negations: dict[Condition, Condition] = {FALSE: TRUE, TRUE: FALSE}
+        self._overlaps: dict[int, bool] = {}
+        self._simplified: dict[int, Condition] = {}
+        self._stand_ins: dict[Condition, Condition] = {}
+        self._weights = [0, 0]  # Each node's size as a tree: cheap to keep, and never below its size as a graph.
         self._trust: list[int] = []
         self._limit = _MAX_NODES_PER_ENTRY
 
     def renew_budget(self) -> None:
         self._limit = len(self._nodes) + _MAX_NODES_PER_ENTRY
-        self._conjunctions.clear()
+        for cache in (self._conjunctions, self._overlaps, self._simplified):
+            cache.clear()
 
     def fact(self, trust: int) -> Condition:
         self._trust.append(trust)
@@ -50,6 +56,7 @@ class Logic:
                 del self._unique[key]
                 raise TooComplexError
             self._nodes.append(key)
+            self._weights.append(1 + self._weights[low] + self._weights[high])
         return node
 
     def negate(self, a: Condition) -> Condition:
@@ -80,6 +87,61 @@ class Logic:
                 result = self._node(fact_b, self.both(a, low_b), self.both(a, high_b))
             self._conjunctions[key] = result
         return result
+
+    def overlap(self, a: Condition, b: Condition) -> bool:
+        """Whether both can hold. Unlike `both`, this builds nothing and stops at the first way."""
+        if a > b:
+            a, b = b, a
+        if a <= TRUE or a == b:
+            return a != FALSE
+        key = a << 32 | b
+        result = self._overlaps.get(key)
+        if result is None:
+            fact_a, low_a, high_a = self._nodes[a]
+            fact_b, low_b, high_b = self._nodes[b]
+            if fact_a > fact_b:
+                low_b = high_b = b
+            elif fact_b > fact_a:
+                low_a = high_a = a
+            result = self._overlaps[key] = self.overlap(low_a, low_b) or self.overlap(high_a, high_b)
+        return result
+
+    def given(self, a: Condition, known: Condition) -> Condition:
+        """A simpler condition that agrees with `a` wherever `known` holds."""
+        if a <= TRUE or known <= TRUE:
+            return a
+        if a == known:
+            return TRUE
+        key = a << 32 | known
+        result = self._simplified.get(key)
+        if result is None:
+            fact, low, high = self._nodes[a]
+            other, known_low, known_high = self._nodes[known]
+            if other > fact:
+                result = self.given(a, self.either(known_low, known_high))
+            elif fact > other:
+                result = self._node(fact, self.given(low, known), self.given(high, known))
+            elif FALSE in (known_low, known_high):
+                result = self.given(high, known_high) if known_low == FALSE else self.given(low, known_low)
+            else:
+                result = self._node(fact, self.given(low, known_low), self.given(high, known_high))
+            self._simplified[key] = result
+        return result
+
+    def weight(self, a: Condition) -> int:
+        return self._weights[a]
+
+    def is_large(self, a: Condition) -> bool:
+        return self._weights[a] > _MAX_WEIGHT
+
+    def bounded(self, a: Condition) -> Condition:
+        """The condition itself or, if it is too large to go on with, a fact on which no finding may depend."""
+        if self._weights[a] <= _MAX_WEIGHT:
+            return a
+        if a not in self._stand_ins:
+            self._stand_ins[a] = fact = self.fact(SUSPECT)
+            self._stand_ins[self.negate(a)] = self.negate(fact)
+        return self._stand_ins[a]
 
     def either(self, a: Condition, b: Condition) -> Condition:
         if a in (FALSE, b):

@@ -84,7 +84,12 @@ def _contents(m: Machine, name: str, call: Call) -> Seq | Table:
             containers.update(m, table, first)
         return table
     if name != "Sequential":
-        return Seq(m.guard, "list", *(((), True) if first is None else containers.elements(m, first, call.site)))
+        entries, exact = ((), True) if first is None else containers.elements(m, first, call.site)
+        wrapped = (
+            (when, factories.as_weights(m, one, "parameter") if tensors.devices_of(one) else one)
+            for when, one in entries
+        )
+        return Seq(m.guard, "list", tuple(wrapped), exact)
     seq = m.seq(call.args)
     if call.open_args:
         containers.extend(m, seq, call.spread_args if call.spread_args is not None else Unknown())

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import calls, classes, data, facts, host, indexing, optimizers, strings, unknowns
+from devlint.static.flow import calls, classes, data, facts, host, indexing, libraries, optimizers, strings, unknowns
 from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
@@ -79,10 +79,10 @@ def _elements_of_choice(m: Machine, choice: Choice, site: Site) -> tuple[Alterna
 
 
 def distinct(m: Machine, entries: Iterable[tuple[Condition, Value]]) -> Alternatives:
-    merged: dict[Hashable, tuple[Condition, Value]] = {}
+    merged: dict[object, tuple[Condition, Value]] = {}
     for when, value in entries:
         key = (type(value), value)
-        merged[key] = (m.logic.either(merged[key][0], when) if key in merged else when, value)
+        merged[key] = (m.logic.bounded(m.logic.either(merged[key][0], when) if key in merged else when), value)
     return tuple(merged.values()) if len(merged) <= _MAX_ENTRIES else anything()[0]
 
 
@@ -144,7 +144,12 @@ def length(m: Machine, value: Value) -> Value:
         if value.source == "input":
             count.source = "data"
         return count
-    return Unknown("opaque" if isinstance(value, Seq | Table) else "data", "#len", "number")
+    if isinstance(value, Seq):
+        entries = value.contents[0]
+        given = all(isinstance(one, Unknown) and one.source == "option" for _, one in entries)
+        size: Value = m.memo.setdefault(("length", entries), Unknown("option" if given else "opaque", "#len", "number"))
+        return size
+    return Unknown("opaque" if isinstance(value, Table) else "data", "#len", "number")
 
 
 def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
@@ -186,7 +191,7 @@ def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
 def _list_item(m: Machine, seq: Seq, key: Value) -> Value:
     entries, exact = seq.contents
     if isinstance(key, Seq) and key.kind == "slice":
-        bounds = [bound for _, bound in key.contents[0]]
+        bounds: list[Any] = [bound for _, bound in key.contents[0]]
         if exact and all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
             return Seq(m.guard, seq.kind, entries[slice(*bounds)], True)
         return Seq(m.guard, seq.kind, entries, False)
@@ -229,7 +234,7 @@ def store_item(m: Machine, owner: Value, key: Value, value: Value, site: Site) -
         entries, exact = owner.contents
         if exact and isinstance(key, int) and -len(entries) <= key < len(entries):
             changed = list(entries)
-            changed[key] = (TRUE, m.choose(m.guard if m.guard != owner.birth else TRUE, value, entries[key][1]))
+            changed[key] = (TRUE, m.choose(m.within(owner), value, entries[key][1]))
             m.set(owner, CONTENTS, (tuple(changed), True))
         else:
             # An index that is not known usually runs over the whole list.
@@ -245,6 +250,8 @@ def store_item(m: Machine, owner: Value, key: Value, value: Value, site: Site) -
             store_item(m, owner.cells[CONTENTS], key, value, site)
     elif isinstance(owner, StateDict):
         m.memo["edited", owner] = True
+    elif isinstance(owner, Array) and owner.float64:
+        libraries.store_in_array(m, value, site)
 
 
 def put(m: Machine, table: Table, key: Value, value: Value) -> None:
@@ -286,9 +293,10 @@ def delete(m: Machine, owner: Value, key: Value) -> None:
 def extend(m: Machine, seq: Seq, more: Value) -> None:
     entries, exact = seq.contents
     added, counted = elements(m, more, Site(m.frame.unit.path, 0))
-    everywhere = m.logic.unless(seq.birth, m.guard) == FALSE
+    here = m.within(seq)
+    everywhere = here == TRUE
     if not everywhere:
-        added = tuple((m.logic.both(m.guard, when), value) for when, value in added)
+        added = tuple((m.logic.both(here, when), value) for when, value in added)
     exact = exact and counted and everywhere and not m.loops and len(entries) + len(added) <= _MAX_ENTRIES
     m.set(seq, CONTENTS, (entries + added if exact else distinct(m, entries + added), exact))
 

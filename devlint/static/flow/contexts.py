@@ -10,7 +10,7 @@ from devlint.static.flow import calls, classes, devices, host, moves
 from devlint.static.flow.heap import Instance, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
-from devlint.static.flow.values import DeviceValue, Marker, Value
+from devlint.static.flow.values import META, MISSING, DeviceValue, Marker, Value
 
 _EXPECTS_FAILURE = re.compile(r"raises|assertRaises|suppress", re.IGNORECASE)
 _MAY_SET_DEFAULT = re.compile(r"init|device|meta|empty", re.IGNORECASE)
@@ -29,10 +29,17 @@ def _gpu_context(m: Machine, call: Call) -> Value:
     return context
 
 
+@models("accelerate.init_empty_weights")
+def _empty_weights(m: Machine, call: Call) -> Value:
+    return Marker("empty weights", call.site)
+
+
 def enter(m: Machine, manager: Value, site: Site, name: str) -> tuple[Value, Callable[[], object]]:
     """What `as` binds, and what to do on leaving. `name` is how the manager is written, in case it is unknown."""
     if isinstance(manager, Marker) and manager.what == "no_grad":
         return None, _count(m, "no_grad")
+    if isinstance(manager, Marker):
+        return None, _override(m, host.LAYER_DEVICE, DeviceValue(META), MISSING)
     if all(isinstance(one, DeviceValue) for _, one in alternatives(manager)):
         return manager, _override(
             m, host.DEFAULT_DEVICE, moves.settle(m, manager, site, "this block"), host.default_device(m)

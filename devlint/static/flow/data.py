@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static.diagnostic import Site
 from devlint.static.flow import calls, classes, containers, host, indexing, syntax, tensors, truth
 from devlint.static.flow.conditions import FALSE, TRUE
-from devlint.static.flow.events import Drawn, HostUse, Operand
+from devlint.static.flow.events import CudaUsed, Drawn, HostUse, Operand
 from devlint.static.flow.heap import Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
@@ -70,9 +70,9 @@ def batch(m: Machine, loader: Instance, site: Site) -> Value:
     _note_shuffling(m, loader, site)
     workers = options["#num_workers"]
     in_workers = m.where(workers, lambda one: truth.of(m, one) if isinstance(one, int) or _is_option(one) else FALSE)
-    outer = m.worker
+    outer, known = m.worker, len(m.events)
     if options["#forks"] and not m.memo.get("spawns") and m.possible(in_workers):
-        m.worker = loader.site
+        m.worker = (loader.site, in_workers)
     one = sample(m, dataset, site)
     default = Tensor(CPU, SOME, Origin("loader", loader.site, loader.site, m.entry.number))
     on_cpu = in_workers == TRUE or options["#pin_memory"] is True or _reads_to_cpu(m, dataset)
@@ -86,6 +86,10 @@ def batch(m: Machine, loader: Instance, site: Site) -> Value:
         result = _collate(m, Unknown(), default, True, 0)
     else:
         result = calls.invoke(m, collate, Call(site, [m.seq([one], exact=False)]))
+    for part in _tensors_in(one) if m.worker is not None else ():
+        on_cuda = m.where(part, lambda t: isinstance(t, Tensor) and t.device.kind == "cuda")
+        if on_cuda != FALSE and len(m.events) == known:
+            m.emit(CudaUsed(m.point(loader.site), "a dataset on the GPU", m.worker, False, on_cuda))
     m.worker, m.guard = outer, guard
     if options["#pin_memory"] is True:
         for part in _tensors_in(result):

@@ -107,7 +107,9 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
             or (owner is not None and _is_data_class(m, owner))
         )
     )
-    return Entry(number, calls.identity(function), name, in_module, host_side)
+    return Entry(
+        number, calls.identity(function), name, in_module, host_side, function.decorated or name.startswith("test")
+    )
 
 
 def _is_data_class(m: Machine, cls: Class) -> bool:
@@ -156,7 +158,7 @@ def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
         _construct(m, instance, constructor, site)
     ran = {key for key, count in m.runs.items() if count != before.get(key)}
     # `forward` and other public methods first, since they give the helpers their real arguments.
-    for function in sorted(own[::-1], key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"))):
+    for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
         if function is constructor or calls.identity(function) in m.runs:
             continue
         inner = len(m.trail)

@@ -16,6 +16,9 @@ class Entry(NamedTuple):
     name: str = ""
     in_module: bool = False  # A method of an nn.Module.
     host_side: bool = False  # Data preparation or a test, whose inputs have no reason to be on a GPU.
+    may_be_skipped: bool = (
+        False  # A test, or under a decorator, either of which may keep it from running without a GPU.
+    )
 
 
 class Calls(NamedTuple):
@@ -104,7 +107,7 @@ class LeafUsed(NamedTuple):
     """A tensor is used as only a leaf can be."""
 
     point: Point
-    use: Literal["optimizer", "grad", "attribute"]
+    use: Literal["optimizer", "grad", "attribute", "rebound"]
     tensor: Value
 
 
@@ -118,7 +121,7 @@ class CudaUsed(NamedTuple):
 
     point: Point
     what: str
-    in_worker: Site | None  # The DataLoader, if this runs in one of its forked workers.
+    in_worker: tuple[Site, Condition] | None  # The DataLoader, and when this runs in one of its forked workers.
     fixed: bool  # False if it needs CUDA only because that is the chosen device.
     when: Condition
 
@@ -146,6 +149,7 @@ class DeviceDefaulted(NamedTuple):
     default: Value
     available: str  # How the caller would name its own device.
     device: Value
+    places_model: bool = False
 
 
 class VisibleDevicesSet(NamedTuple):

@@ -124,11 +124,16 @@ def _named(m: Machine, node: ir.NamedExpr) -> Value:
     return value
 
 
+def _lambda(m: Machine, node: ir.Lambda) -> Value:
+    statements.skip(m, node.function.body)  # In case nothing calls it.
+    return Function(node.function, m.frame)
+
+
 def _yield(m: Machine, node: ir.Yield) -> Value:
     value = None if node.value is None else evaluate(m, node.value)
     if m.frame.yields is not None:
         found = containers.elements(m, value, m.site(node))[0] if node.delegates else ((TRUE, value),)
-        m.frame.yields += [(m.logic.both(m.guard, when), one) for when, one in found]
+        m.frame.yields += [(m.logic.both(m.within(m.frame), when), one) for when, one in found]
     return Unknown()
 
 
@@ -147,7 +152,7 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     ir.DictDisplay: _dict,
     ir.NamedExpr: _named,
     ir.Yield: _yield,
-    ir.Lambda: lambda m, node: Function(node.function, m.frame),
+    ir.Lambda: _lambda,
     # These modules import this one, so their functions are looked up when they are called.
     ir.Call: lambda m, node: calls.evaluate(m, node),
     ir.Compare: lambda m, node: truth.compare(m, node),

@@ -12,6 +12,7 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import (
     CPU,
+    MISSING,
     SOME,
     SOME_TENSOR,
     Api,
@@ -22,7 +23,10 @@ from devlint.static.flow.values import (
     Tensor,
     Value,
 )
+from devlint.static.torch_api import libraries as tables
 from devlint.static.torch_api import operations
+
+_PLAIN_TENSOR: tuple[Value, Any] = (None, "")
 
 
 def dtype_of(value: Value) -> Any:
@@ -64,7 +68,8 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
         origin = by_default(m, site)._replace(how=how, call=None if named or weights else call.node, weights=weights)
         if named and m.frame.defaulted is not None:
             origin = origin._replace(defaulted=m.frame.defaulted)
-        default = host.default_device(m)
+        default = m.read(m.host, host.LAYER_DEVICE) if weights else MISSING
+        default = host.default_device(m) if default is MISSING else default
         return m.map(
             default, lambda one: Tensor(one.device, rank, origin, dtype, grad) if isinstance(one, DeviceValue) else one
         )
@@ -163,7 +168,7 @@ def legacy_type(m: Machine, value: Value) -> tuple[Value, Any] | None:
 @models(*operations.LEGACY_TYPES, prefix="torch.cuda.")
 def _legacy(m: Machine, call: Call) -> Value:
     data = call.get(0)
-    target, dtype = legacy_type(m, Api(call.name)) or (None, "")
+    target, dtype = legacy_type(m, Api(call.name)) or _PLAIN_TENSOR
     rank = len(call.args) if len(call.args) > 1 else 1 if isinstance(data, int) else SOME
     if "device" in call.keywords:
         return SOME_TENSOR
@@ -177,6 +182,16 @@ def _legacy(m: Machine, call: Call) -> Value:
     if target is None and host.default_device(m) != host.DEFAULT:
         return SOME_TENSOR
     return Tensor(CPU, rank, by_default(m, call.site), dtype)
+
+
+@models("torch.nn.Transformer.generate_square_subsequent_mask")
+def _causal_mask(m: Machine, call: Call) -> Value:
+    return make(m, call if len(call.args) < 2 else call.with_args([], {"device": call.args[1]}), 2)
+
+
+@models(*tables.CPU_READERS)
+def on_cpu(m: Machine, call: Call) -> Value:
+    return Tensor(CPU, SOME, by_default(m, call.site))
 
 
 @models("torch.normal")

@@ -65,6 +65,9 @@ def exceeds(m: Machine, unknown: Unknown, bound: int) -> Condition:
     """Whether an integer is above the bound."""
     if bound < 0 and (unknown is m.gpu_count or unknown.name == "#len"):
         return TRUE
+    if "#first pass" in unknown.derived:
+        unknown.derived["#first pass"] = "compared"
+        return int(bound < 0)
     known: dict[int, Condition] = unknown.derived.setdefault("#exceeds", {})
     if bound not in known:
         below = max((other for other in known if other < bound), default=None)
@@ -92,6 +95,14 @@ def equals(m: Machine, unknown: Unknown, constant: Constant) -> Condition:
             rest = known.get(None, TRUE)
             known[constant], known[None] = m.logic.both(rest, answer), m.logic.unless(rest, answer)
     return known[constant]
+
+
+def counter(from_zero: bool) -> Unknown:
+    """A loop's index. In the first pass it compares as 0, since code for later passes counts on the first having run."""
+    index = Unknown("data", role="number")
+    if from_zero:
+        index.derived["#first pass"] = ""
+    return index
 
 
 def has_gpu(m: Machine) -> Condition:

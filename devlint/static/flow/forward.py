@@ -9,7 +9,7 @@ from devlint.static.flow.events import Accepts, Operand
 from devlint.static.flow.heap import CONTENTS, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call
-from devlint.static.flow.values import SOME, Tensor, Value
+from devlint.static.flow.values import MISSING, SOME, Tensor, Value
 from devlint.static.torch_api import layers, libraries
 
 
@@ -85,12 +85,23 @@ def _layer(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
     operands = _inputs(m, arguments, None if name in layers.WEIGHTED else 1)
     if module.weights is not None:
         node = arguments.node.func if arguments.node is not None else None
-        operands.insert(0, Operand(tensors.view(m, module.weights), node, role="weights"))
+        own = m.map(m.read(module, "weight"), lambda one: module.weights if one is MISSING else one)
+        operands.insert(0, Operand(tensors.view(m, own), node, role="weights"))
+        _note_beside_weights(operands)
     seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
     result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, SOME, tensor.origin))
     if name == "LSTM":
         return m.seq([result, m.seq([result, result], "tuple")], "tuple")
     return m.seq([result, result], "tuple") if name in layers.RETURNS_PAIR else result
+
+
+def _note_beside_weights(operands: list[Operand]) -> None:
+    """An input that a module gives to its own layers is wherever the module is."""
+    own, given = (operand.tensor for operand in [*operands, operands[0]][:2])
+    if isinstance(own, Tensor) and isinstance(given, Tensor) and given.origin.how == "input":
+        module, symbol = own.device.which, given.device.which
+        if isinstance(module, Unknown) and "#module" in module.derived and isinstance(symbol, Unknown):
+            symbol.derived["#beside weights"] = True
 
 
 def _loss(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
@@ -117,6 +128,11 @@ def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
     if isinstance(arguments.spread, Unknown) and arguments.spread.role == "batch" and not arguments.spread.cells:
         given.append((arguments.spread, None))
     own = Operand(weights.placement(m, module), arguments.node.func if arguments.node else None, role="weights")
+    for part in module.cells.values() if module.api == "#built" else ():
+        # A layer that replaces one of the library model's own.
+        if isinstance(part, Instance) and part.is_module and weights.of(m, part):
+            added = Operand(weights.placement(m, part), None, role="weights")
+            tensors.meet(m, arguments.site, _operation("the model", arguments), added, own)
     for value, node in given:
         if module.api != "#unread":
             tensors.learn_tensor(value, weak=True)
@@ -126,9 +142,10 @@ def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
 
 
 def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
-    if module.weights is not None:
-        module.weights.called = True
-    return _output(m, module.weights, arguments)
+    own = weights.of_unknown(m, module) if module.source == "input" else module.weights
+    if own is not None:
+        own.called = True
+    return _output(m, own, arguments)
 
 
 def _output(m: Machine, own: Parameter | None, arguments: Call) -> Value:

@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
-from devlint.static.flow import calls, construction, data, escapes, forward, host, moves, optimizers, tensors, weights
-from devlint.static.flow.heap import CONTENTS, Instance, Unknown
+from devlint.static.flow import (
+    calls,
+    construction,
+    data,
+    devices,
+    escapes,
+    factories,
+    forward,
+    host,
+    moves,
+    optimizers,
+    tensors,
+    weights,
+)
+from devlint.static.flow.heap import CONTENTS, Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, Model
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Device, DeviceValue, Method, Origin, Tensor, Value
@@ -28,6 +41,8 @@ def model_for(name: str) -> Model | None:
         return _built_model
     if name.startswith("torchvision.datasets.") and parts[-1][0].isupper():
         return _dataset
+    if name.startswith("torchvision.transforms.") and parts[-1] in (*libraries.TO_TENSOR_TRANSFORMS, "Compose"):
+        return _transform
     if name.startswith(libraries.CPU_DATA):
         return _collator
     if parts[0] == "torchmetrics" and parts[-1] in libraries.STATEFUL_METRICS:
@@ -58,6 +73,18 @@ def _dataset(m: Machine, call: Call) -> Value:
     dataset = Instance(m.guard, None, data.CPU_DATASET, call.site)
     dataset.derived["#pairs"] = call.name.endswith(_PAIRED_DATASETS)
     return dataset
+
+
+def _transform(m: Machine, call: Call) -> Value:
+    steps = call.get(0, "transforms")
+    kinds = (
+        [getattr(step, "api", "") or getattr(step, "source", "") for _, step in steps.contents[0]]
+        if isinstance(steps, Seq)
+        else []
+    )
+    # A step of the project's own could move its result.
+    makes_tensor = not call.name.endswith("Compose") or ("#to tensor" in kinds and "" not in kinds)
+    return Instance(m.guard, None, "#to tensor", call.site) if makes_tensor else Unknown()
 
 
 def _collator(m: Machine, call: Call) -> Value:
@@ -111,6 +138,10 @@ def _prepared(m: Machine, value: Value, on_device: Value, call: Call) -> Value:
     found = [one for _, one in alternatives(value)]
     is_module = any(getattr(one, "is_module", False) or getattr(one, "role", "") == "module" for one in found)
     escapes.escape(m, value, None)
+    if isinstance(value, Instance) and is_module:
+        value.open = value.derived["#prepared"] = True
+        weights.move(m, value, devices.of_tensor(m, on_device), call.site, None)
+        return value
     if is_module:
         module = Unknown(role="module")
         module.view = on_device
@@ -140,4 +171,6 @@ def tokenise(m: Machine, call: Call) -> Value:
 def call_object(m: Machine, instance: Instance, call: Call) -> Value:
     if instance.is_module:
         return forward.call(m, instance, call)
+    if instance.api == "#to tensor":
+        return factories.on_cpu(m, call)
     return tokenise(m, call) if instance.api == "#tokenizer" else calls.unfollowed(m, call)

@@ -6,7 +6,7 @@ from devlint.static import ir
 from devlint.static.flow import containers, host, libraries, tensors
 from devlint.static.flow.events import Drawn, HostUse, Operand
 from devlint.static.flow.heap import Seq, Unknown
-from devlint.static.flow.machine import Machine
+from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
 from devlint.static.torch_api import operations
@@ -27,6 +27,9 @@ def apply(m: Machine, name: str, call: Call) -> Value:
             tensors.note_read(m, seen, call.site)
         if "generator" in call.keywords:
             note_generator(m, call, name, seen)
+        if "window" in call.keywords:
+            window = Operand(tensors.view(m, call.keywords["window"]), call.node_of(None, "window"))
+            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), window)
         if name == "tensor_split":
             libraries.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
     else:
@@ -78,13 +81,13 @@ def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call
         shape = "same" if _has_other(m, call) else "parts" if call.has(1, "dim", "axis") else "reduced"
     if shape == "parts":
         kept = name in ("split", "chunk", "topk", "sort", "where", "tensor_split")
-        part = tensors.reshape(m, seen, lambda rank: (rank or SOME) if kept else _one_less(rank), dtype)
+        part = tensors.reshape(m, seen, lambda rank: (rank or SOME) if kept else _rank("reduced", rank, call), dtype)
         return m.seq([part], "tuple", exact=False)
+    if name.endswith("_as") and (other := tensors.view(m, call.get(1, "other"))) is not None:
+        ranks = {one.rank for _, one in alternatives(other) if isinstance(one, Tensor)}
+        like = ranks.pop() if len(ranks) == 1 else None
+        return tensors.reshape(m, seen, lambda rank: like if like is not None else SOME if rank else None)
     return tensors.reshape(m, seen, lambda rank: _rank(shape, rank, call), dtype)
-
-
-def _one_less(rank: Rank) -> Rank:
-    return rank - 1 if rank is not None and rank > 0 else None
 
 
 def _rank(shape: str, rank: Rank, call: Call) -> Rank:
@@ -101,7 +104,9 @@ def _rank(shape: str, rank: Rank, call: Call) -> Rank:
             return rank
         if len(call.args) == 1 and not call.keywords.keys() & {"dim", "axis"}:
             return 0
-        return _one_less(rank) if isinstance(call.get(1, "dim", "axis"), int) else None
+        if isinstance(dim := call.get(1, "dim", "axis"), int):
+            # The dimensions before it are left.
+            return rank - 1 if rank is not None and rank > 0 else SOME if dim > 0 else None
     return None
 
 
@@ -186,6 +191,13 @@ def _get_rng_state(m: Machine, call: Call) -> Value:
     if call.name.startswith("torch.cuda"):
         host.needs_cuda(m, call.site, "torch.cuda.get_rng_state()")
     return Tensor(CPU, 1, Origin("chosen", call.site, call.site), "integer")
+
+
+@models("torch.distributions.kl_divergence", "torch.distributions.kl.kl_divergence")
+def _divergence(m: Machine, call: Call) -> Value:
+    samples = [getattr(value, "cells", {}).get("#sample", SOME_TENSOR) for value in call.args]
+    operands = [Operand(sample, call.node_of(at), "scalar") for at, sample in enumerate(samples)]
+    return tensors.reshape(m, tensors.combine(m, call.site, "`kl_divergence`", operands), lambda rank: None)
 
 
 @models("einops.rearrange", "einops.repeat", "einops.reduce", "torchvision.utils.make_grid")

@@ -29,8 +29,8 @@ Role = Literal["", "tensor", "shaped", "tensors", "module", "number", "shape", "
 class Unknown(Scope):
     """A value with an identity, so that the same question about it gets the same answer.
 
-    `source` is where it came from: an entry's "input", a constructor's "setting", a user's "option", a process's "rank",
-    a count or other "data", something computed from a "device", or code that was not followed ("opaque").
+    `source` is where it came from: an entry's "input", a constructor's "setting", a user's "option", a process's
+    "rank", a count or other "data", something computed from a "device", or code that was not followed ("opaque").
     `role` is what use or an annotation shows it to be: "shaped" has a `.shape`, "tensors" is a collection of them,
     "host" is never on a GPU, and a "batch" is a tensor or any nest of them.
     """
@@ -145,7 +145,7 @@ class Frame(Scope):
 
     function: Function | None = None
     receiver: Value = None
-    result: Value = MISSING
+    results: Alternatives = ()  # Each applies where its condition holds and no earlier one does.
     returned: Condition = FALSE
     broken: Condition = FALSE
     left: Condition = FALSE  # Returned, broken out or continued.

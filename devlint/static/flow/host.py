@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devlint.static.diagnostic import Site
-from devlint.static.flow import arguments, calls, containers, devices, factories, facts, moves, tensors, truth
+from devlint.static.flow import arguments, calls, containers, devices, factories, facts, imports, moves, tensors, truth
 from devlint.static.flow.conditions import FALSE, FREE, TRUE, Condition
 from devlint.static.flow.events import (
     Collective,
@@ -14,7 +14,7 @@ from devlint.static.flow.events import (
     Operand,
     VisibleDevicesSet,
 )
-from devlint.static.flow.heap import Instance, Unknown
+from devlint.static.flow.heap import Instance, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import (
@@ -31,6 +31,7 @@ from devlint.static.torch_api import cuda
 
 CURRENT_GPU = "current GPU"
 DEFAULT_DEVICE = "default device"
+LAYER_DEVICE = "device of new layers"
 DEFAULT = DeviceValue(CPU)
 _FIRST_USE = "first use of CUDA"
 _MASK = "CUDA_VISIBLE_DEVICES"
@@ -64,9 +65,8 @@ def is_device(value: Value) -> bool:
 def _touch(m: Machine, site: Site, when: Condition = TRUE) -> None:
     """CUDA reads CUDA_VISIBLE_DEVICES here, if it has not yet."""
     touched, first = m.host.cells.get(_FIRST_USE, (FALSE, site))
-    now = m.logic.either(touched, m.logic.both(m.guard, when))
-    if now != touched and (touched == FALSE or now == TRUE):
-        m.set(m.host, _FIRST_USE, (now, site if touched == FALSE else first))
+    if touched == FALSE or (touched != TRUE and m.guard == TRUE == when):
+        m.set(m.host, _FIRST_USE, (m.logic.both(m.guard, when), site if touched == FALSE else first))
 
 
 def needs_cuda(m: Machine, site: Site, what: str) -> None:
@@ -88,17 +88,20 @@ def note_use(m: Machine, target: Value, site: Site, what: str, fixed: bool) -> N
 
 
 def _note_choice(m: Machine, target: Value, site: Site) -> None:
-    def elsewhere(one: Value) -> Condition:
+    options = alternatives(target)
+    for when, one in options:
         if not isinstance(one, DeviceValue) or one.of_weights:
-            return FALSE
+            continue
         symbol = one.device.which
-        if isinstance(symbol, Unknown) and one.device.kind == "symbolic":
-            return m.logic.negate(facts.equals(m, symbol, "cuda")) if symbol.source == "option" else FALSE
-        return int(one.device.kind in ("cpu", "mps") and len(alternatives(target)) > 1)
-
-    when = m.where(target, elsewhere)
-    if when != FALSE and m.memo.setdefault(("chosen", m.entry.number, when), site) is site:
-        m.emit(DeviceChosen(m.point(site), when))
+        if one.device.kind == "symbolic" and isinstance(symbol, Unknown):
+            given = symbol.source == "option" or (
+                symbol.source == "input" and not symbol.parents and not symbol.carried
+            )
+            when = m.logic.unless(when, facts.equals(m, symbol, "cuda")) if given else FALSE
+        elif one.device.kind not in ("cpu", "mps") or len(options) == 1:
+            continue
+        if when != FALSE and m.memo.setdefault(("chosen", m.entry.number, when), site) is site:
+            m.emit(DeviceChosen(m.point(site), when))
 
 
 def _note_hidden(m: Machine, target: Value, site: Site) -> None:
@@ -119,7 +122,6 @@ def _device(m: Machine, call: Call) -> Value:
         device = devices.parse(m, kind)
     else:
         device = m.map(kind, lambda one: m.map(number, lambda n: _numbered(m, one, n)))
-    _note_choice(m, device, call.site)
     return device
 
 
@@ -213,6 +215,11 @@ def _generator(m: Machine, call: Call) -> Value:
     return generator
 
 
+@models("torch.manual_seed")
+def _manual_seed(m: Machine, call: Call) -> Value:
+    return _generator(m, Call(call.site, []))
+
+
 def generator_device(m: Machine, value: Value) -> Value:
     """A tensor on the generator's device, or None where that is not known."""
 
@@ -254,6 +261,12 @@ def set_variable(m: Machine, key: Value, value: Value, site: Site) -> None:
     if key != _MASK:
         return
     touched, first = m.host.cells.get(_FIRST_USE, (FALSE, site))
+    if (
+        touched == FALSE
+        and not m.entry.number
+        and (asked := imports.first_call_at_import(m, "torch.cuda.is_available"))
+    ):
+        touched, first = TRUE, asked
     if touched != FALSE:
         m.emit(VisibleDevicesSet(m.point(site), m.choose(touched, Marker("", first), None)))
     else:
@@ -268,7 +281,7 @@ def environment_method(m: Machine, name: str, call: Call) -> Value:
         set_variable(m, call.get(0), Unknown(), call.site)
     elif name == "update":
         given = call.get(0)
-        for key in [*call.keywords, *(given.cells if given is not None and hasattr(given, "cells") else ())]:
+        for key in [*call.keywords, *(given.cells if isinstance(given, Table) else ())]:
             if isinstance(key, str):
                 set_variable(m, key, Unknown(), call.site)
     return Unknown()
@@ -339,6 +352,9 @@ def _collective(m: Machine, call: Call) -> Value:
     if backend is not None and not in_group and not call.open_keywords:
         operand = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword))
         m.emit(Collective(m.point(call.site), name, operand, backend))
+        if name == "all_gather" and isinstance(outputs := call.get(0, "tensor_list"), Seq):
+            operand = Operand(tensors.view(m, m.one_of(outputs.contents[0])), call.node_of(0), nested=True)
+            m.emit(Collective(m.point(call.site), name, operand, backend))
     return Unknown()
 
 

@@ -7,7 +7,8 @@ import sys
 from typing import NamedTuple
 
 from devlint.static import ir
-from devlint.static.flow import attributes, names, statements, syntax
+from devlint.static.diagnostic import Site
+from devlint.static.flow import attributes, expressions, names, statements, syntax
 from devlint.static.flow.conditions import TRUE
 from devlint.static.flow.heap import Unit, Unknown
 from devlint.static.flow.machine import Machine
@@ -211,6 +212,26 @@ def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
     statements.run(m, (statement,))
     m.quiet -= 1
     m.frame, m.guard, m.trail, m.ended, m.loops, m.constructing, m.worker, m.replica, m.entry, m.host = saved
+
+
+def first_call_at_import(m: Machine, function: str) -> Site | None:
+    """Where a file that the checked one has imported so far calls this library function as it is imported."""
+    wanted = function.rpartition(".")[2]
+    imported = [(one.module, one.level) for one in m.checked.cells.values() if isinstance(one, Imported)]
+    for module, level in [*imported, *m.checked.stars]:
+        home = _find(m, m.checked, module, level)
+        if not isinstance(home, Package) or (unit := _unit(m, home.path)) is None:
+            continue
+        simple = tuple(step for step in unit.module.body if isinstance(step, ir.Assign | ir.AnnAssign))
+        tests = tuple(step.test for step in unit.module.body if isinstance(step, ir.If))
+        for node in syntax.walk(simple + tests):
+            if isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted and syntax.dotted(node.func):
+                outer, m.frame = m.frame, unit
+                callee = expressions.evaluate(m, node.func)
+                m.frame = outer
+                if callee == Api(function):
+                    return Site(unit.path, node.id)
+    return None
 
 
 class _Index(NamedTuple):

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from devlint.static import ir
+from devlint.static.diagnostic import Site
 from devlint.static.flow import (
     calls,
     classes,
@@ -142,6 +143,12 @@ def _convert(m: Machine, arguments: Call, value: Value, node: ir.Expr | None, de
     on_host(m, arguments, "converted", arguments.name, value, node, depth > 0)
 
 
+def store_in_array(m: Machine, value: Value, site: Site) -> None:
+    """An array takes a tensor's contents by converting it. A single number it takes with `float`."""
+    if all(isinstance(one, Tensor) and one.rank for _, one in alternatives(value)):
+        on_host(m, Call(site, []), "converted", "assignment to an array", value, None)
+
+
 def _converts(m: Machine, arguments: Call, count: int = 2) -> Value:
     for position, value in enumerate(arguments.args[:count]):
         _convert(m, arguments, value, arguments.node_of(position))
@@ -206,7 +213,12 @@ def instance_method(m: Machine, instance: Instance, name: str, arguments: Call) 
         own = instance.cells["#sample"]
         if name in ("sample", "rsample"):
             return tensors.reshape(m, own, lambda rank: SOME if arguments.values() else None if rank != 0 else 0, "")
-        return tensors.reshape(m, own, lambda rank: None, "") if name == "entropy" else Unknown()
+        operands = [Operand(own, arguments.receiver_node, "scalar")]
+        if name == "log_prob":
+            operands.append(Operand(tensors.view(m, arguments.get(0, "value")), arguments.node_of(0), "scalar"))
+        elif name != "entropy":
+            return Unknown()
+        return tensors.reshape(m, tensors.combine(m, arguments.site, f"`{name}`", operands), lambda rank: None, "")
     if instance.api in ("#axes", "#estimator"):
         arguments.name = name
         converts = name in (libraries.PLOTS if instance.api == "#axes" else libraries.ESTIMATOR_METHODS)

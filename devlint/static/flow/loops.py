@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from devlint.static import ir
-from devlint.static.flow import containers, escapes, expressions, names, statements, syntax, truth
+from devlint.static.flow import containers, escapes, expressions, facts, names, statements, syntax, truth
 from devlint.static.flow.conditions import FALSE, TRUE, Condition
 from devlint.static.flow.heap import REST, Frame, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
@@ -30,7 +30,6 @@ def run_for(m: Machine, node: ir.For) -> None:
 
 
 def run_while(m: Machine, node: ir.While) -> None:
-    _widen(m, node.body)
     if not m.possible(truth.test(m, node.test)):
         statements.skip(m, node.body)
         statements.run(m, node.orelse)
@@ -72,18 +71,21 @@ def _iterate(
     if exact:
         one_pass()
     else:
-        _widen(m, node.body)
+        counters = [*_widen(m, node.body), *(one for _, value in entries for one in _counters(value))]
         m.loops += 1
         mark = len(m.trail)
         one_pass()
-        if m.repeats < _MAX_REPEATS and m.steps < m.step_limit and _placement_changed(m, mark):
+        # From here on they are past their first value.
+        compared = [one for one in counters if one.derived.pop("#first pass", "")]
+        if m.repeats < _MAX_REPEATS and m.steps < m.step_limit and (compared or _placement_changed(m, mark)):
+            for one in counters:
+                one.derived = {"#exceeds": {0: TRUE}} if one in compared else {}
             m.repeats += 1
-            m.guard = guard
-            _widen(m, node.body)
-            # A new element, so that what the first pass assumed about its element does not bind this one.
-            entries = tuple((when, _another(value)) for when, value in entries)
             one_pass()
             m.repeats -= 1
+        m.guard = guard
+        for one in counters:
+            one.derived = {}
         m.loops -= 1
     broken = frame.broken
     frame.broken, frame.left = outer_broken, logic.either(outer_left, frame.returned)
@@ -93,18 +95,21 @@ def _iterate(
     statements.resume(m, guard, outer_left)
 
 
-def _another(value: Value) -> Value:
-    return Unknown("data", role="number") if isinstance(value, Unknown) and value.source == "data" else value
+def _counters(value: Value) -> list[Unknown]:
+    if isinstance(value, Seq):
+        return [one for _, part in value.contents[0] for one in _counters(part)]
+    return [value] if isinstance(value, Unknown) and value.source == "data" and value.role == "number" else []
 
 
-def _widen(m: Machine, body: ir.Block) -> None:
-    """Counters and flags that the body changes may have any value when a pass starts."""
+def _widen(m: Machine, body: ir.Block) -> list[Unknown]:
+    """A number that the body changes may have any value in a later pass."""
+    counters = []
     for name in sorted(syntax.summarise(body).names):
         value = m.read(m.frame, name)
-        if isinstance(value, bool):
-            names.bind(m, name, Unknown(role="plain"))
-        elif isinstance(value, int | float):
-            names.bind(m, name, Unknown("data", role="number"))
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            counters.append(facts.counter(value == 0 and isinstance(value, int)))
+            names.bind(m, name, counters[-1])
+    return counters
 
 
 def _placement_changed(m: Machine, mark: int) -> bool:
@@ -124,9 +129,9 @@ def _placement_changed(m: Machine, mark: int) -> bool:
 
 def _placements(value: Value) -> set[Hashable]:
     return {
-        one.device if isinstance(one, Tensor) else one.what
+        one.device if isinstance(one, Tensor) else one
         for _, one in alternatives(value)
-        if isinstance(one, Marker) or (isinstance(one, Tensor) and one.device.kind != "unknown")
+        if isinstance(one, Marker | bool) or (isinstance(one, Tensor) and one.device.kind != "unknown")
     }
 
 
@@ -150,6 +155,8 @@ def comprehend(m: Machine, node: ir.Comprehension) -> Value:
             m.guard = m.frame.birth = m.logic.both(before, when)
             if m.guard == FALSE:
                 continue
+            for counter in _counters(value):
+                counter.derived.pop("#first pass", None)
             statements.assign(m, clause.target, m.narrow(value))
             for condition in clause.conditions:
                 passes = truth.test(m, condition)

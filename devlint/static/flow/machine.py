@@ -7,7 +7,7 @@ from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Label, Site, Sources
-from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition, Logic
+from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition, Logic
 from devlint.static.flow.events import Calls, Ended, Entry, Event, Point
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
 from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, Tensor, Value, is_constant
@@ -40,7 +40,7 @@ class Machine:
         self.quiet = 0  # Enclosing blocks that expect an exception.
         self.no_grad = 0
         self.replica: Site | None = None
-        self.worker: Site | None = None
+        self.worker: tuple[Site, Condition] | None = None  # The DataLoader that is being read, and when it has workers.
         self.constructing = False  # Building the instance on which a class's methods are checked.
         self.dropped: ir.Expr | None = None  # The expression statement being run.
         self.synchronisations = 0
@@ -93,10 +93,12 @@ class Machine:
         self.trail.append((scope, key, old))
         guard = self.guard
         if guard != scope.birth and guard != TRUE:
-            elsewhere = self.logic.unless(scope.birth, guard)
-            if elsewhere != FALSE:
-                value = self.merge([(guard, value), (elsewhere, absent if old is MISSING else old)])
+            value = self.choose(self.within(scope), value, absent if old is MISSING else old)
         scope.cells[key] = value
+
+    def within(self, scope: Scope) -> Condition:
+        """The guard, less what was already so when the scope was made."""
+        return self.logic.bounded(self.logic.given(self.guard, scope.birth))
 
     def read(self, scope: Scope, key: Hashable, absent: Value = MISSING) -> Value:
         value: Value = scope.cells.get(key, absent)
@@ -118,8 +120,8 @@ class Machine:
         guard = self.guard
         if guard == TRUE or not isinstance(value, Choice):
             return value
-        both = self.logic.both
-        kept = [pair for pair in value.alternatives if both(guard, pair[0]) != FALSE]
+        overlap = self.logic.overlap
+        kept = [pair for pair in value.alternatives if overlap(guard, pair[0])]
         if len(kept) == len(value.alternatives):
             return value
         if len(kept) == 1:
@@ -136,7 +138,7 @@ class Machine:
     def merge(self, pairs: Iterable[tuple[Condition, Value]]) -> Value:
         """One value from several, each under its own condition."""
         logic = self.logic
-        merged: dict[Hashable, tuple[Condition, Value]] = {}
+        merged: dict[object, tuple[Condition, Value]] = {}
         for outer, whole in pairs:
             for when, value in whole.alternatives if isinstance(whole, Choice) else ((TRUE, whole),):
                 when = logic.both(outer, when)
@@ -150,16 +152,18 @@ class Machine:
                         value = Unknown(value.source, value.name, value.role)
                 merged[key] = (when, value)
         found = tuple(merged.values())
-        if len(found) > MAX_ALTERNATIVES:
+        if len(found) > MAX_ALTERNATIVES or (len(found) > 1 and any(logic.is_large(when) for when, _ in found)):
             found = self._coarsen(found)
+            if len(found) > 1 and any(logic.is_large(when) for when, _ in found):
+                return self.one_of(tuple((TRUE, value) for _, value in found), SUSPECT)
         if len(found) == 1:
             return found[0][1]
         return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else Unknown()
 
     def _coarsen(self, found: Alternatives) -> Alternatives:
-        merged: dict[Hashable, tuple[Condition, Value]] = {}
+        merged: dict[object, tuple[Condition, Value]] = {}
         for when, value in found:
-            key: Hashable = (type(value), value)
+            key: object = (type(value), value)
             if isinstance(value, Tensor):
                 key = (value.device, value.claim)
             elif isinstance(value, Unknown | Seq) or (value is not None and is_constant(value)):
@@ -175,16 +179,16 @@ class Machine:
             merged[key] = (when, value)
         return tuple(merged.values())
 
-    def one_of(self, entries: Alternatives) -> Value:
+    def one_of(self, entries: Alternatives, trust: int = OPAQUE) -> Value:
         """Any of these, with nothing to say which."""
         if len(entries) == 1:
             return self.narrow(entries[0][1])
-        if not entries or len(entries) > 2 * MAX_ALTERNATIVES:
+        if not entries or len(entries) > (MAX_ALTERNATIVES if trust == SUSPECT else 2 * MAX_ALTERNATIVES):
             return Unknown()
         pairs: list[tuple[Condition, Value]] = []
         rest = TRUE
         for when, value in entries[:-1]:
-            picked = self.logic.both(when, self.logic.fact(OPAQUE))
+            picked = self.logic.both(when, self.logic.fact(trust))
             pairs.append((self.logic.both(rest, picked), value))
             rest = self.logic.unless(rest, picked)
         pairs.append((self.logic.both(rest, entries[-1][0]), entries[-1][1]))
@@ -219,10 +223,10 @@ class Machine:
         return found
 
     def possible(self, when: Condition) -> bool:
-        return self.logic.both(self.guard, when) != FALSE
+        return self.logic.overlap(self.guard, when)
 
     def certain(self, when: Condition) -> bool:
-        return self.logic.unless(self.guard, when) == FALSE
+        return not self.logic.overlap(self.guard, self.logic.negate(when))
 
     def seq(self, values: Iterable[Value], kind: str = "list", exact: bool = True) -> Seq:
         return Seq(self.guard, kind, tuple([(TRUE, value) for value in values]), exact)

@@ -80,6 +80,6 @@ def _instance_method(m: Machine, instance: Instance, name: str, arguments: Call)
     if instance.api == "os.environ":
         return host.environment_method(m, name, arguments)
     contents = instance.cells.get(CONTENTS)
-    if isinstance(contents, Seq | Table) and not instance.api.startswith("torch.utils.data."):
+    if isinstance(contents, Seq | Table) and instance.is_module:
         return call_modelled(m, contents, name, arguments)
     return libraries.instance_method(m, instance, name, arguments)

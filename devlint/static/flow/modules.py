@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from devlint.static.diagnostic import Site
 from devlint.static.flow import (
+    arguments,
     attributes,
     checkpoints,
     containers,
@@ -51,7 +52,7 @@ def attribute(m: Machine, module: Instance, name: str) -> Value:
         return module.weights
     if name == "device" and (module.api in libraries.MODULE_BASES or module.api == "#pretrained"):
         return devices.of_tensor(m, weights.placement(m, module))
-    if name == "generate" and module.api == "#pretrained":
+    if (name, module.api) in (("generate", "#pretrained"), ("update", "#metric")):
         return Method(module, "forward")
     contents = module.cells.get(CONTENTS)
     if isinstance(contents, Table) and name in contents.cells:
@@ -66,11 +67,12 @@ def store(m: Machine, module: Instance, name: str, value: Value, site: Site) -> 
     if kind is not None and value is not None and not isinstance(value, Parameter):
         value = factories.as_weights(m, value, kind)
     elif name in layers.WEIGHT_ATTRIBUTES and module.weights is not None and module.api.startswith("torch.nn."):
-        if isinstance(value, Parameter) and tensors.devices_of(tensors.view(m, value)) != tensors.devices_of(
-            tensors.view(m, module.weights)
-        ):
-            m.write(module.weights, TENSOR, SOME_TENSOR)
-    elif not isinstance(value, Parameter | Instance) and not (is_constant(value) and not devices.names_one(value)):
+        tensor_methods.note_leaf_use(m, value, "attribute", site)
+    elif (
+        not isinstance(value, Parameter)
+        and not getattr(value, "is_module", False)
+        and not (is_constant(value) and not devices.names_one(value))
+    ):
         m.set(module, ("#stored", name), site)
         if any(isinstance(one, Tensor) and one.unleafed and one.unleafed[1] for _, one in alternatives(value)):
             tensor_methods.note_leaf_use(m, value, "attribute", site)
@@ -89,6 +91,7 @@ def method(m: Machine, module: Module, name: str, call: Call) -> Value:
         return module
     if name in _CASTS:
         wrappers.note_cast(m, weights.of(m, module), _CASTS[name], call.site)
+        weights.cast(m, module, name == "double", call.site)
         return module
     if name in _CHAINED:
         if name == "apply" and _moves(call.get(0)):
@@ -124,6 +127,7 @@ def _move(m: Machine, module: Module, name: str, call: Call) -> None:
     asked = moves.request(m, "to" if name == "to_empty" else name, call)
     if asked.dtype is not None:
         wrappers.note_cast(m, weights.of(m, module), asked.exact_dtype, call.site)
+        weights.cast(m, module, asked.dtype == "float64", call.site)
     if asked.target is None:
         return
     if "#any of" in module.derived:
@@ -135,6 +139,7 @@ def _move(m: Machine, module: Module, name: str, call: Call) -> None:
         optimizers.note_replaced(m, [one for one in found if one not in real], Marker("to_empty", call.site))
         for one in found:
             m.write(one, TENSOR, moves.relocate(m, m.read(one, TENSOR), target, call.site))
+    arguments.note_default_used(m, target)
     weights.move(m, module, target, call.site, call.receiver_node)
     if isinstance(module, Instance) and module.open and module.cls is not None and not m.constructing:
         escapes.escape_attributes(m, module)  # The unread base may move plain attributes too.

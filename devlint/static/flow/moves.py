@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import devices, factories, host, statements, tensors
+from devlint.static.flow import devices, expressions, factories, host, statements, tensors
 from devlint.static.flow.conditions import FALSE
 from devlint.static.flow.events import MoveDropped, Operand, Placed
 from devlint.static.flow.heap import TENSOR, Parameter, Unknown
@@ -123,8 +123,6 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
         )
         same = one.device == tensor.device
         unleafed = (site, False) if tensor.grad == "leaf" and not same else tensor.unleafed
-        if same and old.how == "factory" and one.fixed is False and one.device.kind == "cpu":
-            origin = origin._replace(before=None)
         return Tensor(
             one.device, tensor.rank, origin, tensor.dtype, tensor.grad if same else "", unleafed, None, tensor.claim
         )
@@ -164,7 +162,7 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         devices.where_kind(m, target, "cpu") if target is devices.HOST or "non_blocking" in call.keywords else FALSE
     )
     if to_host != FALSE and call.keywords.get("non_blocking") is True:
-        moved = tensors.change(m, moved, lambda tensor: _in_flight(m, tensor, call.site))
+        moved = tensors.change(m, moved, lambda tensor: in_flight(m, tensor, call.site))
     elif to_host != FALSE:
         m.synchronisations += 1
     if m.dropped is call.node and call.node is not None and name in MOVES:
@@ -172,7 +170,7 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     return moved
 
 
-def _in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
+def in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
     source = tensor.origin.before
     from_gpu = source is not None and source.kind in ("cuda", "symbolic")
     return tensor._replace(in_flight=(site, m.synchronisations)) if from_gpu and tensor.device.kind == "cpu" else tensor
@@ -181,7 +179,8 @@ def _in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
 def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
     """Remember the dropped move on the tensor, so that a later clash can name it as the cause."""
     node, seen = call.receiver_node, tensors.view(m, receiver)
-    assert call.node is not None
+    if call.node is None or not isinstance(node, ir.Name | ir.Attribute | ir.Subscript):
+        return  # A temporary, moved to warm the GPU up or to wait for it.
     if isinstance(receiver, Unknown):
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(claim=receiver))
     m.emit(MoveDropped(m.point(call.site), Operand(seen, node), call.node))
@@ -191,5 +190,7 @@ def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
     elif isinstance(receiver, Parameter):
         for weights in receiver.members or (receiver,):
             m.write(weights, TENSOR, marked)
-    elif isinstance(node, ir.Name) or (isinstance(node, ir.Attribute) and isinstance(node.value, ir.Name)):
+    elif isinstance(node, ir.Name) or (
+        isinstance(node.value, ir.Name) and not tensors.devices_of(expressions.evaluate(m, node.value))
+    ):
         statements.assign(m, node, marked)

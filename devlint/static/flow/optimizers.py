@@ -9,7 +9,7 @@ from devlint.static.flow.conditions import FALSE, TRUE
 from devlint.static.flow.events import LiveStateEdited, OptimizerUsed, StepCountersMoved
 from devlint.static.flow.heap import REST, TENSOR, Frame, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.registry import Call
+from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import MISSING, SOME_TENSOR, Marker, Method, Origin, Tensor, Value
 from devlint.static.torch_api import layers
 
@@ -30,6 +30,7 @@ class Record:
         self.frame = frame
         self.names = (model, "")
         self.copies: list[tuple[Parameter, Site]] = []
+        self.leaves: set[Site | None] = set()  # Where the bare tensors that it holds were made.
         self.confirmed = True  # False while something unknown has only been given parameters.
         self.finished = False  # It has stepped, or another optimizer has taken its parameters.
 
@@ -67,7 +68,9 @@ def initialise(m: Machine, optimizer: Instance, call: Call) -> None:
         held, kind != "SGD" or momentum != FALSE, kind in layers.CPU_STEP and not on_gpu, _model_name(call), m.frame
     )
     optimizer.derived["#record"] = record
-    if not held:
+    if isinstance(given := call.get(0, "params"), Seq):
+        record.leaves = {one.origin.made for _, one in given.contents[0] if isinstance(one, Tensor)}
+    if not held and not record.leaves:
         m.note(call.site, "lost track of an optimizer: whose parameters it holds is not known")
     for other in m.optimizers:
         if (
@@ -89,9 +92,10 @@ def initialise(m: Machine, optimizer: Instance, call: Call) -> None:
 
 def from_unread(m: Machine, call: Call) -> Instance | None:
     """Something unknown that is given parameters may be an optimizer. `zero_grad` or a bare `step` confirms it."""
-    first = call.get(0, "params")
-    if not isinstance(first, Seq) or not parameters_in(m, first, None):
+    given = next((one for one in call.values() if isinstance(one, Seq) and parameters_in(m, one, None)), None)
+    if given is None:
         return None
+    call = call.with_args([given])
     optimizer = Instance(m.guard, None, OTHER, call.site)
     optimizer.open = True
     known = list(m.optimizers)
@@ -177,7 +181,8 @@ def step(m: Machine, optimizer: Value, site: Site) -> Value:
     record.finished = record.confirmed
     for one in record.watched:
         seen, state = m.read(one, TENSOR), m.read(optimizer, ("state", one))
-        m.write(optimizer, ("built", one), None)
+        if optimizer.cells["built", one] != seen:
+            m.write(optimizer, ("built", one), seen)
         if record.stateful and (state is None or _where(state) != _where(seen)):
             m.write(optimizer, ("state", one), _state_at(m, seen, "stepped", site))
     return Unknown()
@@ -242,6 +247,14 @@ def note_rebinding(m: Machine, target: ir.Expr, call: ir.Call, value: Value) -> 
     """Name an optimizer after its variable, and notice a model's variable taking a deep copy of the model."""
     if isinstance(value, Instance) and (record := _record(value)) is not None:
         record.names = (record.names[0], syntax.describe(target))
+        record.confirmed = record.confirmed or "opt" in syntax.last_name(target).lower()
+    elif isinstance(target, ir.Name) and tensors.devices_of(value):
+        made = {one.origin.made for _, one in alternatives(value) if isinstance(one, Tensor) and one.unleafed}
+        records = (_record(optimizer) for optimizer in m.optimizers)
+        if syntax.dotted(getattr(call.func, "value", None)) == target.name and any(
+            r and r.frame is m.frame and made & r.leaves for r in records
+        ):
+            tensor_methods.note_leaf_use(m, value, "rebound", m.site(target))
     elif isinstance(value, Instance | Unknown) and (value.weights or (isinstance(value, Instance) and value.is_module)):
         pairs = [(one, one.copy_of) for one in weights.of(m, value) if one.copy_of is not None]
         for optimizer, record in _holding(m, [original for _, (original, _) in pairs]):
@@ -255,6 +268,15 @@ def _note_trained_copy(m: Machine, optimizer: Instance, record: Record) -> None:
     ran = next((site for copy, site in record.copies if copy.called), None)
     if ran is not None and not record.finished and not any(one.called for one in record.held):
         m.write(optimizer, _REPLACED, Marker("deepcopy", ran), None)
+
+
+@models("devlint.move_optimizer")
+def _move_optimizer(m: Machine, call: Call) -> Value:
+    if isinstance(optimizer := call.get(0, "optimizer"), Instance) and (record := _record(optimizer)) is not None:
+        for one in record.watched:
+            m.write(optimizer, ("built", one), None)
+        escape(m, optimizer, None)
+    return None
 
 
 def escape(m: Machine, instance: Instance, site: Site | None) -> None:
@@ -291,7 +313,10 @@ def store_item(m: Machine, view: Instance, key: Value, value: Value, site: Site)
     optimizer, seen = view.derived["#optimizer"], tensors.view(m, value)
     moved = any(isinstance(one, Tensor) and one.origin.how == "moved" for _, one in alternatives(seen))
     if view.api == "#state":
-        if not view.derived["#snapshot"]:
+        if isinstance(value, Table) and REST in value.cells and not view.derived["#snapshot"]:
+            slots = _state_view(m, optimizer, False, "#slots")
+            store_item(m, slots, key_of(slots), value.cells[REST], site)
+        elif not view.derived["#snapshot"]:
             escape(m, view, None)
         return
     if view.derived["#snapshot"] and moved and key != "step":

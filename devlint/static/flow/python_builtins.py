@@ -45,7 +45,8 @@ def _len(m: Machine, call: Call) -> Value:
 def _range(m: Machine, call: Call) -> Value:
     if len(call.args) == 1 and isinstance(count := call.args[0], int) and count <= _MAX_COUNTED_RANGE:
         return m.seq(range(count), "range")
-    return m.seq([Unknown("data", role="number")], "range", exact=False)
+    any_at_all = facts.has_gpu(m) if call.get(0) is m.gpu_count else TRUE
+    return Seq(m.guard, "range", ((any_at_all, facts.counter(len(call.args) == 1)),), False)
 
 
 @models("list", "tuple", "set", "frozenset", "sorted", "reversed", "iter", prefix="builtins.")
@@ -85,7 +86,7 @@ def _enumerate(m: Machine, call: Call) -> Value:
     entries, exact = containers.elements(m, call.get(0, "iterable"), call.site)
     counted = exact and not call.has(1, "start")
     pairs = tuple(
-        (when, m.seq([at if counted else Unknown("data", role="number"), value], "tuple"))
+        (when, m.seq([at if counted else facts.counter(not call.has(1, "start")), value], "tuple"))
         for at, (when, value) in enumerate(entries)
     )
     return Seq(m.guard, "list", pairs, exact)
@@ -93,18 +94,21 @@ def _enumerate(m: Machine, call: Call) -> Value:
 
 @models("builtins.zip")
 def _zip(m: Machine, call: Call) -> Value:
+    if isinstance(rows := call.spread_args, Seq) and not call.args and len(rows.contents[0]) == 1:
+        fields, counted = containers.elements(m, rows.contents[0][0][1], call.site)
+        return m.seq([m.seq([field], "tuple", exact=False) for _, field in fields], exact=counted)
     if call.open_args or not call.args:
         return Unknown()
     columns = [containers.elements(m, value, call.site) for value in call.args]
     exact = all(counted for _, counted in columns)
     if exact or len({len(entries) for entries, _ in columns}) == 1:
-        rows = []
+        zipped = []
         for row in zip(*(entries for entries, _ in columns), strict=False):
             present = TRUE
             for when, _ in row:
                 present = m.logic.both(present, when)
-            rows.append((present, m.seq([value for _, value in row], "tuple")))
-        return Seq(m.guard, "list", tuple(rows), exact)
+            zipped.append((present, m.seq([value for _, value in row], "tuple")))
+        return Seq(m.guard, "list", tuple(zipped), exact)
     return m.seq([m.seq([m.one_of(entries) for entries, _ in columns], "tuple")], exact=False)
 
 
@@ -234,6 +238,8 @@ def _hasattr(m: Machine, call: Call) -> Value:
 def _getattr(m: Machine, call: Call) -> Value:
     owner, name = call.get(0), call.get(1)
     if not isinstance(name, str):
+        if owner == Api("torch.optim"):
+            return Api("torch.optim.Optimizer")
         escapes.escape_attributes(m, owner)
         return Unknown()
     if len(call.args) < 3 or (isinstance(owner, Unknown) and owner.source == "option"):
@@ -252,7 +258,7 @@ def _setattr(m: Machine, call: Call) -> Value:
         attributes.store(m, owner, name, value, call.site)
         return None
     escapes.escape_attributes(m, owner)
-    escapes.escape(m, value, None)
+    escapes.escape(m, owner if isinstance(value, Parameter | Unknown) else value, None)
     return None
 
 

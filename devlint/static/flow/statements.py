@@ -21,10 +21,11 @@ from devlint.static.flow import (
     tensors,
     truth,
 )
-from devlint.static.flow.conditions import FALSE, OPAQUE, Condition
-from devlint.static.flow.heap import Seq, Unknown
+from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
+from devlint.static.flow.heap import CONTENTS, Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine
-from devlint.static.flow.values import MISSING, Value
+from devlint.static.flow.values import Value
+from devlint.static.torch_api.operations import CASTS
 
 _BROAD_EXCEPTIONS = frozenset(["", "Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
 _MAX_PROBE_STATEMENTS = 2
@@ -57,6 +58,14 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
         owner = expressions.evaluate(m, target.value)
         if target.attr == "data" and tensors.devices_of(owner) and isinstance(target.value, ir.Name | ir.Attribute):
             assign(m, target.value, value)  # Tensors are values here, so the name takes the new one.
+        elif target.attr == "requires_grad" and isinstance(target.value, ir.Name) and tensors.devices_of(owner):
+            assign(
+                m,
+                target.value,
+                tensors.change(
+                    m, owner, lambda t: t if t.unleafed else t._replace(grad="leaf" if value is True else "")
+                ),
+            )
         else:
             attributes.store(m, owner, target.attr, value, m.site(target))
     elif isinstance(target, ir.Subscript):
@@ -86,8 +95,9 @@ def _annotated(m: Machine, node: ir.AnnAssign) -> None:
 def _augmented(m: Machine, node: ir.AugAssign) -> None:
     old = expressions.evaluate(m, node.target)
     change = expressions.evaluate(m, node.value)
-    if isinstance(old, Seq) and old.kind == "list" and node.op == "+":
-        containers.extend(m, old, change)
+    contents = old.cells.get(CONTENTS) if isinstance(old, Instance) and old.is_module else old
+    if isinstance(contents, Seq) and contents.kind == "list" and node.op == "+":
+        containers.extend(m, contents, change)
         return
     new = operators.binary(m, node.op, old, change, node.target, node.value, m.site(node), in_place=True)
     if isinstance(new, int | float) and (m.loops or not isinstance(node.target, ir.Name)):
@@ -96,18 +106,20 @@ def _augmented(m: Machine, node: ir.AugAssign) -> None:
 
 
 def _expression(m: Machine, node: ir.ExprStmt) -> None:
-    m.dropped = node.value
-    expressions.evaluate(m, node.value)
+    for part in node.value.items if isinstance(node.value, ir.Display) else (node.value,):
+        m.dropped = part
+        # A cast of a dropped move is dropped with it.
+        while (
+            isinstance(call := m.dropped, ir.Call) and isinstance(call.func, ir.Attribute) and call.func.attr in CASTS
+        ):
+            m.dropped = call.func.value
+        expressions.evaluate(m, part)
 
 
 def _return(m: Machine, node: ir.Return) -> None:
     value = None if node.value is None else expressions.evaluate(m, node.value)
     frame, logic = m.frame, m.logic
-    if frame.result is MISSING and m.guard == frame.birth:
-        frame.result = value
-    else:
-        earlier = [] if frame.result is MISSING else [(frame.returned, frame.result)]
-        frame.result = m.merge([*earlier, (m.guard, value)])
+    frame.results += ((m.within(frame), value),)
     frame.returned = logic.either(frame.returned, m.guard)
     frame.left = logic.either(frame.left, m.guard)
     frame.birth = logic.unless(frame.birth, m.guard)
@@ -117,7 +129,7 @@ def _return(m: Machine, node: ir.Return) -> None:
 def _raise(m: Machine, node: ir.Raise) -> None:
     if syntax.last_name(node.value) == "NotImplementedError" and m.guard == m.frame.birth:
         # An abstract method: what really runs is an override.
-        m.frame.result = Unknown()
+        m.frame.results += ((TRUE, Unknown()),)
         m.frame.returned, m.guard = m.logic.either(m.frame.returned, m.guard), FALSE
     else:
         m.end()
@@ -149,7 +161,7 @@ def _jump(m: Machine, node: ir.Break | ir.Continue) -> None:
 
 def _if(m: Machine, node: ir.If) -> None:
     guard, left = m.guard, m.frame.left
-    when = truth.test(m, node.test)
+    when = m.logic.bounded(truth.test(m, node.test))
     for block, taken in ((node.body, when), (node.orelse, m.logic.negate(when))):
         if block:
             m.guard = m.logic.both(guard, taken)

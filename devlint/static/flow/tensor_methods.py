@@ -20,11 +20,11 @@ from devlint.static.flow import (
     truth,
     wrappers,
 )
-from devlint.static.flow.events import LeafUsed
+from devlint.static.flow.events import LeafUsed, Placed
 from devlint.static.flow.heap import TENSOR, Parameter, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call
-from devlint.static.flow.values import SOME, SOME_TENSOR, Array, Method, Tensor, Value
+from devlint.static.flow.values import CPU, META, NO_ORIGIN, SOME, SOME_TENSOR, Array, Device, Method, Tensor, Value
 from devlint.static.torch_api import operations
 
 _VIEWS = frozenset(["data", "T", "mT", "H", "real", "imag"])
@@ -61,20 +61,24 @@ def exists(name: str) -> bool:
 def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
     if name.removesuffix("_") in operations.OPERATIONS:
         if name == "copy_":
-            m.synchronisations += "non_blocking" not in arguments.keywords
-            return receiver
+            return _copy(m, receiver, arguments)
         return functions.apply(m, name, arguments.with_receiver(receiver))
     tensors.learn_tensor(receiver)
     if name in moves.MOVES or name == "type_as" or (name == "type" and arguments.values()):
         return moves.call_on_tensor(m, receiver, name, arguments)
     seen = tensors.view(m, receiver) or SOME_TENSOR
     if name in operations.CASTS:
-        return tensors.reshape(m, seen, lambda rank: rank, operations.CASTS[name])
+        cast = tensors.reshape(m, seen, lambda rank: rank, operations.CASTS[name])
+        if name == "double" and Device("mps") in tensors.devices_of(cast):
+            m.emit(Placed(m.point(arguments.site), None, cast, None))
+        return cast
     if name == "size":
         return Unknown("data", role="number") if arguments.values() else _shape(m, seen)
     if name in operations.NUMBER_METHODS or name == "tolist":
         if name in ("item", "tolist"):
             tensors.note_read(m, seen, arguments.site)
+            if META in tensors.devices_of(seen):
+                m.emit(Placed(m.point(arguments.site), seen, Tensor(CPU, None, NO_ORIGIN), None))
             m.synchronisations += any(device.kind != "cpu" for device in tensors.devices_of(seen))
         return Unknown("data", role="plain" if name == "tolist" else "number")
     if name in operations.NEW_METHODS:
@@ -93,6 +97,18 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
     if name == "type":
         return m.map(devices.of_tensor(m, seen), _type_name)
     return Unknown("device" if name == "get_device" else "opaque")
+
+
+def _copy(m: Machine, receiver: Value, arguments: Call) -> Value:
+    node, source = arguments.receiver_node, tensors.view(m, arguments.get(0, "src"))
+    if arguments.get(1, "non_blocking") is not True:
+        m.synchronisations += 1
+    elif isinstance(node, ir.Name) and tensors.devices_of(receiver) == {CPU}:
+        pending = tensors.change(m, receiver, lambda t: t._replace(in_flight=(arguments.site, m.synchronisations)))
+        from_gpu = m.where(source, lambda one: isinstance(one, Tensor) and one.device.kind == "cuda")
+        receiver = m.choose(from_gpu, pending, receiver)
+        statements.assign(m, node, receiver)
+    return receiver
 
 
 def _type_name(device: Any) -> Value:

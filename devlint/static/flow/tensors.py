@@ -51,7 +51,9 @@ def _view_of_unknown(m: Machine, unknown: Unknown) -> Value:
     if seen is None:
         symbol = facts.derive(unknown.root or unknown, "device", "device", "device")
         symbol.carried = True
-        seen = Tensor(Device("symbolic", symbol), None, Origin("input", unknown.site))
+        seen = Tensor(
+            Device("symbolic", symbol), SOME if "#batched" in unknown.derived else None, Origin("input", unknown.site)
+        )
     if surely(unknown) and "#is tensor" not in unknown.derived:
         return seen
     return change(m, seen, lambda tensor: tensor._replace(claim=unknown))
@@ -116,7 +118,7 @@ def meet(m: Machine, site: Site, operation: str, first: Operand, second: Operand
     for when, a in alternatives(first.tensor):
         if isinstance(a, Tensor) and a.device.kind not in _UNPLACED:
             for also, b in alternatives(second.tensor):
-                if isinstance(b, Tensor) and _may_differ(a.device, b.device) and m.logic.both(when, also) != FALSE:
+                if isinstance(b, Tensor) and _may_differ(a.device, b.device) and m.logic.overlap(when, also):
                     m.emit(Meeting(m.point(site), operation, first, second))
                     return
 

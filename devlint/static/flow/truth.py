@@ -132,7 +132,10 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition:
         return int(a == b)
     if isinstance(b, Unknown):
         a, b = b, a
-    return facts.is_true(m, strings.computed_from(m, "==", (a, b)))
+    same = strings.computed_from(m, "==", (a, b))
+    # Comparing shapes is how code finds out that a placeholder has yet to be replaced.
+    is_shape = any(isinstance(one, Unknown) and one.role == "shape" for one in (a, b))
+    return facts.ask(m, same, "#holds", OPAQUE if is_shape else None)
 
 
 def _ordered(m: Machine, op: str, a: Value, b: Value) -> Condition:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 from devlint.static.diagnostic import Site
@@ -29,6 +30,7 @@ from devlint.static.flow.values import MISSING, SOME, SOME_TENSOR, Array, Tensor
 from devlint.static.torch_api import layers, operations
 from devlint.static.torch_api import libraries as library_tables
 
+_MODEL_NAME = re.compile(r"(model|net|network|coder|generator|discriminator|criterion)$", re.IGNORECASE)
 _STRING_METHODS = frozenset(["lower", "strip", "startswith"])
 _PURE_METHODS = frozenset(["split", "endswith", "replace", "upper", "format", "join", "keys", "resolve", "with_suffix"])
 _MAYBE_MOVED = "#maybe moved"  # `.to()` was called on it, which moves some containers in place.
@@ -154,7 +156,8 @@ def element(m: Machine, owner: Unknown) -> Value:
 def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
     owner = callee.derived.get("#owner")
     submodule = isinstance(owner, Instance) and owner.is_module and not owner.open
-    if callee.role == "module" or callee.weights is not None or submodule:
+    named_as_model = callee.source == "input" and _MODEL_NAME.search(callee.name)
+    if callee.role == "module" or callee.weights is not None or submodule or named_as_model:
         facts.learn(callee, "module")
         return forward.call_unknown(m, callee, arguments)
     if isinstance(owner, Instance) and owner.open:
@@ -230,7 +233,7 @@ def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
 
 
 def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
-    if name == "get" and arguments.args:
+    if name in ("get", "pop") and arguments.args:
         value = item(m, receiver, arguments.args[0])
         if isinstance(value, Unknown) and value.default is MISSING and is_constant(default := arguments.get(1)):
             value.default = default

@@ -39,7 +39,7 @@ SOME: Final = -1  # At least one.
 class Left(NamedTuple):
     """Something that a module holds where `.to()` does not reach it."""
 
-    kind: Literal["tensor", "list", "dict", "device"]  # "list" and "dict" hold layers.
+    kind: Literal["tensor", "list", "dict", "device"]  # "list" and "dict" hold layers or parameters.
     name: str
     stored: Site | None
     moved: Site | None  # None for the move that library code must expect.

@@ -18,6 +18,7 @@ from devlint.static.flow.values import (
     META,
     SOME,
     SOME_TENSOR,
+    Device,
     DeviceValue,
     Left,
     Mover,
@@ -37,7 +38,11 @@ def of_unknown(m: Machine, unknown: Unknown) -> Parameter:
             start = whole.weights.cells[TENSOR]
         elif isinstance(whole, Instance) and whole.is_module:
             start = whole.cells.get(PLACED, start)
-        elif unknown.view is not None and unknown.source != "input":  # A whole model from a checkpoint.
+        elif unknown.source == "input":
+            symbol = Unknown("input", "device", "device")
+            symbol.carried = symbol.derived["#initial"] = True
+            start = Tensor(Device("symbolic", symbol), SOME, Origin("input", unknown.site, weights=True))
+        elif unknown.view is not None:  # A whole model from a checkpoint.
             start = tensors.change(m, unknown.view, lambda t: Tensor(t.device, SOME, t.origin._replace(weights=True)))
         unknown.weights = Parameter(TRUE, start)
     return unknown.weights
@@ -110,14 +115,26 @@ def placement(m: Machine, module: Module) -> Value:
 def move(m: Machine, module: Module, target: Value, site: Site, node: ir.Expr | None, own_apply: bool = True) -> None:
     """Do what `Module.to` does with a settled target."""
     found = of(m, module)
-    places = {device for one in found for device in tensors.devices_of(m.read(one, TENSOR))}
-    split = len({device for device in places if device.kind == "cuda" and isinstance(device.which, int)}) > 1 and all(
-        isinstance(m.read(one, TENSOR), Tensor) for one in found
-    )
-    for one in found:
-        if META in tensors.devices_of(seen := m.read(one, TENSOR)):
-            m.emit(Placed(m.point(site), seen, moves.relocate(m, seen, target, site), node))
+    seen = [m.read(one, TENSOR) for one in found]
+    parts = {one.device for one in seen if isinstance(one, Tensor) and one.origin.fixed}
+    split = len(parts) > 1 and all(device.kind == "cpu" or isinstance(device.which, int) for device in parts)
+    for before in dict.fromkeys(seen):
+        if any(
+            isinstance(one, Tensor) and (one.device == META or one.dtype == "float64")
+            for _, one in alternatives(before)
+        ):
+            m.emit(Placed(m.point(site), before, moves.relocate(m, before, target, site), node))
     _apply(m, module, Mover(target, site), split, set(), {}, own_apply)
+
+
+def cast(m: Machine, module: Module, to_float64: bool, site: Site) -> None:
+    dtype: Any = "float64" if to_float64 else ""
+    for one in of(m, module):
+        before = m.read(one, TENSOR)
+        if (after := tensors.change(m, before, lambda tensor: tensor._replace(dtype=dtype))) != before:
+            m.write(one, TENSOR, after)
+            if to_float64:
+                m.emit(Placed(m.point(site), None, after, None))
 
 
 def _apply(
@@ -159,8 +176,12 @@ def _mark_left_behind(m: Machine, module: Instance, mover: Mover) -> None:
             stale = devices.parse(m, value)
             if isinstance(stale, DeviceValue) and stale.device.kind == "cpu" and (stale.of_weights or not expected):
                 return stale._replace(left=left._replace(kind="device"))
-        if isinstance(value, Instance) and value.is_module and depth:
-            for one in of(m, value):
+        if isinstance(value, Instance) and not value.is_module and not depth and (not expected or value.cls is None):
+            for key, entry in list(value.cells.items()):
+                if tensors.devices_of(entry):
+                    m.set(value, key, m.map(entry, lambda item: mark(item, left, 1)))
+        elif depth and (isinstance(value, Parameter) or (isinstance(value, Instance) and value.is_module)):
+            for one in [value] if isinstance(value, Parameter) else of(m, value):
                 held = left._replace(kind=left.kind if left.kind == "dict" else "list")
                 m.set(one, TENSOR, m.map(one.cells[TENSOR], lambda tensor, held=held: mark(tensor, held, 0)))  # type: ignore[misc]
         elif isinstance(value, Seq) and depth < 2 and any(isinstance(one, Tensor | Scope) for one in _members(value)):
@@ -169,7 +190,7 @@ def _mark_left_behind(m: Machine, module: Instance, mover: Mover) -> None:
             m.set(value, CONTENTS, (marked, exact))
         elif isinstance(value, Table) and depth < 2:
             for key, entry in list(value.cells.items()):
-                inner = left._replace(kind="dict") if isinstance(entry, Instance) else left
+                inner = left._replace(kind="dict") if isinstance(entry, Instance | Parameter) else left
                 m.set(value, key, m.map(entry, lambda item, inner=inner: mark(item, inner, depth + 1)))  # type: ignore[misc]
         return value
 

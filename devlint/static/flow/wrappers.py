@@ -7,6 +7,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import (
     attributes,
     classes,
+    containers,
     copies,
     devices,
     escapes,
@@ -151,8 +152,9 @@ def _on_gpu(m: Machine, wrapper: Instance) -> bool:
 
 
 def _run_replica(m: Machine, wrapper: Instance, arguments: Call) -> Value:
-    _note_replicated(m, wrapper, arguments.site)
     ids, site, mark = wrapper.derived.get("#ids", Unknown()), wrapper.site, len(m.trail)
+    if containers.length(m, ids) != 1:  # With one GPU the wrapper moves the model itself.
+        _note_replicated(m, wrapper, arguments.site)
     second = _gpu_at(m, ids, 1)
     for one in weights.of(m, wrapper):
         m.set(one, TENSOR, moves.relocate(m, m.read(one, TENSOR), second, site))
@@ -195,7 +197,7 @@ def prefix(m: Machine, module: Value) -> Value:
         return m.map(module, lambda one: prefix(m, one))
     if isinstance(module, Unknown):
         return Marker("", module.derived["#fresh"]) if "#fresh" in module.derived else None
-    if not isinstance(module, Instance):
+    if not isinstance(module, Instance) or "#prepared" in module.derived:
         return None
     if any(classes.method_of(m, module, name) for name in ("state_dict", "load_state_dict", "_load_from_state_dict")):
         return None

@@ -31,6 +31,11 @@ NEUTRAL_BASES = words(
 DATA_BASES = ("torch.utils.data.", "torchvision.datasets.", "lightning.LightningDataModule")
 # Datasets and collators that give CPU tensors.
 CPU_DATA = ("torchvision.datasets.", "torchaudio.datasets.", "transformers.DataCollator", "transformers.default_data")
+CPU_READERS = words(
+    """torchvision.io.read_image torchvision.transforms.functional.to_tensor
+    torchvision.transforms.functional.pil_to_tensor"""
+)
+TO_TENSOR_TRANSFORMS = words("ToTensor PILToTensor")
 # A model built by one of these is on the default device, and does not move its input.
 MODEL_BUILDERS = ("torchvision.models.", "timm.create_model", "timm.models.create_model")
 # `from_pretrained` places the model itself if it gets one of these.

@@ -44,7 +44,8 @@ OPERATIONS: dict[str, Operation] = {
         pixel_shuffle pixel_unshuffle avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d histc
         adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
         adaptive_max_pool3d affine_grid local_response_norm atleast_1d atleast_2d atleast_3d repeat_interleave pdist
-        view_as_real fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn fftshift ifftshift inv pinv""",
+        view_as_real fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn fftshift ifftshift inv pinv
+        stft istft""",
         Operation("first", "some"),
     ),
     **_all("view reshape expand broadcast_to resize", Operation("first", "reshaped")),
