@@ -10,6 +10,7 @@ best round. Exits 1 if a target is missed. Needs Linux or macOS.
 """
 
 import argparse
+import compileall
 import importlib.util
 import os
 import shutil
@@ -200,6 +201,8 @@ def main():
         "--cpu-time", action="store_true", help="for a busy machine; two cores are still timed by clock"
     )
     options = parser.parse_args()
+    # As pip does for an installed package. A checkout may be forbidden to write its own bytecode.
+    compileall.compile_dir(Path(importlib.util.find_spec("devlint").origin).parent, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, Path(scratch))
         if "cold" in options.only and (torch := importlib.util.find_spec("torch")):

@@ -90,6 +90,8 @@ def test_cpu(before, after):
         ("save(«net», p)", "sometimes", 'save(getattr(net, "module", net).state_dict(), p)'),
         ("save(«net».state_dict(), p)", "always", "save(net.module.state_dict(), p)"),
         ("save(«build()», p)", "sometimes", None),
+        ("save(«net», p)\nm = load(p)\nm(x)", "always", "save(net.module, p)\nm = load(p)\nm(x)"),
+        ("save(«net», p)\ndef f(): return torch.load(p).module", "always", None),
     ],
 )
 def test_unwrapping(before, wrapped, after):

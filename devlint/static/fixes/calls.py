@@ -8,7 +8,7 @@ import libcst as cst
 
 from devlint.report.finding import Fix
 from devlint.static import ir
-from devlint.static.fixes.structure import overlap, reads
+from devlint.static.fixes.structure import dotted, overlap, reads, walk, writes
 from devlint.static.fixes.target import Replacement, Target
 
 # These take no `device=`, or only their own.
@@ -17,6 +17,7 @@ _WITHOUT_DEVICE = re.compile(r"\w*Tensor|from_numpy|frombuffer|from_dlpack|r?sam
 _CONVERSIONS = frozenset(
     {"to", "cuda", "cpu", "type", "contiguous", "float", "double", "half", "bfloat16", "long", "int"}
 )
+_MODEL_METHODS = frozenset({"__call__", "eval", "train", "parameters", "state_dict"})
 
 
 def add_map_location(target: Target) -> Fix | None:
@@ -44,9 +45,14 @@ def add_cpu(target: Target) -> Fix | None:
 
 def save_unwrapped(target: Target) -> Fix | None:
     node = target.node
-    # Where the code already takes something from the wrapper, such as its state dict, only the unwrapping is missing.
-    suffix = "" if isinstance(target.line.parent(node), cst.Attribute) else ".state_dict()"
-    message = "save the unwrapped model's state dict"
+    suffix, message = ".state_dict()", "save the unwrapped model's state dict"
+    uses = _uses_of_loaded(target.module)
+    if isinstance(target.line.parent(node), cst.Attribute):
+        suffix = ""  # The code already takes something from the wrapper, such as its state dict.
+    elif "module" in uses:
+        return None  # This file loads a wrapper back, and unwraps it then.
+    elif not uses.isdisjoint(_MODEL_METHODS):
+        suffix, message = "", "save the unwrapped model"  # This file loads a whole model back, and would break.
     if target.hint.text == "always":
         return _with_suffix(target, message, ".module" + suffix)
     if not isinstance(node, cst.BaseExpression) or not _is_plain_reference(node):
@@ -70,6 +76,23 @@ def assign_result(target: Target) -> Fix | None:
         return None
     name, start = target.text(receiver), target.line.span(statement)[0]
     return target.fix(f"assign the result to `{name}`", (start, start, f"{name} = "))
+
+
+def _uses_of_loaded(module: ir.Module) -> set[str]:
+    """The attributes that this file takes from what a `load(...)` gave, with "__call__" for a call."""
+
+    def is_load(value: ir.Expr) -> bool:
+        return isinstance(value, ir.Call) and (dotted(value.func) or "").rpartition(".")[2] == "load"
+
+    uses: set[str] = set()
+    for scope in (module, *(node for node in walk(module) if isinstance(node, ir.FunctionDef))):
+        nodes = list(walk(tuple(one for one in scope.body if not isinstance(one, ir.FunctionDef | ir.ClassDef))))
+        loads = tuple(node for node in nodes if isinstance(node, ir.Assign) and is_load(node.value))
+        names = writes(loads)
+        uses |= {"__call__" for node in nodes if isinstance(node, ir.Call) and dotted(node.func) in names}
+        attributes = (node for node in nodes if isinstance(node, ir.Attribute))
+        uses |= {node.attr for node in attributes if is_load(node.value) or dotted(node.value) in names}
+    return uses
 
 
 def _can_rebind(target: Target, name: str) -> bool:

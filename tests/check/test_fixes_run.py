@@ -1,0 +1,116 @@
+"""Each fix is proved by running it: the program fails on simulated GPUs, and passes once `--fix` has been at it."""
+
+import pytest
+
+pytest.importorskip("torch")
+
+from tests.rules.running import failure
+
+OPENING = """\
+import torch
+from torch import nn
+
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+x = torch.ones(2, 3, device=device)
+"""
+STEP = "model(x).sum().backward()\noptimizer.step()\n"
+NET = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        {}
+
+    def forward(self, x):
+        {}
+
+model = Net().to(device)
+model(x)
+"""
+
+# What the fix has to write, and the program.
+PROGRAMS = {
+    "adagrad before the move": (
+        "model.to(device)\noptimizer",
+        f"model = nn.Linear(3, 1)\noptimizer = torch.optim.Adagrad(model.parameters())\nmodel.to(device)\n{STEP}",
+    ),
+    "state loaded before the move": (
+        "model = model.to(device)\noptimizer",
+        "model = nn.Linear(3, 1).to(device)\noptimizer = torch.optim.Adam(model.parameters())\n"
+        f"{STEP}torch.save(optimizer.state_dict(), 'o.pt')\n"
+        "model = nn.Linear(3, 1)\noptimizer = torch.optim.Adam(model.parameters())\n"
+        f"optimizer.load_state_dict(torch.load('o.pt', map_location='cpu'))\nmodel = model.to(device)\n{STEP}",
+    ),
+    "factory in a script": ("zeros(3, device=", "print(x + torch.zeros(3))\n"),
+    "factory in forward": ("arange(3, device=", NET.format("pass", "return self.linear(x) + torch.arange(3)")),
+    "factory in a helper": ("eye(3, device=", "def project(v):\n    return v @ torch.eye(3)\n\nproject(x)\n"),
+    "legacy constructor": ("3]).to(", NET.format("pass", "return self.linear(x) * torch.FloatTensor([1, 2, 3])")),
+    "buffer": ("persistent=False", NET.format("self.scale = torch.ones(3)", "return self.linear(x) * self.scale")),
+    "list of layers": (
+        "nn.ModuleList([",
+        NET.format("self.layers = [nn.Linear(3, 3) for _ in range(2)]", "return [layer(x) for layer in self.layers]"),
+    ),
+    "list that is appended to": (
+        "nn.ModuleList()",
+        NET.format("self.layers = []\n        self.layers.append(nn.Linear(3, 3))", "return self.layers[0](x)"),
+    ),
+    "dict of layers": (
+        "nn.ModuleDict({",
+        NET.format("self.heads = {'a': nn.Linear(3, 1)}", "return self.heads['a'](x)"),
+    ),
+    "dropped move": ("y = y.to(device)", "y = torch.ones(3)\ny.to(device)\nprint(x + y)\n"),
+    "numpy": ("(x + 1).cpu().numpy()", "print((x + 1).numpy())\n"),
+    "implicit numpy": ("np.asarray(x.cpu())", "import numpy as np\nprint(np.asarray(x))\n"),
+}
+
+
+def fix(work, text):
+    work.write("main.py", OPENING + text)
+    result = work.check("--fix", "--unsafe-fixes")
+    assert result.exit_code == 0, result.output
+    return work.read("main.py")
+
+
+@pytest.mark.parametrize(("written", "text"), PROGRAMS.values(), ids=PROGRAMS)
+def test_the_program_fails_until_it_is_fixed(work, written, text):
+    work.write("main.py", OPENING + text)
+    assert failure(work.root)
+    assert written in fix(work, text)
+    assert failure(work.root) is None
+    assert failure(work.root, gpus=0) is None
+
+
+def test_a_gpu_checkpoint_loads_on_a_laptop_once_fixed(work):
+    work.write("save.py", OPENING + "torch.save(x, 'x.pt')\n")
+    work.write("main.py", OPENING + "print(torch.load('x.pt'))\n")
+    assert failure(work.root, entry="save.py") is None
+    assert failure(work.root, gpus=0)
+    assert "weights_only" not in fix(work, "print(torch.load('x.pt'))\n")
+    assert failure(work.root, gpus=0) is None
+
+
+@pytest.mark.parametrize("condition", ["True", "torch.cuda.device_count() > 1"])
+def test_a_saved_wrapper_loads_into_the_plain_model_once_fixed(work, condition):
+    text = (
+        f"model = nn.Linear(3, 1).to(device)\nif {condition}:\n    model = nn.DataParallel(model)\n"
+        "torch.save(model, 'm.pt')\n"
+    )
+    then = "nn.Linear(3, 1).load_state_dict(torch.load('m.pt', weights_only=False))"
+    work.write("main.py", OPENING + text)
+    assert failure(work.root, then=then)
+    fix(work, text)
+    assert [failure(work.root, gpus=gpus, then=then) for gpus in (1, 2)] == [None, None]
+
+
+def test_a_program_that_loads_its_whole_model_back_still_runs_once_fixed(work):
+    serve = "torch.load('m.pt', map_location='cpu', weights_only=False).eval()(torch.ones(2, 3))\n"
+    text = f"model = nn.DataParallel(nn.Linear(3, 1)).to(device)\ntorch.save(model, 'm.pt')\n{serve}"
+    work.write("main.py", OPENING + text)
+    assert failure(work.root)
+    assert "save(model.module, " in fix(work, text)
+    assert failure(work.root) is None
+
+
+def test_a_registered_buffer_leaves_the_state_dict_as_it_was(work):
+    fix(work, PROGRAMS["buffer"][1])
+    assert failure(work.root, then="assert list(model.state_dict()) == ['linear.weight', 'linear.bias']") is None
