@@ -1,4 +1,4 @@
-"""Running the step hook under `torch.compile` without adding a graph break.
+"""Running the guard under `torch.compile` without adding a graph break.
 
 Most of torch's optimizers break the graph at their step anyway, and there the hook runs outside the graph at no
 further cost. The others can compile whole, even with `fullgraph=True`. For those the check runs while the step is
@@ -8,8 +8,9 @@ being traced, which happens again whenever one of its tensors changes device.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from torch._C._dynamo import eval_frame
 from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
@@ -17,12 +18,36 @@ from torch.optim import Optimizer
 
 from devlint.runtime.census import live_optimizers
 
+R = TypeVar("R")
 StepHook = Callable[[Optimizer, tuple[Any, ...], dict[str, Any]], None]
 
 
 def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
     """`torch.compiler.disable`, without the second that importing the compiler costs until the first call."""
     return _disable_dynamo(lambda *args: function(*args))  # It sets attributes, which a bound method cannot take.
+
+
+def never_a_frame_of_its_own(function: Callable[..., object]) -> None:
+    """After a break inside an inlined call, the compiler tries the callee alone, and would count the break again."""
+    if skip_code := getattr(eval_frame, "skip_code", None):  # Until 2.6.
+        skip_code(function.__code__)
+    elif hasattr(eval_frame, "set_code_exec_strategy"):
+        actions = eval_frame._FrameAction
+        eval_frame.set_code_exec_strategy(
+            function.__code__, eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+        )
+
+
+def with_the_compiler_off(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    __tracebackhide__ = True
+    compiler = set_eval_frame(None)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        set_eval_frame(compiler)
+
+
+never_a_frame_of_its_own(with_the_compiler_off)
 
 
 def step_hook(eager: StepHook, compiled: StepHook, objects_to: Callable[[Optimizer], bool]) -> StepHook:

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from devlint.runtime.compiling import never_a_frame_of_its_own, with_the_compiler_off
+
 Around = Callable[..., Any]  # Takes the original, then the call's arguments.
 
 
@@ -17,17 +19,23 @@ class Patches:
         self._active = True
 
     def wrap(self, owner: Any, name: str, around: Around, *, also: Any = None, in_compiled_code: bool = False) -> None:
-        """`also` is a module that exports the same function, and must go on doing so for it to be picklable."""
+        """Have `around` called in place of `owner.name`.
+
+        `also` is a module that exports the same function, and must go on doing so for it to be picklable.
+        `in_compiled_code` is for an `around` that the compiler may trace, and whose original it must go on compiling.
+        """
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            # Tracing devlint's own code would add graph breaks.
-            if (not in_compiled_code and torch.compiler.is_compiling()) or not self._active:
-                return original(*args, **kwargs)
-            return around(original, *args, **kwargs)
+            if self._active and in_compiled_code:
+                return around(original, *args, **kwargs)
+            if self._active and not torch.compiler.is_compiling():  # Tracing devlint's own code would break the graph.
+                return with_the_compiler_off(around, original, *args, **kwargs)
+            return original(*args, **kwargs)
 
+        never_a_frame_of_its_own(wrapper)
         self._replace(owner, name, wrapper)
         if also is not None and getattr(also, name) is original:
             self._replace(also, name, wrapper)

@@ -67,6 +67,18 @@ def test_no_more_graph_breaks_and_the_same_graphs(kind):
     assert breaks <= plain_breaks and guarded == plain
 
 
+def test_a_call_that_breaks_the_graph_anyway_breaks_it_once():
+    def breaks(context):
+        torch._dynamo.reset()
+        counters.clear()
+        with context:
+            torch.compile(lambda x: model.double().float()(x), backend="eager")(torch.ones(4))
+        return sum(counters["graph_break"].values())
+
+    model = nn.Linear(4, 4)
+    assert breaks(devlint.guard()) == breaks(contextlib.nullcontext())
+
+
 @pytest.mark.parametrize("kind", [torch.optim.Adam, Descent])
 def test_a_compiled_step_is_still_checked(kind):
     model = nn.Linear(4, 1, bias=False)

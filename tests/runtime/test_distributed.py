@@ -30,5 +30,7 @@ def job():
 
 @pytest.mark.parametrize("scenario", ["ddp", "ddp_cast_and_back", "zero", "fsdp2"])
 def test_scenario(job, scenario):
+    if scenario == "fsdp2" and torch.cuda.device_count() < 2 and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this torch runs FSDP2 only on GPUs")
     assert {f"{scenario} on rank {rank}" for rank in range(2)} <= set(job.stdout.splitlines()), job.stderr
     assert "devlint failed internally" not in job.stderr

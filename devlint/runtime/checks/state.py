@@ -151,7 +151,8 @@ def _is_unused_adagrad(optimizer: Optimizer) -> bool:
 def _counters_placed_by_others(subject: Subject) -> bool:
     """torch itself counts on the GPU under a default device and in a compiled step; trainers load state their way."""
     past = subject.history.state(subject.optimizer)
-    return past.compiled or past.loaded_by_library or torch.get_default_device() != CPU
+    # In older releases `get_default_device()` does not know of `with torch.device(...)`.
+    return past.compiled or past.loaded_by_library or torch.empty(0).device != CPU
 
 
 def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
