@@ -104,6 +104,8 @@ torch.sparse.mm(c.to_sparse().to(gpu), g)
 torch.sparse_coo_tensor([[0, 1]], [1.0, 2.0], device=gpu).to_dense()
 torch.sparse_coo_tensor(ci[None], c[0, :2], device=gpu).to_dense()
 g.to_sparse_csr().crow_indices()
+torch.cuda.sparse.FloatTensor(gi[None], g[0, :2], (3,))
+torch.cond(gs > 0, torch.sin, torch.cos, (g,))
 torch.nested.nested_tensor([c, c[:1]], device=gpu).unbind()[0]
 torch.nested.nested_tensor([g, g[:1]], layout=torch.jagged).sin().values()
 torch.vmap(lambda row: row + torch.ones(3, device=row.device))(g)
@@ -142,6 +144,8 @@ rnn.pack_sequence([g]).batch_sizes
 rnn.pad_packed_sequence(rnn.pack_sequence([g]))[1]
 torch._foreach_mul([c, g], 2.0)[0]
 torch.cuda.get_rng_state()
+torch.frombuffer(bytearray(12), dtype=torch.float32).copy_(g[0])
+g.untyped_storage().cpu()
 """
 
 SAME_DEVICE = RuntimeError, "Expected all tensors to be on the same device"

@@ -204,6 +204,7 @@ def test_what_cannot_be_simulated_says_so(library):
             lambda: torch.cuda.CUDAGraph(),
             lambda: torch.empty(2**50, device="cuda"),
             lambda: tensor.__dlpack__(),
+            lambda: torch.export.export(nn.Linear(2, 2).cuda(), (tensor,)),
         ):
             with pytest.raises(CannotSimulate, match="not a bug in your program") as caught:
                 attempt()
@@ -244,6 +245,14 @@ def test_a_built_extensions_own_check_is_a_limit_and_a_python_check_is_not():
         float("x must be a CUDA tensor")  # Compiled code that fails in these words.
     with pytest.raises(ValueError), simulate():
         raise ValueError(f"x must be a CUDA tensor, like {tensor}")
+
+
+def test_the_profiler_records_the_cpu(capfd):
+    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+    with simulate(), torch.profiler.profile(activities=activities) as profile:
+        torch.ones(2).cuda().sin()
+    assert "aten::sin" in profile.key_averages().table(sort_by="cuda_time_total")
+    assert "Failed to record CUDA event" not in capfd.readouterr().err
 
 
 def test_half_precision_runs_where_only_cuda_has_a_kernel():

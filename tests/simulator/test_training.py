@@ -1,6 +1,7 @@
 """Autograd, optimizers, mixed precision, loaders and DataParallel. These run unchanged on real GPUs too."""
 
 import inspect
+import pickle
 import sys
 
 import pytest
@@ -67,6 +68,10 @@ def test_a_custom_function_must_return_its_gradient_in_place(gpu):
     assert leaf.grad.device == gpu
     with pytest.raises(RuntimeError, match="invalid gradient at index 0 - expected device cuda:0 but got cpu"):
         Scaled.apply(leaf, "cpu").sum().backward()
+
+
+def test_a_custom_functions_apply_can_be_pickled(gpu):
+    assert pickle.loads(pickle.dumps(Scaled.apply))(torch.ones(1), gpu).item() == 2
 
 
 def test_a_gradient_does_not_follow_its_parameters_data(gpu):
@@ -138,6 +143,12 @@ def test_state_left_behind_fails_the_step(gpu, options):
     model.to(gpu)
     with pytest.raises(RuntimeError, match="same device"):
         optimizer.step()
+
+
+def test_attention_with_a_kernel_that_only_cuda_has(gpu):
+    data = torch.rand(1, 1, 4, 16, device=gpu)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert F.scaled_dot_product_attention(data, data, data).device == gpu
 
 
 def test_clipping_across_gpus(gpus):

@@ -83,6 +83,13 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
             )
             fail(error, Failure("", tuple(Suspect(*item) for item in given.items()), operation=function.__name__))
             return _run_beside(given["query"], function, args, kwargs)
+        if query.type == "cuda" and not torch._C._get_math_sdp_enabled():
+            # The program has asked for a kernel that only CUDA has. The plain one gives the same result.
+            torch._C._set_sdp_use_math(True)
+            try:
+                return run(function, args, kwargs)
+            finally:
+                torch._C._set_sdp_use_math(False)
     return run(function, args, kwargs)
 
 

@@ -166,7 +166,8 @@ def _tag_results(result: Any, arguments: list[Argument], tag: Tag) -> None:
         elif written.tensor.layout is not torch.strided:
             set_tag(written.tensor, written.tag)  # A sparse tensor gets new storages when it is written to.
     for tensor in tensors_in(result):
-        if not tensor.is_meta or tag.device is META:
+        is_written = any(item.written and item.tensor is tensor for item in arguments)
+        if not is_written and (not tensor.is_meta or tag.device is META):
             _tag_new(tensor, tag)
 
 

@@ -25,8 +25,15 @@ def install(patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
     patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saved_tensor_hooks)
     patches.wrap(BackwardCFunction, "apply", _run_backward)
-    apply = inspect.getattr_static(Function, "apply")
-    patches.set(Function, "apply", classmethod(lambda *args, **kwargs: _run_forward(apply, *args, **kwargs)))
+    original = inspect.getattr_static(Function, "apply")
+
+    def apply(function: type[Function], /, *args: Any, **kwargs: Any) -> Any:  # A pickle refers to it by this name.
+        __tracebackhide__ = True
+        result = original.__get__(None, function)(*args, **kwargs)
+        _note_devices(function, args, result)
+        return result
+
+    patches.set(Function, "apply", classmethod(apply))
 
 
 def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -69,16 +76,13 @@ def _settle_all(gradients: Any, owners: list[Tag | None]) -> tuple[Any, ...]:
     return tuple(g if owner is None else settled(g, owner) for g, owner in zip(gradients, owners, strict=False))
 
 
-def _run_forward(apply: Any, function: type[Function], /, *args: Any, **kwargs: Any) -> Any:
-    __tracebackhide__ = True
-    result = apply.__get__(None, function)(*args, **kwargs)
+def _note_devices(function: type[Function], args: tuple[Any, ...], result: Any) -> None:
     outputs = result if isinstance(result, tuple) else (result,)
     with torch._C.DisableTorchFunction():
         nodes = [output.grad_fn for output in outputs if isinstance(output, Tensor)]
     context = next((node for node in nodes if getattr(node, "_forward_cls", None) is function), None)
     if context is not None and machines:
         setattr(context, _TAGS, (_tags(args), _tags(outputs)))
-    return result
 
 
 def _run_backward(backward: Callable[..., Any], context: Any, *gradients: Any) -> Any:

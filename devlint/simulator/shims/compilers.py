@@ -8,6 +8,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorConverter
+from torch.utils._pytree import tree_leaves
 
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.errors import cannot_simulate
@@ -16,6 +18,9 @@ from devlint.simulator.errors import cannot_simulate
 def install(patches: Patches) -> None:
     # Unlike switching dynamo off, this keeps the wrapper and its `_orig_mod.` key prefix.
     patches.enter_context(torch.compiler.set_stance("force_eager"))
+
+    patches.wrap(FakeTensorConverter, "from_real_tensor", _make_fake)
+    patches.wrap(torch.export, "export", _export)
 
     def refuse(module_name: str, class_name: str, method: str, what: str) -> None:
         def refusal(*args: Any, **kwargs: Any) -> NoReturn:
@@ -32,6 +37,19 @@ def install(patches: Patches) -> None:
     patches.on_import(
         "torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _build_extension)
     )
+
+
+def _make_fake(convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # Autograd aborts the process when it meets a fake CUDA tensor and has no CUDA. Here every tensor says "cpu".
+    with torch._C.DisableTorchFunction():
+        return convert(*args, **kwargs)
+
+
+def _export(export: Callable[..., Any], /, mod: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    given = tree_leaves((args, kwargs, mod.state_dict() if isinstance(mod, torch.nn.Module) else ()))
+    if any(isinstance(value, torch.Tensor) and value.is_cuda for value in given):
+        raise cannot_simulate("torch.export of a model on a GPU", "Export it from the CPU, or on a real GPU.")
+    return export(mod, *args, **kwargs)
 
 
 def _build_extension(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

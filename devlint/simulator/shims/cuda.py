@@ -21,6 +21,7 @@ from devlint.simulator.shims import generators, streams
 
 _MEMORY = 80 * 2**30
 _CUDA_VERSION = "12.8"
+_CUDNN_VERSION = 91000
 _NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: a simulated GPU never runs out."))
 
 
@@ -134,8 +135,11 @@ def _install_surroundings(patches: Patches) -> None:
     patches.set(torch.backends.cuda, "is_built", lambda: True)
     patches.set(torch.backends.mps, "is_available", lambda: False)
     patches.replace(torch.mps, "is_available", lambda: False)
-    # RNNs ask this before they hand their weights to cuDNN.
-    patches.set(torch.backends.cudnn.m, "is_acceptable", lambda tensor: False)  # type: ignore[attr-defined]
+    cudnn = torch.backends.cudnn.m  # type: ignore[attr-defined]
+    patches.set(cudnn, "is_available", lambda: True)
+    patches.set(cudnn, "version", lambda: _CUDNN_VERSION)
+    patches.set(cudnn, "is_acceptable", lambda tensor: False)  # RNNs ask this before they hand over their weights.
+    patches.wrap(torch.autograd.profiler.profile, "__init__", _profile_the_cpu)
     patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
     patches.set(torch.cuda.nvtx, "_nvtx", _Markers())
     for name in ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"):
@@ -145,6 +149,12 @@ def _install_surroundings(patches: Patches) -> None:
     if forget is not None:
         forget()
         patches.callback(forget)
+
+
+def _profile_the_cpu(initialise: Callable[..., None], *args: Any, **options: Any) -> None:
+    if options.pop("use_cuda", False) or options.get("use_device") == "cuda":
+        options.update(use_device=None, use_cpu=True)
+    initialise(*args, **options)
 
 
 class _Markers:

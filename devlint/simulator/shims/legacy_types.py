@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -97,6 +98,11 @@ def _new_tensor(kind: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
     return _construct(make, "cuda" if machines[-1].cuda_made_default_type else "cpu", args, kwargs)
 
 
+def _sparse_on_gpu(make: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    device = next((value.device for value in args if isinstance(value, Tensor) and value.is_cuda), "cuda")
+    return make(*args, **kwargs).to(device)
+
+
 def _set_default_type(set_type: Callable[[Any], None], kind: Any) -> None:
     is_ours = isinstance(kind, _LegacyType)
     on_gpu = getattr(kind, "is_cuda", False) is True
@@ -109,5 +115,8 @@ def _set_default_type(set_type: Callable[[Any], None], kind: Any) -> None:
 def install(patches: Patches) -> None:
     for module, name, kind in _STAND_INS:
         patches.set(module, name, kind)
+    for name in _NAMES:
+        if hasattr(torch.sparse, name):
+            patches.replace(torch.cuda.sparse, name, functools.partial(_sparse_on_gpu, getattr(torch.sparse, name)))
     patches.set(Tensor, "__new__", staticmethod(_new_tensor))
     patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)

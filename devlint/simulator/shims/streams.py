@@ -47,6 +47,10 @@ class Stream(AnyStream):
     def cuda_stream(self) -> int:
         return self.stream_id
 
+    @classmethod
+    def priority_range(cls) -> tuple[int, int]:
+        return 0, -5
+
     def query(self) -> bool:
         return True
 
