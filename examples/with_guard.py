@@ -23,7 +23,8 @@ def main():
     optimizer = torch.optim.Adam(model.parameters())
     with devlint.guard(model, optimizer):
         step(model, optimizer)  # A warm-up on the CPU gives Adam its state.
-        model.to("cuda")  # devlint: ignore[DVL001, DVL004] the mistake that this example shows
+        # devlint: ignore[DVL004] the mistake that this example shows
+        model.to("cuda")
         try:
             step(model, optimizer)
         except devlint.DeviceMismatchError as error:

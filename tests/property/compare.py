@@ -15,7 +15,6 @@ from tests.property.programs import command_lines, generate
 from tests.rules.running import failure
 
 REQUIRED_SHARE = 0.95
-_NO_CRASH_CLAIMED = {"DVL014"}  # A dropped move is a mistake even where nothing clashes afterwards.
 _NO_GPU = re.compile(r"No CUDA GPUs|not compiled with CUDA|no NVIDIA driver")
 
 
@@ -24,14 +23,10 @@ class Verdict(NamedTuple):
     failing_run: str  # The first one, in words. Empty if every run passes.
 
     @property
-    def claims_crash(self):
-        return any(error[:6] not in _NO_CRASH_CLAIMED for error in self.errors)
-
-    @property
     def disagreement(self):
         if self.failing_run:
             return None if self.errors else "miss"
-        return "false-alarm" if self.claims_crash else None
+        return "false-alarm" if self.errors else None
 
 
 def judge(source):
@@ -82,14 +77,16 @@ def _edits(node):
 
 def _still_disagrees(source, kind):
     try:
-        return not (kind == "false-alarm" and _has_uncalled_code(source)) and judge(source).disagreement == kind
+        return not (kind == "false-alarm" and _has_unused_code(source)) and judge(source).disagreement == kind
     except Exception:  # The edit broke the program, most often by removing a definition.
         return False
 
 
-def _has_uncalled_code(source):
+def _has_unused_code(source):
     functions = [name for name in re.findall(r"^def (\w+)", source, re.MULTILINE) if source.count(f"{name}(") < 2]
     classes = re.findall(r"^class (\w+)", source, re.MULTILINE)
+    if "Adagrad" in source and "opt.step()" not in source:
+        return True
     return functions or any(f"{name}()" not in source or f"{name.lower()}(" not in source for name in classes)
 
 
@@ -97,7 +94,7 @@ def tally(verdicts):
     counts = Counter()
     for verdict in verdicts:
         counts["programs"] += 1
-        counts["with a crash error"] += verdict.claims_crash
+        counts["with an error"] += bool(verdict.errors)
         counts["failing"] += bool(verdict.failing_run)
         counts[verdict.disagreement] += 1
     return counts
@@ -120,7 +117,7 @@ def main():
                 _save(minimise(generate(seed), kind), args.save / f"{kind}-{seed}.py")
     counts = tally(verdicts)
     print(f"{counts['programs']} programs")
-    _print_share("with a crash error that have a failing run", counts["with a crash error"], counts["false-alarm"])
+    _print_share("with an error that have a failing run", counts["with an error"], counts["false-alarm"])
     _print_share("with a failing run that get an error", counts["failing"], counts["miss"])
     return int(counts["false-alarm"] > 0 or counts["miss"] > (1 - REQUIRED_SHARE) * counts["failing"])
 

@@ -163,8 +163,8 @@ class _Writer:
 
     def program(self):
         setup, statements = self.setup(), self.statements(self.rng.randint(3, 8), depth=0)
-        # Both models end up called, since `check` treats code that is never called as a library's.
-        body = f"{setup}\n{statements}\nnet(x)\naux(y)"
+        # Everything ends up used, since `check` assumes that what a file leaves unused is used elsewhere.
+        body = f"{setup}\n{statements}\naux(y)\nnet(x).sum().backward()\nopt.step()"
         if self.rng.random() < 0.5:
             body = _block("def main()", body) + '\nif __name__ == "__main__":\n    main()'
         helpers = [

@@ -16,7 +16,7 @@ def verdicts():
     return {seed: judge(generate(seed)) for seed in SEEDS}
 
 
-def test_every_crash_error_has_a_run_that_fails(verdicts):
+def test_every_error_has_a_run_that_fails(verdicts):
     assert {seed: v.errors for seed, v in verdicts.items() if v.disagreement == "false-alarm"} == {}
 
 

@@ -18,18 +18,20 @@ def places(finding, root):
 def disagreements(case, root):
     """One line for each finding that no mark expects, and for each mark that no finding meets."""
     case.write(root)
-    unmet, lines = {mark for mark in case.expectations if mark.required}, []
+    unmet, lines = case.expectations, []
     for finding in check_paths([root]):
         spots = places(finding, root)
-        met = {
+        fitting = [
             mark
             for mark in case.expectations
             if (mark.code, mark.severity) == (finding.code, finding.severity) and (mark.file, mark.row) in spots
-        }
-        unmet -= met
-        if not met:
-            lines.append(f"{case.place(*spots[0])} unexpected {finding.severity} {finding.code}: {finding.message}")
-    return lines + [f"{case.place(m.file, m.row)} missing {m.severity} {m.code}" for m in sorted(unmet)]
+        ]
+        if met := next((mark for mark in fitting if mark in unmet), None):
+            unmet.remove(met)
+        else:
+            fault = "repeated" if fitting else "unexpected"
+            lines.append(f"{case.place(*spots[0])} {fault} {finding.severity} {finding.code}: {finding.message}")
+    return lines + [f"{case.place(m.file, m.row)} missing {m.severity} {m.code}" for m in unmet if m.required]
 
 
 def main(pattern=""):

@@ -17,9 +17,8 @@ import devlint
 from devlint.simulator import report_for
 
 # How torch words the failures that the rules are about. Anything else is a slip in the program itself.
-_DEVICE_FAILURE = re.compile(
-    r"device|cuda|cpu|gpu|meta|non-leaf|pinned|state_dict|RNG state|as parameter|has no attribute", re.IGNORECASE
-)
+_DEVICE_FAILURE = re.compile(r"device|cuda|cpu|gpu|meta|non-leaf|pinned|state_dict|RNG state|as parameter", re.I)
+_MISSING_ATTRIBUTE = re.compile(r"Parallel' object has no|has no attribute 'module'")
 
 
 def failure(root, *, gpus=2, args=(), then="", entry="main.py", guarded=False):
@@ -31,7 +30,7 @@ def failure(root, *, gpus=2, args=(), then="", entry="main.py", guarded=False):
             with guard():
                 exec(compile(f"{source}\n{then}", str(root / entry), "exec"), names)
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
-            if not _DEVICE_FAILURE.search(str(error)):
+            if not (_MISSING_ATTRIBUTE if isinstance(error, AttributeError) else _DEVICE_FAILURE).search(str(error)):
                 raise
             text = f"{type(error).__name__}: {error}\n{'' if guarded else report_for(error) or ''}"
             # A loader's iterator that waits for the cycle collector takes seconds to stop its workers.
