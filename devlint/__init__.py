@@ -1,6 +1,8 @@
 """Find PyTorch device mismatches and name their cause.
 
 Importing this package is cheap: torch is loaded when a name that needs it is first used.
+
+PYTEST_DONT_REWRITE: `devlint run` and xdist workers import it before pytest starts, which pytest would warn of.
 """
 
 from __future__ import annotations
