@@ -20,15 +20,23 @@ def analyse(path: str, sources: Sources) -> Analysis:
     entries.run_file(machine)
     machine.guard = TRUE
     run = Run(machine)
-    # One finding for each mistake: the first place that shows it, or the first that shows it to be an error.
-    found: dict[tuple[str, Site], Diagnostic] = {}
+    found: list[Diagnostic] = []
     for check in CHECKS:
         machine.logic.renew_budget()
         try:
-            for diagnostic in filter(None, check(run)):
-                earlier = found.setdefault((diagnostic.code, diagnostic.cause), diagnostic)
-                if earlier.severity == "warning" and diagnostic.severity == "error":
-                    found[diagnostic.code, diagnostic.cause] = diagnostic
+            found += filter(None, check(run))
         except TooComplexError:
             machine.note(Site(path, module.body[0].id), "this file's conditions are too complex for some of the rules")
-    return Analysis(tuple(found.values()), machine.labels())
+    return Analysis(_one_for_each_mistake(found), machine.labels())
+
+
+def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Keep the first place that shows a cause, and the first cause at a place. Errors come before warnings."""
+    seen: set[tuple[str, str, Site]] = set()
+    kept = []
+    for diagnostic in sorted(found, key=lambda diagnostic: diagnostic.severity != "error"):
+        keys = {(diagnostic.code, "cause", diagnostic.cause), (diagnostic.code, "place", diagnostic.primary.site)}
+        if seen.isdisjoint(keys):
+            kept.append(diagnostic)
+        seen |= keys
+    return tuple(kept)

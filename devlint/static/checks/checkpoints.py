@@ -17,7 +17,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_load(run, event) for event in run.events(Loaded) if event.point.site.path == run.path)
     yield from (_wrapper_saved(run, event) for event in run.events(Saved))
     for event in run.events(WeightsLoaded):
-        yield _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
+        if event.state is not None or event.into_meta is not None:
+            yield _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
 
 
 def _load(run: Run, event: Loaded) -> Diagnostic | None:

@@ -17,9 +17,9 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow import facts, tensors
+from devlint.static.flow import facts, syntax, tensors, weights
 from devlint.static.flow.conditions import FLAG
-from devlint.static.flow.events import Meeting, Point
+from devlint.static.flow.events import Meeting, Point, Replicated
 from devlint.static.flow.heap import Instance, Unknown
 from devlint.static.flow.machine import alternatives
 from devlint.static.flow.values import META, DeviceValue, Left, Tensor
@@ -40,6 +40,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
             continue
         seen.add(key)
         clash = find_clash(run, event.point, event.first, event.second)
+        if clash and (left := clash.stray.origin.left) and left.moved is None and run.set_from_outside(left.name):
+            continue
         yield _report(run, event, clash) if clash else _meta(run, event) or _cuda_beside_input(run, event)
 
 
@@ -92,7 +94,7 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
     if origin.how in ("moved", "chosen") and not origin.fixed and other.origin.fixed:
         labels = [(other.origin.site, "on CUDA whatever device was chosen"), why(stray)]
         return Cause("DVL021", labels, "use the chosen device here too: `.to(device)`")
-    meets_input = not other.origin.weights or symbol_kind(other.device) in ("input", "module")
+    meets_input = clash.other_operand.role != "weights" or symbol_kind(other.device) in ("input", "module")
     if (
         origin.how == "factory"
         and not origin.weights
@@ -102,8 +104,11 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
     if origin.weights and origin.scope == "forward":
         return Cause("DVL012", [why(stray)], "build it in `__init__`, so that it is trained and moves with the module")
     if origin.weights:
-        return Cause("DVL011", [why(stray)], "move it with `.to(device)` before it is used, after its layers are added")
-    return Cause("DVL011", [why(stray)], "move it first: `x = x.to(device)`", _add_device(run, clash))
+        labels = [(origin.model, "the model is built on cpu here"), why(stray)]
+        return Cause("DVL011", labels, "move it with `.to(device)` before it is used, after its layers are added")
+    name, device = syntax.dotted(clash.stray_operand.node), _device_expression(run, clash) or "device"
+    remedy = f"move it first: `{name} = {name}.to({device})`" if name else f"move it first, with `.to({device})`"
+    return Cause("DVL011", [why(stray)], remedy, _add_device(run, clash))
 
 
 def _other_gpu(clash: Clash) -> Cause:
@@ -147,7 +152,9 @@ def _made_without_device(run: Run, clash: Clash) -> Cause:
 
 def _add_device(run: Run, clash: Clash) -> FixHint | None:
     origin, device = clash.stray.origin, _device_expression(run, clash)
-    return FixHint(FixKind.ADD_DEVICE, origin.site, device) if origin.call and origin.site and device else None
+    return (
+        FixHint(FixKind.ADD_DEVICE, origin.site, device) if origin.how == "factory" and origin.site and device else None
+    )
 
 
 def _device_expression(run: Run, clash: Clash) -> str:
@@ -167,7 +174,14 @@ def _device_expression(run: Run, clash: Clash) -> str:
                 found.append((1, f"{name}.device"))
         elif all(isinstance(one, Tensor) for _, one in alternatives(value)) and tensors.devices_of(value) == wanted:
             found.append((2, f"{name}.device"))
-        elif isinstance(value, Instance) and value.is_module and name == "self" and clash.other.origin.weights:
+        elif (
+            isinstance(value, Instance)
+            and name == "self"
+            and clash.other.origin.weights
+            and not run.events(Replicated)
+            and value.is_module
+            and any(one.kind == "parameter" for one in weights.of(m, value))
+        ):
             found.append((3, "next(self.parameters()).device"))
     return min(found, key=lambda pair: pair[0])[1] if found else ""
 

@@ -64,7 +64,7 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
     if device.kind != "symbolic" or not isinstance(symbol, Unknown):
         return facts.has_gpu(m) if device.kind == "cuda" else TRUE
     kind = symbol_kind(device)
-    if "#host" in symbol.derived or any("#host" in parent.derived for parent in symbol.parents):
+    if kind != "module" and any("#host" in one.derived for one in (symbol, *symbol.parents)):
         return FALSE
     if symbol.source in ("input", "setting") and run.superseded(point):
         return FALSE

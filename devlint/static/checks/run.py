@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from devlint import catalog
 from devlint.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
+from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.flow.events import Point
 from devlint.static.flow.machine import Machine, alternatives
@@ -82,6 +83,10 @@ class Run:
     def superseded(self, point: Point) -> bool:
         """Whether this ran with symbolic inputs, though its own file turned out to call it with real ones."""
         return point.entry.function in self.machine.runs
+
+    def set_from_outside(self, attribute: str) -> bool:
+        """Whether the file sets such an attribute on something other than `self`, as an owner that moves it does."""
+        return attribute in syntax.summarise(self.machine.checked.module.body).foreign_attributes
 
     def report(
         self,

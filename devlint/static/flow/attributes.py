@@ -7,6 +7,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import (
     calls,
     classes,
+    construction,
     devices,
     escapes,
     facts,
@@ -15,6 +16,7 @@ from devlint.static.flow import (
     libraries,
     modules,
     optimizers,
+    syntax,
     tensor_methods,
     unknowns,
     wrappers,
@@ -131,7 +133,7 @@ def _absent(m: Machine, instance: Instance, name: str, node: ir.Expr | None) -> 
         return Method(instance, name)
     value: Unknown | None = instance.derived.get(name)
     if value is None:
-        value = instance.derived[name] = Unknown("opaque", name)
+        value = instance.derived[name] = construction.part_of(instance, name) or Unknown("opaque", name)
         value.derived["#owner"] = instance
     return value
 
@@ -179,6 +181,8 @@ def store(m: Machine, owner: Value, name: str, value: Value, site: Site) -> None
         declared = MISSING if owner.cls is None else classes.find(m, owner.cls, name)
         if isinstance(declared, Function) and declared.setter is not None:
             calls.invoke(m, Bound(declared.setter, owner), Call(site, [value]))
+        elif (own := classes.method_of(m, owner, "__setattr__")) and syntax.summarise(own.function.node.body).moves:
+            m.write(owner, name, Unknown(name=name))
         elif owner.is_module:
             modules.store(m, owner, name, value, site)
         else:

@@ -12,7 +12,6 @@ from devlint.static.flow import (
     escapes,
     expressions,
     frameworks,
-    host,
     libraries,
     methods,
     moves,
@@ -22,7 +21,7 @@ from devlint.static.flow import (
 )
 from devlint.static.flow.conditions import FALSE, TRUE, Condition
 from devlint.static.flow.events import Calls
-from devlint.static.flow.heap import REST, Class, Frame, Function, Instance, Parameter, Seq, Table, Unknown
+from devlint.static.flow.heap import Class, Frame, Function, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import MODELS, Call
 from devlint.static.flow.values import (
@@ -75,9 +74,10 @@ def _arguments(m: Machine, node: ir.Call) -> Call:
         value = expressions.evaluate(m, arg)
         if name is not None:
             keywords[name] = value
-        elif isinstance(value, Table):
-            open_keywords = open_keywords or REST in value.cells
-            keywords.update(containers.named_items(m, value))
+        elif all(isinstance(one, Table) for _, one in alternatives(value)):
+            items, more = containers.named_items(m, value)
+            keywords.update(items)
+            open_keywords = open_keywords or more
         else:
             open_keywords, spread = True, value
     call = Call(m.site(node), args, keywords, node)
@@ -145,7 +145,12 @@ def identity(function: Function) -> Site:
 def worth_building(m: Machine, cls: Class) -> bool:
     """A class under check gets stand-ins for its submodules: each of their classes is checked by itself."""
     key = Site(cls.frame.unit.path, cls.node.id)
-    if m.constructing or m.steps >= m.step_limit or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS):
+    if (
+        m.constructing
+        or m.steps >= m.step_limit
+        or m.credit <= 0
+        or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS)
+    ):
         return False
     m.runs[key] = m.runs.get(key, 0) + 1
     return True
@@ -162,7 +167,9 @@ def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Valu
     arguments.bind(m, frame, function, call, receiver)
     m.calls = Calls(call.site, m.calls)
     m.active.append(node)
+    spending, m.spending = m.spending, bool(runs) or frame.unit is not m.checked
     result = run_body(m, frame, function)
+    m.spending = spending
     m.active.pop()
     m.calls = m.calls.outer
     return result
@@ -194,7 +201,9 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
     if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _recursion_limit(call)):
         return False
     own = function.closure.unit is m.checked
-    if m.steps >= m.step_limit * (2 if own else 1) and (runs or not own):
+    # A base class's constructor sets what the class's own code relies on.
+    affordable = m.credit > 0 or (m.constructing and node.name == "__init__" and receiver is m.frame.receiver)
+    if (m.steps >= m.step_limit * (2 if own else 1) or not affordable) and (runs or not own):
         m.note(call.site, f"this run reached its limit of steps, so `{node.name}` was not followed")
         return False
     if runs < _IDLE_RUNS or (len(node.body) <= _SHORT_BODY and runs < 20 * _IDLE_RUNS):
@@ -238,8 +247,6 @@ def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> V
             attributes.forget(m, receiver, name)
         if function.node.name != "forward" or syntax.summarise(function.node.body).moves:
             escapes.escape(m, receiver, call.site)
-    if "set_device" in syntax.summarise(function.node.body).calls:
-        host.forget_current_gpu(m)
     for name in function.node.global_names:
         m.write(function.closure.unit, name, Unknown(name=name))
-    return unfollowed(m, call)
+    return libraries.call_unread(m, function.node.name, call)

@@ -158,7 +158,9 @@ def instantiate(m: Machine, cls: Class, call: Call) -> Value:
     if find(m, cls, "__new__") is not MISSING:
         return calls.unfollowed(m, call)
     instance = allocate(m, cls, call)
+    outer, m.building = m.building, m.building or (call.site if instance.is_module else None)
     initialise(m, instance, call)
+    m.building = outer
     return instance
 
 

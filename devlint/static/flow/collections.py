@@ -18,8 +18,10 @@ def list_method(m: Machine, seq: Seq, name: str, call: Call) -> Value:
         containers.extend(m, seq, call.get(0))
     elif name in ("insert", "appendleft"):
         containers.extend(m, seq, m.seq(call.args[-1:], exact=False))
-    elif name in ("pop", "popleft", "remove", "sort", "reverse", "clear"):
+    elif name in ("sort", "reverse"):
         m.set(seq, CONTENTS, (entries, False))
+    elif name in ("pop", "popleft", "remove", "clear"):
+        m.set(seq, CONTENTS, ((), False) if name == "clear" else (containers.some_of(entries), False))
         return m.one_of(containers.distinct(m, entries)) if name.startswith("pop") else None
     elif name == "copy":
         return Seq(m.guard, seq.kind, entries, exact)

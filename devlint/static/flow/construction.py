@@ -16,7 +16,7 @@ from devlint.static.flow import (
     wrappers,
 )
 from devlint.static.flow.conditions import FALSE, TRUE
-from devlint.static.flow.heap import CONTENTS, Class, Instance, Parameter, Seq, Table, Unknown
+from devlint.static.flow.heap import CONTENTS, Class, Instance, Module, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import SOME, SOME_TENSOR, Value
@@ -114,6 +114,15 @@ def stand_in(m: Machine, api: str, call: Call, checks_input: bool) -> Instance:
     module.weights = new_weights(m, call)
     module.derived[CHECKS_INPUT] = checks_input
     return module
+
+
+def part_of(whole: Module, name: str = "") -> Unknown | None:
+    """A part of a library's model, if that is what `whole` is. It moves with the whole, and the whole with it."""
+    if getattr(whole, "api", "#built") != "#built" or CHECKS_INPUT not in whole.derived:
+        return None
+    part = Unknown(name=name)
+    part.weights, part.derived[CHECKS_INPUT] = whole.weights, True
+    return part
 
 
 def unread_module(m: Machine, cls: Class, call: Call) -> Value:

@@ -7,7 +7,19 @@ from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import calls, classes, data, facts, host, indexing, libraries, optimizers, strings, unknowns
+from devlint.static.flow import (
+    calls,
+    classes,
+    data,
+    facts,
+    host,
+    indexing,
+    libraries,
+    optimizers,
+    strings,
+    tensors,
+    unknowns,
+)
 from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
@@ -49,7 +61,10 @@ def elements(m: Machine, value: Value, site: Site) -> tuple[Alternatives, bool]:
     if isinstance(value, Instance):
         if (own := classes.method_of(m, value, "__iter__")) is not None:
             iterator = calls.invoke(m, own, Call(site, []))
-            return anything() if isinstance(iterator, Instance) else elements(m, iterator, site)
+            if not isinstance(iterator, Instance) or iterator.cls is None:
+                return elements(m, iterator, site)
+            advance = classes.method_of(m, iterator, "__next__")
+            return anything() if advance is None else (((TRUE, calls.invoke(m, advance, Call(site, []))),), False)
         if value.api == "torch.utils.data.DataLoader":
             return ((TRUE, data.batch(m, value, site)),), False
         if value.api.startswith("torch.utils.data.") or classes.method_of(m, value, "__getitem__"):
@@ -86,6 +101,12 @@ def distinct(m: Machine, entries: Iterable[tuple[Condition, Value]]) -> Alternat
     return tuple(merged.values()) if len(merged) <= _MAX_ENTRIES else anything()[0]
 
 
+def some_of(entries: Alternatives) -> Alternatives:
+    """What may be left of these. If they are on different devices, the odd one may be the one that is gone."""
+    places = {found for _, value in entries if (found := tensors.devices_of(value))}
+    return entries if len(places) < 2 else anything()[0]
+
+
 def keyed(m: Machine, table: Table, make: Callable[[Any, Value], Value]) -> tuple[Alternatives, bool]:
     """An entry made from each key and value."""
     entries, exact = [], True
@@ -107,10 +128,15 @@ def _present(m: Machine, value: Value, otherwise: Value = MISSING) -> Value:
     return value if value is not MISSING else Unknown() if otherwise is MISSING else otherwise
 
 
-def named_items(m: Machine, table: Table) -> dict[str, Value]:
-    """The items to pass for `**table`. One that may be absent is unknown."""
-    found = {key: m.read(table, key) for key in table.cells if isinstance(key, str) and key != REST}
-    return {key: _present(m, value, Unknown()) for key, value in found.items() if value is not MISSING}
+def named_items(m: Machine, tables: Value) -> tuple[dict[str, Value], bool]:
+    """The items to pass for `**tables`, and whether there may be others. One that may be absent is unknown there."""
+    keys = {key: None for _, one in alternatives(tables) if isinstance(one, Table) for key in one.cells}
+    found = {}
+    for key in keys:
+        pairs = [(when, m.read(one, key)) for when, one in alternatives(tables) if isinstance(one, Table)]
+        if isinstance(key, str) and key != REST and (value := m.merge(pairs)) is not MISSING:
+            found[key] = _present(m, value, Unknown())
+    return found, REST in keys
 
 
 def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
@@ -185,6 +211,8 @@ def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
         return Array(SOME if isinstance(key, Seq) and key.kind == "slice" else None, owner.float64)
     if isinstance(owner, str | DeviceValue):
         return strings.computed_from(m, "item", (owner, key))
+    if owner == Api("torchvision.models.__dict__"):
+        return Api("torchvision.models.any")
     return owner if isinstance(owner, Class) or (isinstance(owner, Api) and "typing" in owner.name) else Unknown()
 
 
@@ -194,7 +222,7 @@ def _list_item(m: Machine, seq: Seq, key: Value) -> Value:
         bounds: list[Any] = [bound for _, bound in key.contents[0]]
         if exact and all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
             return Seq(m.guard, seq.kind, entries[slice(*bounds)], True)
-        return Seq(m.guard, seq.kind, entries, False)
+        return Seq(m.guard, seq.kind, some_of(entries), False)
     if exact and isinstance(key, int):
         return m.narrow(entries[key][1]) if -len(entries) <= key < len(entries) else Unknown()
     if key == 0 and entries and m.certain(entries[0][0]):
@@ -285,7 +313,8 @@ def delete(m: Machine, owner: Value, key: Value) -> None:
     if isinstance(owner, Table) and is_constant(key):
         m.write(owner, key, MISSING)
     elif isinstance(owner, Seq):
-        m.set(owner, CONTENTS, (owner.contents[0], False))
+        everything = isinstance(key, Seq) and all(bound is None for _, bound in key.contents[0])
+        m.set(owner, CONTENTS, (() if everything else some_of(owner.contents[0]), False))
     elif isinstance(owner, StateDict):
         m.memo["edited", owner] = True
 

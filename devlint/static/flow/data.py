@@ -97,6 +97,12 @@ def batch(m: Machine, loader: Instance, site: Site) -> Value:
     return result
 
 
+@models("torch.utils.data.default_collate", "torch.utils.data.dataloader.default_collate")
+def _default_collate(m: Machine, call: Call) -> Value:
+    one = m.one_of(containers.elements(m, call.get(0, "batch"), call.site)[0])
+    return _collate(m, one, Tensor(CPU, SOME, Origin("loader", call.site, call.site, m.entry.number)), False, 0)
+
+
 def _is_option(value: Value) -> bool:
     return isinstance(value, Unknown) and value.source == "option"
 

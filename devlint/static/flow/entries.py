@@ -21,6 +21,7 @@ from devlint.static.flow import (
     functions,  # noqa: F401
     optimizers,
     python_builtins,  # noqa: F401
+    relevance,
     statements,
     syntax,
     tensors,
@@ -36,9 +37,11 @@ from devlint.static.torch_api import libraries
 from devlint.static.torch_api.cuda import LOADERS
 
 # Statements that one entry may run in other files. It may run twice as many in all.
-_SCRIPT_STEPS = 12_000
+_PROGRAM_STEPS = 4_000
 _LIBRARY_STEPS = 600
-_MAIN_STEPS = 4_000
+# What library code may spend on following calls, beyond what its own statements earn.
+_FILE_CREDIT = 250
+_ENTRY_CREDIT = 4
 
 # Code that prepares data or converts files has no reason to see a GPU, and its name is the only sign of that.
 _HOST_SIDE_NAME = re.compile(
@@ -50,8 +53,10 @@ _LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
 
 
 def run_file(m: Machine) -> None:
-    with _entry(m, Entry(0), _SCRIPT_STEPS, m.checked.module.body, keep=True):
+    m.credit = 2 * _PROGRAM_STEPS
+    with _entry(m, Entry(0), _PROGRAM_STEPS, m.checked.module.body, keep=True):
         statements.run(m, m.checked.module.body)
+    m.credit = _FILE_CREDIT
     _run_definitions(m, 0, set())
     _sweep(m)
 
@@ -73,7 +78,8 @@ def _entry(m: Machine, entry: Entry, steps: int, body: ir.Block, keep: bool = Fa
     m.frame, m.guard, ended, m.entry, m.calls, m.constructing, m.host, m.trail = saved
     m.active.clear()
     m.loops = m.repeats = m.quiet = m.no_grad = 0
-    m.worker = m.replica = None
+    m.worker = m.replica = m.building = None
+    m.spending = False
     if not keep:
         m.undo(mark)
         m.optimizers, m.ended = known, ended
@@ -91,7 +97,7 @@ def _run_definitions(m: Machine, start: int, done: set[Site]) -> None:
         done.add(site)
         if isinstance(definition, Class):
             _run_class(m, definition, done)
-        elif site not in m.runs:
+        elif site not in m.runs and relevance.matters(m, definition):
             _run_function(m, definition, MISSING, done)
 
 
@@ -118,11 +124,14 @@ def _is_data_class(m: Machine, cls: Class) -> bool:
 
 
 def _run_function(m: Machine, function: Function, receiver: Value, done: set[Site]) -> None:
-    steps = _MAIN_STEPS if function.decorated or function.node.name in ("main", "train", "run") else _LIBRARY_STEPS
-    with _entry(m, _new_entry(m, function, receiver), steps, function.node.body):
+    command = function.decorated and arguments.is_command(m, function)
+    is_program = command or (function.owner is None and function.node.name in ("main", "train"))
+    m.credit = max(m.credit, 0) + (_PROGRAM_STEPS if is_program else _ENTRY_CREDIT)
+    with _entry(
+        m, _new_entry(m, function, receiver), _PROGRAM_STEPS if is_program else _LIBRARY_STEPS, function.node.body
+    ):
         start = len(m.definitions)
-        source: Source = "option" if function.decorated and arguments.is_command(m, function) else "input"
-        _call_symbolic(m, function, receiver, source)
+        _call_symbolic(m, function, receiver, "option" if command else "input")
         optimizers.finish(m, m.optimizers)
         m.optimizers = []
         _run_definitions(m, start, done)  # Nested ones, while the variables they close over still hold.
@@ -141,7 +150,7 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
 
 def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
     own = [f for f in classes.methods(m, cls) if f.owner is cls and calls.identity(f) not in m.runs]
-    if not own:
+    if not any(relevance.matters(m, function) for function in own):
         return
     site = Site(m.checked.path, cls.node.id)
     constructor = classes.find(m, cls, "__init__")
@@ -155,11 +164,12 @@ def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
     ended = m.ended
     with _entry(m, entry, _LIBRARY_STEPS, first.node.body if first.owner is cls else cls.node.body, keep=True):
         m.constructing = True
+        m.credit = max(m.credit, 0) + _ENTRY_CREDIT
         _construct(m, instance, constructor, site)
     ran = {key for key, count in m.runs.items() if count != before.get(key)}
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        if function is constructor or calls.identity(function) in m.runs:
+        if function is constructor or calls.identity(function) in m.runs or not relevance.matters(m, function):
             continue
         inner = len(m.trail)
         _forget_what_others_set(m, instance, function, ran)

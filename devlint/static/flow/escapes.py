@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import optimizers, weights
+from devlint.static.flow import optimizers, syntax, weights
 from devlint.static.flow.heap import CONTENTS, REST, TENSOR, Function, Instance, Parameter, Scope, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import SOME_TENSOR, Bound, Choice, DeviceValue, StateDict, Tensor, Value
@@ -13,6 +14,8 @@ _MAX_DEPTH = 3
 
 def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
     """A mutable value is handed over, so it may have been moved. Tensors keep their device."""
+    if value is None or isinstance(value, (str, int, Tensor)):
+        return
     if isinstance(value, Unknown):
         if value.weights is not None and value.role not in ("tensor", "shaped", "batch"):
             _lose_module(m, value, site)
@@ -21,6 +24,13 @@ def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
         return
     if isinstance(value, StateDict):
         m.memo["edited", value] = True
+    if isinstance(value, Function) and depth < _MAX_DEPTH and syntax.summarise(value.node.body).moves:
+        # It may be called, and move what it closes over.
+        for name in sorted(
+            {node.name for node in syntax.walk(value.node.body) if isinstance(node, ir.Name)} - value.node.local_names
+        ):
+            found = value.closure.cells.get(name, value.closure.unit.cells.get(name))
+            escape(m, found if isinstance(found, Instance | Unknown | Choice) else None, site, depth + 1)
     if depth > _MAX_DEPTH or not isinstance(value, (Scope, Choice, Bound)) or isinstance(value, Function | Parameter):
         return
     inside: list[Value] = []

@@ -47,7 +47,7 @@ def by_default(m: Machine, site: Site) -> Origin:
     scope: Any = "function" if m.active else "file"
     if isinstance(frame.receiver, Instance) and frame.receiver.is_module and m.active:
         scope = "forward" if m.active[-1].name == "forward" else "module"
-    return Origin("factory", site, site, m.entry.number, scope=scope)
+    return Origin("factory", site, site, m.entry.number, scope=scope, model=m.building)
 
 
 def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None, how: Any = "factory") -> Value:
@@ -194,6 +194,12 @@ def on_cpu(m: Machine, call: Call) -> Value:
     return Tensor(CPU, SOME, by_default(m, call.site))
 
 
+@models("torch.sparse_coo_tensor")
+def _sparse(m: Machine, call: Call) -> Value:
+    values = call.get(1, "values")
+    return make(m, call, SOME, like=None if isinstance(values, Seq | Array) else tensors.view(m, values) or SOME_TENSOR)
+
+
 @models("torch.normal")
 def _normal(m: Machine, call: Call) -> Value:
     if call.has(2, "size"):
@@ -230,6 +236,7 @@ def as_weights(m: Machine, data: Value, kind: Any) -> Parameter:
 def _distribution(m: Machine, call: Call) -> Value:
     given = [value for key, value in [*enumerate(call.args), *call.keywords.items()] if key != "validate_args"]
     instance = Instance(m.guard, None, "#distribution", call.site)
+    instance.derived["#elementwise"] = not call.name.endswith(".Categorical")
     seen = [tensors.view(m, value) for value in given]
     if all(one is None for one in seen) and not call.open_args and not call.open_keywords:
         instance.cells["#sample"] = make(m, Call(call.site, []), 0)

@@ -9,6 +9,7 @@ from devlint.static.flow.heap import Role, Source, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.values import Constant
 
+FIRST_PASS = "#first pass"
 _TRUST: dict[Source, int] = {
     "option": FREE,
     "rank": FREE,
@@ -65,8 +66,7 @@ def exceeds(m: Machine, unknown: Unknown, bound: int) -> Condition:
     """Whether an integer is above the bound."""
     if bound < 0 and (unknown is m.gpu_count or unknown.name == "#len"):
         return TRUE
-    if "#first pass" in unknown.derived:
-        unknown.derived["#first pass"] = "compared"
+    if in_first_pass(unknown, from_zero=True):
         return int(bound < 0)
     known: dict[int, Condition] = unknown.derived.setdefault("#exceeds", {})
     if bound not in known:
@@ -83,7 +83,11 @@ def equals(m: Machine, unknown: Unknown, constant: Constant) -> Condition:
     if isinstance(constant, bool):
         return is_true(m, unknown) if constant else m.logic.negate(is_true(m, unknown))
     if isinstance(constant, int):
+        if constant > 1 and in_first_pass(unknown):
+            return FALSE
         return m.logic.unless(exceeds(m, unknown, constant - 1), exceeds(m, unknown, constant))
+    if constant == "":
+        return m.logic.unless(m.logic.negate(is_true(m, unknown)), is_none(m, unknown))
     known: dict[Constant, Condition] = unknown.derived.setdefault("#equals", {})
     if constant not in known:
         answer = m.logic.fact(trust_of(unknown))
@@ -98,11 +102,22 @@ def equals(m: Machine, unknown: Unknown, constant: Constant) -> Condition:
 
 
 def counter(from_zero: bool) -> Unknown:
-    """A loop's index. In the first pass it compares as 0, since code for later passes counts on the first having run."""
+    """A loop's index, in the first pass.
+
+    Code for later passes counts on the first having run, and code for the last on none following. So the index compares
+    as its first value, and notes that it was compared, which gets the loop a second pass.
+    """
     index = Unknown("data", role="number")
-    if from_zero:
-        index.derived["#first pass"] = ""
+    index.derived[FIRST_PASS] = {"from zero": from_zero, "compared": False}
     return index
+
+
+def in_first_pass(unknown: Unknown, from_zero: bool = False) -> bool:
+    state = unknown.derived.get(FIRST_PASS)
+    if not state or (from_zero and not (state["from zero"] and "#shifted" not in unknown.derived)):
+        return False
+    state["compared"] = True
+    return True
 
 
 def has_gpu(m: Machine) -> Condition:

@@ -8,13 +8,13 @@ from devlint.static.flow.conditions import FALSE
 from devlint.static.flow.events import Accepts, Operand
 from devlint.static.flow.heap import CONTENTS, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.registry import Call
-from devlint.static.flow.values import MISSING, SOME, Tensor, Value
+from devlint.static.flow.registry import Call, models
+from devlint.static.flow.values import CPU, MISSING, SOME, Tensor, Value
 from devlint.static.torch_api import layers, libraries
 
 
 def call(m: Machine, module: Instance, arguments: Call) -> Value:
-    if "#hooked" in module.cells:
+    if "#hooked" in module.cells or "forward" in module.cells:
         return Unknown()
     own = classes.method_of(m, module, "forward")
     return built_in(m, module, arguments) if own is None else calls.invoke(m, own, arguments)
@@ -35,6 +35,11 @@ def built_in(m: Machine, module: Instance, arguments: Call) -> Value:
     if name in layers.WEIGHTED or name in layers.SWITCHED or name in layers.STATELESS:
         return _layer(m, module, name, arguments)
     return _unread(m, module, arguments)
+
+
+@models("torch.utils.checkpoint.checkpoint")
+def _checkpoint(m: Machine, arguments: Call) -> Value:
+    return calls.invoke(m, arguments.get(0), arguments.with_args(arguments.args[1:], {}))
 
 
 def _sequential(m: Machine, module: Instance, arguments: Call) -> Value:
@@ -145,17 +150,28 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
     own = weights.of_unknown(m, module) if module.source == "input" else module.weights
     if own is not None:
         own.called = True
+        given = tensors.view(m, arguments.get(0))
+        # A caller's model may be anywhere, and one that is given a new tensor has no chance to have had it moved.
+        fresh = isinstance(given, Tensor) and given.origin.how == "factory" and module.source == "input"
+        if fresh or construction.CHECKS_INPUT in module.derived:
+            node = arguments.node.func if arguments.node else None
+            operands = (
+                Operand(tensors.view(m, own), node, role="weights"),
+                Operand(given, arguments.node_of(0), "scalar"),
+            )
+            tensors.meet(m, arguments.site, _operation("the model", arguments), *operands)
     return _output(m, own, arguments)
 
 
 def _output(m: Machine, own: Parameter | None, arguments: Call) -> Value:
     """A module's result is where its weights are, if those were moved, and otherwise where its input is."""
     seen = None if own is None else tensors.view(m, own)
-    if not tensors.devices_of(seen) or all(d.kind in ("cpu", "initial", "unknown") for d in tensors.devices_of(seen)):
-        placed = bool(tensors.devices_of(seen)) and all(device.kind == "cpu" for device in tensors.devices_of(seen))
-        seen = unknowns.first_tensor(m, arguments.values())
-        if not placed and any(device.kind == "cpu" for device in tensors.devices_of(seen)) and isinstance(seen, Tensor):
+    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
+    if all(one.device.kind in ("cpu", "initial", "unknown") or one.origin.how == "input" for one in found):
+        given = unknowns.first_tensor(m, arguments.values())
+        if tensors.devices_of(given) == {CPU} and tensors.devices_of(seen) != {CPU}:
             return Unknown()  # It may well move a CPU input itself.
+        seen = given or seen
     if seen is None:
         return Unknown()
     return tensors.wrap(tensors.change(m, seen, lambda t: Tensor(t.device, None, t.origin)), sure=True)

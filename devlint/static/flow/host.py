@@ -267,9 +267,11 @@ def set_variable(m: Machine, key: Value, value: Value, site: Site) -> None:
         and (asked := imports.first_call_at_import(m, "torch.cuda.is_available"))
     ):
         touched, first = TRUE, asked
-    if touched != FALSE:
+    # A helper that sets it and then asks for CUDA is right the first time, and harmless if it is called again.
+    again = m.frame.function is not None and m.runs.get(calls.identity(m.frame.function), 0) > 1
+    if touched != FALSE and not again:
         m.emit(VisibleDevicesSet(m.point(site), m.choose(touched, Marker("", first), None)))
-    else:
+    elif touched == FALSE:
         m.write(m.host, _MASK, value, None)
         m.set(m.host, "masked at", site)
 
@@ -309,15 +311,20 @@ def note_child_process(m: Machine) -> None:
 @models("torch.multiprocessing.spawn", "torch.multiprocessing.start_processes")
 def _spawn(m: Machine, call: Call) -> Value:
     note_child_process(m)
-    given = call.get(1, "args", default=m.seq([], "tuple"))
-    entries, exact = containers.elements(m, given, call.site)
-    inner = Call(call.site, [rank(m, "local_rank"), *(value for _, value in entries if exact)])
-    inner.open_args = not exact
-    mark = len(m.trail)
-    m.set(m.host, _FIRST_USE, (FALSE, call.site))
-    calls.invoke(m, call.get(0, "fn"), inner)
-    m.undo(mark)
+    run_in_child(m, call.get(0, "fn"), [rank(m, "local_rank")], call.get(1, "args"), call)
     return None
+
+
+def run_in_child(m: Machine, function: Value, first: list[Value], given: Value, call: Call) -> None:
+    """Run a function in another process, whose changes this one does not see."""
+    entries, exact = ((), True) if given is None else containers.elements(m, given, call.site)
+    inner = Call(call.site, [*first, *(m.narrow(value) for _, value in entries if exact)])
+    inner.open_args, inner.open_keywords = not exact, "kwargs" in call.keywords
+    mark, ended = len(m.trail), m.ended
+    m.set(m.host, _FIRST_USE, (FALSE, call.site))
+    calls.invoke(m, function, inner)
+    m.undo(mark)
+    m.ended = ended
 
 
 @models("torch.distributed.init_process_group")

@@ -7,7 +7,7 @@ from devlint.static.flow import tensors
 from devlint.static.flow.events import Operand
 from devlint.static.flow.heap import Parameter, Seq, Unknown
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.values import SOME, Api, Choice, Rank, Tensor, Value
+from devlint.static.flow.values import SOME, Api, Array, Choice, Rank, Tensor, Value
 
 
 def applies(owner: Value, key: Value) -> bool:
@@ -71,7 +71,9 @@ def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
         elif not isinstance(index, Api):
             exact = False
             kept = kept or all(
-                isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool") for _, one in alternatives(index)
+                (isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool"))
+                or (isinstance(one, Array) and bool(one.rank))
+                for _, one in alternatives(index)
             )
     if exact and rank is not None and rank >= removed:
         return rank - removed + added

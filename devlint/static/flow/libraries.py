@@ -25,11 +25,12 @@ from devlint.static.flow.events import HostUse, Operand
 from devlint.static.flow.heap import Class, Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, Model, models
-from devlint.static.flow.values import MISSING, SOME, Api, Array, Method, Tensor, Value
+from devlint.static.flow.values import MISSING, SOME, Api, Array, Method, Tensor, Value, is_constant
 from devlint.static.torch_api import libraries, operations
 
 # An unread function with such a name may choose this process's GPU.
 _SETS_UP = re.compile(r"init|setup|set_up|dist|launch|device|gpu", re.IGNORECASE)
+_PREDICATE = re.compile(r"_?(is|has|on|uses?|needs?)_")
 _STARTS_PROCESSES = ("subprocess.", "multiprocessing.", "torch.multiprocessing.", "os.system", "os.exec", "concurrent.")
 
 
@@ -68,6 +69,8 @@ def call_unread(m: Machine, name: str, arguments: Call) -> Value:
     if _SETS_UP.search(name) and name != "init_process_group":
         host.forget_current_gpu(m)
     result = calls.unfollowed(m, arguments)
+    if _PREDICATE.match(name) and not all(map(is_constant, arguments.values())):
+        result.source = "device"  # It may be asking where something is, or whether it is wrapped.
     if name[:1].isupper() and not any(
         isinstance(value, Instance) or getattr(value, "weights", None) for value in arguments.values()
     ):
@@ -77,6 +80,9 @@ def call_unread(m: Machine, name: str, arguments: Call) -> Value:
 
 def _starts_process(m: Machine, arguments: Call) -> Value:
     host.note_child_process(m)
+    if "target" in arguments.keywords:
+        host.run_in_child(m, arguments.keywords["target"], [], arguments.keywords.get("args"), arguments)
+        return Unknown()
     return calls.unfollowed(m, arguments)
 
 
@@ -212,7 +218,20 @@ def instance_method(m: Machine, instance: Instance, name: str, arguments: Call) 
     if instance.api == "#distribution":
         own = instance.cells["#sample"]
         if name in ("sample", "rsample"):
-            return tensors.reshape(m, own, lambda rank: SOME if arguments.values() else None if rank != 0 else 0, "")
+            return tensors.reshape(
+                m,
+                own,
+                lambda rank: (
+                    SOME
+                    if arguments.values()
+                    else 0
+                    if rank == 0
+                    else rank
+                    if instance.derived["#elementwise"]
+                    else None
+                ),
+                "",
+            )
         operands = [Operand(own, arguments.receiver_node, "scalar")]
         if name == "log_prob":
             operands.append(Operand(tensors.view(m, arguments.get(0, "value")), arguments.node_of(0), "scalar"))

@@ -76,7 +76,7 @@ def _iterate(
         mark = len(m.trail)
         one_pass()
         # From here on they are past their first value.
-        compared = [one for one in counters if one.derived.pop("#first pass", "")]
+        compared = [one for one in counters if _leave_first_pass(one)]
         if m.repeats < _MAX_REPEATS and m.steps < m.step_limit and (compared or _placement_changed(m, mark)):
             for one in counters:
                 one.derived = {"#exceeds": {0: TRUE}} if one in compared else {}
@@ -99,6 +99,14 @@ def _counters(value: Value) -> list[Unknown]:
     if isinstance(value, Seq):
         return [one for _, part in value.contents[0] for one in _counters(part)]
     return [value] if isinstance(value, Unknown) and value.source == "data" and value.role == "number" else []
+
+
+def _leave_first_pass(counter: Unknown) -> bool:
+    """Whether it was compared. What was computed from it shares its state, and so leaves the first pass with it."""
+    state = counter.derived.pop(facts.FIRST_PASS, {})
+    compared = bool(state.get("compared"))
+    state.clear()
+    return compared
 
 
 def _widen(m: Machine, body: ir.Block) -> list[Unknown]:
@@ -129,8 +137,8 @@ def _placement_changed(m: Machine, mark: int) -> bool:
 
 def _placements(value: Value) -> set[Hashable]:
     return {
-        one.device if isinstance(one, Tensor) else one
-        for _, one in alternatives(value)
+        (when, one.device) if isinstance(one, Tensor) else one
+        for when, one in alternatives(value)
         if isinstance(one, Marker | bool) or (isinstance(one, Tensor) and one.device.kind != "unknown")
     }
 
@@ -156,7 +164,7 @@ def comprehend(m: Machine, node: ir.Comprehension) -> Value:
             if m.guard == FALSE:
                 continue
             for counter in _counters(value):
-                counter.derived.pop("#first pass", None)
+                _leave_first_pass(counter)
             statements.assign(m, clause.target, m.narrow(value))
             for condition in clause.conditions:
                 passes = truth.test(m, condition)

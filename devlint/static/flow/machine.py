@@ -35,6 +35,9 @@ class Machine:
 
         self.steps = 0  # Statements run in this entry.
         self.step_limit = 0
+        # Each statement that runs for the first time earns one run of another, which keeps the cost of a file linear.
+        self.credit = 0
+        self.spending = False  # Running another file's code, or this one's again.
         self.loops = 0  # Enclosing loops whose passes stand for any number.
         self.repeats = 0  # Enclosing loops that are running their body again.
         self.quiet = 0  # Enclosing blocks that expect an exception.
@@ -42,6 +45,7 @@ class Machine:
         self.replica: Site | None = None
         self.worker: tuple[Site, Condition] | None = None  # The DataLoader that is being read, and when it has workers.
         self.constructing = False  # Building the instance on which a class's methods are checked.
+        self.building: Site | None = None  # The call that builds the outermost module under construction.
         self.dropped: ir.Expr | None = None  # The expression statement being run.
         self.synchronisations = 0
 

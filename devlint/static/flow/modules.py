@@ -7,6 +7,7 @@ from devlint.static.flow import (
     arguments,
     attributes,
     checkpoints,
+    construction,
     containers,
     devices,
     escapes,
@@ -157,6 +158,8 @@ def _listing(m: Machine, module: Module, name: str) -> Value:
             module.weights = module.weights or Parameter(TRUE, module.cells.get(weights.PLACED, _UNSEEN))
             wanted = [module.weights]
         found = list(weights.grouped(m, wanted or every))
+    elif name.endswith("children") and (layer := construction.part_of(module)) is not None:
+        found = [layer]
     elif name.endswith("children") and isinstance(module, Instance) and not module.open:
         found = [one for one in weights.registered(module) if not isinstance(one, Parameter)]
     else:

@@ -113,11 +113,11 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
     """Each alternative of a tensor on each alternative of a settled target."""
 
     def to(tensor: Tensor, one: Value) -> Value:
-        if not isinstance(one, DeviceValue) or (
-            one.device == tensor.device and not was_split and tensor.origin.weights
-        ):
-            return tensor
         old = tensor.origin
+        if not isinstance(one, DeviceValue):
+            return tensor
+        if one.device == tensor.device and old.weights and not was_split and (old.fixed or not one.fixed):
+            return tensor
         origin = origin_for("moved", site, one)._replace(
             made=old.made, entry=old.entry, weights=old.weights, before=tensor.device, was_split=was_split
         )
@@ -136,13 +136,18 @@ def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Ex
     seen = tensors.view(m, value)
     if seen is None:
         return Unknown()
-    moved = relocate(m, seen, target, site)
+    # The copy of a module's output, or of one of its parameters, is no longer the module's.
+    moved = relocate(m, tensors.change(m, seen, _disowned), target, site)
     if any(
         isinstance(one, Tensor) and (one.dtype == "float64" or one.device.kind == "meta")
         for _, one in alternatives(seen)
     ):
         m.emit(Placed(m.point(site), seen, moved, node))
     return moved
+
+
+def _disowned(tensor: Tensor) -> Tensor:
+    return tensor._replace(origin=tensor.origin._replace(weights=False)) if tensor.origin.weights else tensor
 
 
 def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
@@ -156,6 +161,8 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(grad="leaf"))
     target = settle(m, asked.target, call.site, f"`.{name}()`")
     moved = move_tensor(m, seen, target, call.site, call.receiver_node)
+    if name == "type" and target is devices.HOST:  # Meant as a cast, this makes a tensor on the CPU.
+        moved = tensors.change(m, moved, lambda t: t._replace(origin=factories.by_default(m, call.site)))
     if isinstance(receiver, Parameter):
         moved = tensors.change(m, moved, lambda t: t._replace(unleafed=t.unleafed and (t.unleafed[0], True)))
     to_host = (

@@ -89,6 +89,8 @@ def _plain(m: Machine, op: str, a: Value, b: Value, site: Site) -> Value:
     result = strings.computed_from(m, op, (a, b))
     if all(_is_number(one) for one in (a, b)):
         facts.learn(result, "number")
+        if op in "+-" and isinstance(a, Unknown) and isinstance(b, int) and facts.FIRST_PASS in a.derived:
+            result.derived.update({facts.FIRST_PASS: a.derived[facts.FIRST_PASS], "#shifted": True})
     return result
 
 

@@ -81,7 +81,8 @@ def initialise(m: Machine, optimizer: Instance, call: Call) -> None:
             earlier.finished = earlier.finished or not set(held).isdisjoint(earlier.held)
     m.optimizers.append(optimizer)
     group = Table(m.guard)
-    group.cells = {"params": m.seq(weights.grouped(m, held) or [Unknown()], exact=False), REST: Unknown()}
+    any_parameter = Unknown("input", "p", "tensor") if m.constructing and optimizer.cls is not None else Unknown()
+    group.cells = {"params": m.seq(weights.grouped(m, held) or [any_parameter], exact=False), REST: Unknown()}
     optimizer.cells["param_groups"] = m.seq([group], exact=False)
     for one in record.watched:
         one.called = False

@@ -12,12 +12,13 @@ from devlint.static.flow import (
     facts,
     operators,
     strings,
+    syntax,
     tensors,
     truth,
     unknowns,
 )
 from devlint.static.flow.conditions import FALSE, TRUE
-from devlint.static.flow.heap import REST, Class, Frame, Instance, Parameter, Seq, Table, Unknown
+from devlint.static.flow.heap import CONTENTS, REST, Class, Frame, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import (
@@ -34,6 +35,8 @@ from devlint.static.flow.values import (
 from devlint.static.torch_api import libraries
 
 _MAX_COUNTED_RANGE = 2
+# What stands for any member of these packages.
+_ANY_MEMBER = {"torch.optim": "torch.optim.Optimizer", "torchvision.models": "torchvision.models.any"}
 
 
 @models("builtins.len")
@@ -238,8 +241,10 @@ def _hasattr(m: Machine, call: Call) -> Value:
 def _getattr(m: Machine, call: Call) -> Value:
     owner, name = call.get(0), call.get(1)
     if not isinstance(name, str):
-        if owner == Api("torch.optim"):
-            return Api("torch.optim.Optimizer")
+        if isinstance(owner, Api) and owner.name in _ANY_MEMBER:
+            return Api(_ANY_MEMBER[owner.name])
+        if isinstance(owner, Instance) and owner.cls is not None and syntax.summarise(owner.cls.node.body).moves:
+            escapes.escape(m, owner, call.site)
         escapes.escape_attributes(m, owner)
         return Unknown()
     if len(call.args) < 3 or (isinstance(owner, Unknown) and owner.source == "option"):
@@ -318,6 +323,37 @@ def _copy(m: Machine, call: Call) -> Value:
     if call.name == "copy.deepcopy":
         return copies.deep(m, value, call.site)
     return value if isinstance(value, Tensor | Parameter) or is_constant(value) else calls.unfollowed(m, call)
+
+
+@models("collections.namedtuple")
+def _namedtuple(m: Machine, call: Call) -> Value:
+    given = call.get(1, "field_names")
+    fields = (
+        given.replace(",", " ").split()
+        if isinstance(given, str)
+        else [one for _, one in containers.elements(m, given, call.site)[0]]
+    )
+    if call.keywords or not all(isinstance(field, str) for field in fields):
+        return Unknown()
+    return Partial(Api("#namedtuple"), (m.seq(fields),), ())
+
+
+@models("#namedtuple")
+def _build_namedtuple(m: Machine, call: Call) -> Value:
+    record = Instance(m.guard, None, "", call.site)
+    for position, (_, field) in enumerate(containers.elements(m, call.args[0], call.site)[0], start=1):
+        record.cells[field] = call.get(position, str(field), default=Unknown())
+    record.cells[CONTENTS] = m.seq(list(record.cells.values()), "tuple")
+    return record
+
+
+@models("dataclasses.replace")
+def _replace(m: Machine, call: Call) -> Value:
+    if not isinstance(old := call.get(0), Instance) or call.open_keywords:
+        return calls.unfollowed(m, call)
+    new = Instance(m.guard, old.cls, old.api, call.site)
+    new.cells = {**old.cells, **dict(call.keywords.items())}
+    return new
 
 
 @models("dataclasses.field")

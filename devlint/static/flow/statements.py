@@ -37,6 +37,7 @@ def run(m: Machine, block: ir.Block) -> None:
             skip(m, block[position:])
             return
         m.steps += 1
+        m.credit += -1 if m.spending else 1
         _RUNNERS[type(statement)](m, statement)
 
 

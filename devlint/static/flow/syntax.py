@@ -30,6 +30,7 @@ class Summary(NamedTuple):
     size: int
     names: frozenset[str]  # Bound or rebound.
     attributes: frozenset[str]  # Stored to, directly or by item.
+    foreign_attributes: frozenset[str]  # Those of them that are not `self`'s.
     calls: frozenset[str]  # The last name of each thing it calls.
     moves: bool  # It calls something that is named like a move.
 
@@ -44,24 +45,50 @@ def summarise(block: ir.Block) -> Summary:
     if known is not None:
         return known[1]
     size = 0
-    calls = set()
+    calls: set[str] = set()
     targets: list[ir.Expr] = []
-    for node in walk(block):
-        size += 1
+    inner: list[Summary] = []
+    # This runs on most of the code, so it is `walk` written out, and reuses what it knows of nested bodies.
+    stack: list[Any] = list(block)
+    while stack:
+        node = stack.pop()
         kind = type(node)
-        if kind is ir.Call:
+        size += 1
+        if kind is ir.Name or kind is ir.Const:
+            continue
+        if kind is ir.Attribute:
+            stack.append(node.value)
+        elif kind is ir.Call:
             calls.add(last_name(node.func))
+            stack.append(node.func)
+            stack += node.args
+            stack += [value for _, value in node.keywords]
         elif kind is ir.Assign:
             targets += node.targets
-        elif kind is ir.AugAssign or kind is ir.AnnAssign or kind is ir.For:
+            stack.append(node.value)
+        elif kind is ir.FunctionDef:
+            inner.append(summarise(node.body))
+        elif kind is ir.For:
             targets.append(node.target)
+            inner.append(summarise(node.body))
+            stack += (node.iterable, node.orelse)
+        else:
+            if kind is ir.AugAssign or kind is ir.AnnAssign:
+                targets.append(node.target)
+            stack += [part for part in node if isinstance(part, tuple)]
     stored = list(leaves_of(targets))
     names = frozenset(target.name for target in stored if isinstance(target, ir.Name))
     holders = (target.value if isinstance(target, ir.Subscript) else target for target in stored)
-    attributes = frozenset(holder.attr for holder in holders if isinstance(holder, ir.Attribute))
+    owned = [holder for holder in holders if isinstance(holder, ir.Attribute)]
+    attributes = frozenset(holder.attr for holder in owned)
+    foreign = frozenset(holder.attr for holder in owned if dotted(holder.value) != "self")
+    for part in inner:
+        size += part.size
+        names, attributes, foreign = names | part.names, attributes | part.attributes, foreign | part.foreign_attributes
+        calls |= part.calls
     if len(_summaries) > _MAX_SUMMARIES:
         _summaries.clear()
-    summary = Summary(size, names, attributes, frozenset(calls), not _MOVES.isdisjoint(calls))
+    summary = Summary(size, names, attributes, foreign, frozenset(calls), not _MOVES.isdisjoint(calls))
     _summaries[id(block)] = (block, summary)
     return summary
 

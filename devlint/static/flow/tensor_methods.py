@@ -20,6 +20,7 @@ from devlint.static.flow import (
     truth,
     wrappers,
 )
+from devlint.static.flow.conditions import TRUE
 from devlint.static.flow.events import LeafUsed, Placed
 from devlint.static.flow.heap import TENSOR, Parameter, Unknown
 from devlint.static.flow.machine import Machine, alternatives
@@ -74,6 +75,8 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
         return cast
     if name == "size":
         return Unknown("data", role="number") if arguments.values() else _shape(m, seen)
+    if name in ("dim", "ndimension"):
+        return _dimensions(m, seen)
     if name in operations.NUMBER_METHODS or name == "tolist":
         if name in ("item", "tolist"):
             tensors.note_read(m, seen, arguments.site)
@@ -139,6 +142,18 @@ def _set_grad(m: Machine, receiver: Value, seen: Value, name: str, arguments: Ca
     return marked
 
 
+def _dimensions(m: Machine, seen: Value) -> Value:
+    def count(tensor: Tensor) -> Value:
+        if tensor.rank is not None and tensor.rank != SOME:
+            return tensor.rank
+        unknown = Unknown("data", role="number")
+        if tensor.rank == SOME:
+            unknown.derived["#exceeds"] = {0: TRUE}
+        return unknown
+
+    return tensors.change(m, seen, count)
+
+
 def _shape(m: Machine, seen: Value) -> Value:
     if all(isinstance(one, Tensor) and one.rank == 0 for _, one in alternatives(seen)):
         return m.seq([], "tuple")
@@ -162,7 +177,7 @@ def attribute(m: Machine, receiver: Value, name: str, node: ir.Expr | None) -> V
     if name in _VIEWS:
         return tensors.reshape(m, seen, lambda rank: SOME if name == "mT" else rank)
     if name == "ndim":
-        return Unknown("data", role="number")
+        return _dimensions(m, seen)
     return Method(receiver, name) if exists(name) and name not in ATTRIBUTES else Unknown(name=name)
 
 

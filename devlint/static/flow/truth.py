@@ -132,6 +132,8 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition:
         return int(a == b)
     if isinstance(b, Unknown):
         a, b = b, a
+    if any(isinstance(one, Unknown) and facts.in_first_pass(one) for one in (a, b)):
+        return FALSE
     same = strings.computed_from(m, "==", (a, b))
     # Comparing shapes is how code finds out that a placeholder has yet to be replaced.
     is_shape = any(isinstance(one, Unknown) and one.role == "shape" for one in (a, b))

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from devlint.static.diagnostic import Site
 from devlint.static.flow import (
     calls,
+    construction,
     devices,
     escapes,
     facts,
@@ -60,6 +61,8 @@ def _part(m: Machine, whole: Unknown, key: Hashable, name: str, by_attribute: bo
     known: Unknown | None = whole.derived.get(key)
     if known is not None:
         return known
+    if (layer := construction.part_of(whole, name)) is not None:
+        return layer
     inherited: dict[Role, Role] = {"shape": "number", "host": "host", "tensors": "tensor", "plain": "plain"}
     part = facts.derive(whole, key, name, "" if by_attribute else inherited.get(whole.role, ""))
     part.name = name
@@ -170,7 +173,9 @@ def method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
         return _move(m, receiver, name, arguments)
     if name in layers.MODULE_ONLY_METHODS and receiver.role in ("", "shaped") and _like_a_module(name, arguments):
         receiver.role = "module"
-    if name in layers.MODULE_METHODS and (receiver.role == "module" or name in ("state_dict", "load_state_dict")):
+    if name in layers.MODULE_METHODS and (
+        receiver.role == "module" or name in ("state_dict", "load_state_dict", "children")
+    ):
         return modules.method(m, receiver, name, arguments)
     if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
         return tensor_methods.call(m, receiver, name, arguments)

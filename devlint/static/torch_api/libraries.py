@@ -106,4 +106,6 @@ PURE = words(
 )
 FILE_TESTS = words("os.path.exists os.path.isfile os.path.isdir")
 EXITS = words("sys.exit builtins.exit builtins.quit os._exit pytest.skip")
-PASS_THROUGH = words("tqdm.tqdm tqdm.tqdm_notebook rich.progress.track itertools.cycle itertools.islice")
+PASS_THROUGH = words(
+    "tqdm.tqdm tqdm.tqdm_notebook rich.progress.track itertools.cycle itertools.islice random.sample random.choices"
+)

@@ -85,7 +85,7 @@ OPERATIONS: dict[str, Operation] = {
         Operation("elementwise", "unknown"),
     ),
     **_all(
-        """mm bmm mv addmm addmv baddbmm addbmm outer ger kron cross cdist linear bilinear conv1d conv2d conv3d
+        """spmm mm bmm mv addmm addmv baddbmm addbmm outer ger kron cross cdist linear bilinear conv1d conv2d conv3d
         conv_transpose1d conv_transpose2d conv_transpose3d layer_norm group_norm batch_norm instance_norm grid_sample
         scaled_dot_product_attention solve masked_select index_select index_add index_copy scatter scatter_add
         scatter_reduce masked_scatter gather take_along_dim prelu""",
@@ -99,7 +99,15 @@ OPERATIONS: dict[str, Operation] = {
 
 # These take a list of tensors, which must all share a device.
 JOINS = words("cat concat concatenate stack hstack vstack dstack column_stack block_diag")
-NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.Tensor")
+NAMESPACES = (
+    "torch",
+    "torch.nn.functional",
+    "torch.linalg",
+    "torch.fft",
+    "torch.special",
+    "torch.sparse",
+    "torch.Tensor",
+)
 # Keywords that carry an operand. The others are dimensions, modes and the like.
 OPERAND_KEYWORDS = words(
     """input other target weight bias index src source mask mat1 mat2 min max end tensor1 tensor2 pos_weight condition

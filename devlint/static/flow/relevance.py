@@ -1,0 +1,49 @@
+"""Tell, without running it, that a function has nothing to do with tensors. Most functions in a project have not."""
+
+from __future__ import annotations
+
+from devlint.static.flow import arguments, syntax
+from devlint.static.flow.heap import Class, Function
+from devlint.static.flow.machine import Machine, alternatives
+from devlint.static.flow.values import Api
+from devlint.static.torch_api import cuda, layers, operations, words
+
+_SIGNS = frozenset(
+    {
+        *words("to cuda cpu type_as tensor as_tensor from_numpy Tensor Parameter Variable DataLoader Generator save"),
+        *words("state_dict load_state_dict step set_rng_state pin_memory spawn where sample rsample cat stack"),
+        *(name.rpartition(".")[2] for name in (*cuda.LOADERS, *operations.FACTORIES)),
+        *operations.SIZED_FACTORIES,
+        *operations.LEGACY_TYPES,
+        *operations.TENSOR_ONLY_METHODS,
+        *layers.KNOWN,
+        *layers.MODULE_ONLY_METHODS,
+        *cuda.CUDA_ONLY,
+        *cuda.COLLECTIVES,
+    }
+)
+_ENTRY_POINTS = words("forward main train")
+
+
+def matters(m: Machine, function: Function, depth: int = 0) -> bool:
+    """Whether it is worth running with symbolic inputs. A function that is called is followed regardless."""
+    node = function.node
+    summary = syntax.summarise(node.body)
+    if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
+        return True
+    if any("device" in param.name or arguments.role_of(param.annotation) == "tensor" for param in node.params):
+        return True
+    if function.decorated and arguments.is_command(m, function):
+        return True
+    methods = {} if function.owner is None else function.owner.cells
+    for name in summary.calls:
+        for _, callee in alternatives(
+            methods.get(name) or function.closure.cells.get(name) or m.checked.cells.get(name)
+        ):
+            if isinstance(callee, Api) and callee.name.startswith("torch."):
+                return True
+            if isinstance(callee, Class) and not _SIGNS.isdisjoint(syntax.summarise(callee.node.body).calls):
+                return True
+            if isinstance(callee, Function) and depth < 2 and callee is not function and matters(m, callee, depth + 1):
+                return True
+    return False
