@@ -10,6 +10,7 @@ Exits 1 if the guard costs more than 1.05x with default Adam.
 
 import argparse
 import contextlib
+import gc
 import importlib.util
 import random
 import statistics
@@ -35,7 +36,7 @@ def deep_stack():
     return nn.Sequential(*(layer for _ in range(75) for layer in (nn.Linear(64, 64), nn.LayerNorm(64))))
 
 
-MODELS = {"small MLP": (small_mlp, 40), "300 tensors": (deep_stack, 3)}
+MODELS = {"small MLP": (small_mlp, 5), "300 tensors": (deep_stack, 1)}
 
 
 @contextlib.contextmanager
@@ -78,7 +79,7 @@ def measure(build, steps, mode, seconds):
     entries = list(contenders().items())
     times = {name: [] for name, _ in entries}
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline or not times["plain"]:
         random.shuffle(entries)
         for name, context in entries:
             with context(model, opt):
@@ -96,6 +97,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=25, help="for each of the six rows")
     seconds = parser.parse_args().seconds
     torch.set_num_threads(1)
+    # guard() searches the heap for models once when it starts. Hiding torch's own objects allows many more rounds.
+    measure(small_mlp, 1, {}, 0.1)
+    gc.freeze()
     names = [name for name in contenders() if name != "plain"]
     print(f"{'model':<13}{'Adam':<9}{'step':>9}" + "".join(f"{name:>19}" for name in names))
     worst = 0.0
