@@ -54,8 +54,8 @@ class Origin(NamedTuple):
     how: Literal["factory", "layer", "loader", "chosen", "moved", "loaded", "input", "unknown"]
     site: Site | None = None
     made: Site | None = None  # Moves do not change this.
-    model: Site | None = None  # Where the model was built, if this was made as part of one.
     entry: int = 0
+    model: Site | None = None  # Where the model was built, if this was made as part of one.
     call: ir.Call | None = None  # A factory call that would take `device=`.
     scope: Literal["file", "function", "module", "forward"] = "file"  # "module" is any method of one but `forward`.
     weights: bool = False  # It is, or follows from, a module's parameters.
