@@ -38,7 +38,7 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
     help="Give the program N simulated CUDA devices. 0 is a machine with none.",
 )
 @click.option("--keep-going", is_flag=True, help="Record each mismatch and carry on, then exit 1.")
-@click.option("--max-steps", metavar="K", type=click.IntRange(1, 1 << 60), help="End after K optimizer steps.")
+@click.option("--max-steps", metavar="K", type=click.IntRange(1), help="End after K optimizer steps.")
 @click.option("--max-seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="End after S seconds.")
 @click.option(
     "--ignore",

@@ -54,7 +54,7 @@ class Finding(NamedTuple):
 def create(max_steps: int | None) -> str:
     """Returns the folder."""
     folder = tempfile.mkdtemp(prefix="devlint-run-")
-    Ledger(folder).control[Control.STEP_LIMIT] = max_steps or NO_LIMIT
+    Ledger(folder).control[Control.STEP_LIMIT] = min(max_steps or NO_LIMIT, NO_LIMIT)
     return folder
 
 

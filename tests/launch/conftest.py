@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -33,3 +34,11 @@ def run(python):
         return python("-m", "devlint", "run", *options.split(), "main.py", files=files, **more)
 
     return run
+
+
+@pytest.fixture
+def torchrun():
+    """The arguments that start two ranks on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    return f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"

@@ -1,7 +1,6 @@
 """Whole runs. Each imports torch, which takes seconds, so each checks several things and the rarer ones are slow."""
 
 import re
-import socket
 
 import pytest
 
@@ -191,12 +190,8 @@ RANKS = """
 
 
 @pytest.fixture(params=["spawn", "torchrun"])
-def launcher(request):
-    if request.param == "spawn":
-        return ""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    return f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+def launcher(request, torchrun):
+    return torchrun if request.param == "torchrun" else ""
 
 
 @pytest.mark.slow

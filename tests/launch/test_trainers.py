@@ -1,0 +1,44 @@
+"""Real training libraries, where they are installed: each trains, saves and resumes under `devlint run --simulate`."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+# transformers would otherwise look on its hub for kernels, on seeing a GPU.
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["transformers", "accelerate", "lightning"])
+def train_and_resume(request, python):
+    if importlib.util.find_spec(request.param) is None:
+        pytest.skip(f"{request.param} is not installed")
+    script = Path(__file__).parent / "trainers" / f"with_{request.param}.py"
+
+    def train_and_resume(launcher, folder, **env):
+        results = []
+        for stage in ("start", "resume"):
+            result = python(*launcher.split(), str(script), folder, stage, env={**OFFLINE, **env})
+            assert result.returncode == 0, result.stderr
+            if launcher:
+                assert re.match(r"devlint: no findings in [1-9]", result.stderr.splitlines()[-1])
+            results.append(re.search(r"RESULT (\w+) (\[.+\])", result.stdout).groups())
+        return results
+
+    train_and_resume.library = request.param
+    return train_and_resume
+
+
+def test_losses_equal_a_plain_cpu_run(train_and_resume):
+    expected = [("cuda", losses) for _, losses in train_and_resume("", "plain", CUDA_VISIBLE_DEVICES="")]
+    assert train_and_resume("-m devlint run --simulate 1", "simulated") == expected
+
+
+def test_two_gpus(train_and_resume, torchrun):
+    # The Trainer chooses DataParallel, and Lightning starts its own ranks.
+    ranks = torchrun if train_and_resume.library == "accelerate" else ""
+    results = train_and_resume(f"-m devlint run --simulate 2 {ranks}", "simulated")
+    assert [device for device, _ in results] == ["cuda", "cuda"]
