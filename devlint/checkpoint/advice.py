@@ -59,9 +59,15 @@ def assess(saved: Saved, path: str) -> Inspection:
     ]
     imports = sorted(printable(name) for name in saved.names if not _SAFE_NAMES.fullmatch(name))
     unpickles = bool(imports or saved.opcodes & _UNSAFE_OPCODES)
-    verdict = _device_verdict(saved, contents)
+    found = findings.find(saved, contents)
+    needs = [_devices_needed(saved, contents)]
     if unpickles:
-        verdict += "; needs weights_only=False, which runs code from the file"
+        needs.append("needs weights_only=False, which runs code from the file")
+    if modules:
+        needs.append("needs the model's classes to be importable")
+    if any(finding.code == "DVL003" for finding in found):
+        needs.append("only the wrapper's .module runs on other devices")
+    verdict = "; ".join(filter(None, needs)) or "loads on any machine"
     return Inspection(
         saved.format,
         saved.size,
@@ -69,18 +75,18 @@ def assess(saved: Saved, path: str) -> Inspection:
         contents.entries,
         modules,
         imports,
-        findings.find(saved, contents),
+        found,
         verdict,
         _load_call(saved.format, path, unpickles),
     )
 
 
-def _device_verdict(saved: Saved, contents: Contents) -> str:
+def _devices_needed(saved: Saved, contents: Contents) -> str | None:
     if fixed := accelerators(saved.devices_in_code):
         return f"runs only on a machine that has {listed(fixed)}"
     devices = accelerators(contents.devices)
     if not devices:
-        return "loads on any machine"
+        return None
     highest = {kind: int(index or 0) for kind, _, index in (device.partition(":") for device in devices)}
     lacks = []
     for kind, index in highest.items():

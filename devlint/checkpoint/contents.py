@@ -139,7 +139,8 @@ def _top_level(saved: Saved, contents: Contents) -> Iterator[tuple[str, object]]
         attributes = fields(root.state)
         for table in _MODULE_TABLES:
             attributes.update(fields(attributes.pop(table, None)))
-        yield from ((printable(key), value) for key, value in attributes.items() if contents.usage(value))
+        holders = [(printable(key), value) for key, value in attributes.items() if contents.usage(value)]
+        yield from holders or [("(whole file)", root)]
     elif isinstance(root, Instance) and root.keys_and_values is not None:
         yield from ((_label(key), value) for key, value in root.pairs())
     elif isinstance(root, list | tuple) and len(root) <= limits.MAX_KEYS:

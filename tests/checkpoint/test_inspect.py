@@ -165,7 +165,7 @@ def test_whole_model(save, report, zipped):
     found = report(save(trained()[0], _use_new_zipfile_serialization=zipped))
     assert found["pickled_modules"] == [{"key": None, "class": "torch.nn.modules.container.Sequential"}]
     assert [(key["key"], key["devices"]["cpu"]["tensors"]) for key in found["keys"]] == [("0", 2), ("1", 2)]
-    assert "weights_only=False" in found["verdict"]
+    assert found["verdict"].startswith("needs weights_only=False")
     assert isinstance(eval(found["load"]), nn.Sequential)
 
 
