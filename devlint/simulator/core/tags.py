@@ -51,7 +51,8 @@ class Tag:
 
 
 UNTAGGED: Final = Tag(CPU)
-_PLAIN: Final = (torch.Tensor, torch.nn.Parameter)
+_PLAIN: Final = frozenset([torch.Tensor, torch.nn.Parameter])
+_NEVER_TENSORS: Final = frozenset([int, float, bool, type(None)])
 
 
 @functools.cache
@@ -91,6 +92,41 @@ def set_tag(tensor: torch.Tensor, tag: Tag) -> None:
     storage = storage_of(tensor)
     if storage is not None:
         setattr(storage, TAG, tag)
+
+
+def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
+    """The surest tag among these arguments, if their tensors are all plain, dense and on one device."""
+    lead, values = None, [*args, *kwargs.values()]
+    try:
+        for value in values:
+            kind = type(value)
+            if kind in _PLAIN:
+                tag = getattr(value.untyped_storage(), TAG, UNTAGGED)
+                if lead is None:
+                    lead = tag
+                elif tag.device is not lead.device:
+                    return None
+                elif lead.doubt > tag.doubt or lead.origin is None:
+                    lead = tag
+            elif kind not in _NEVER_TENSORS:
+                if isinstance(value, torch.Tensor):
+                    return None
+                if isinstance(value, list | tuple):
+                    values += value
+    except RuntimeError:
+        return None
+    return lead
+
+
+def tag_new(result: Any, tag: Tag) -> None:
+    """Tag the tensors in a result. One that has a tag already shares its storage with an operand, and keeps it."""
+    if isinstance(result, torch.Tensor):
+        storage = storage_of(result)
+        if storage is not None:
+            storage.__dict__.setdefault(TAG, tag)
+    elif isinstance(result, list | tuple):
+        for item in result:
+            tag_new(item, tag)
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

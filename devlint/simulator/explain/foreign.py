@@ -36,6 +36,8 @@ def report_for(error: BaseException) -> str | None:
             report = quoted[0] if quoted else _recognise(link)
         if report is not None:
             return report
+        if re.match(r"DVL\d{3} ", str(link)):
+            break  # The guard has explained its cause already.
     return None
 
 

@@ -9,7 +9,6 @@ import sys
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
@@ -26,8 +25,9 @@ from devlint.simulator.core.tags import (
     TAG,
     UNTAGGED,
     Tag,
+    common_tag,
     set_tag,
-    storage_of,
+    tag_new,
     tag_of,
     tensors_in,
 )
@@ -62,7 +62,7 @@ def _dispatch(
             _refuse_in_fork(operator, args, kwargs)
         if kind is _VIEW and args[0].layout is torch.strided:
             return operator.run(*args, **kwargs)
-        lead = _common_tag(operator, args, kwargs) if kind is _PLAIN or kind is _LISTS else None
+        lead = common_tag(args, kwargs) if kind is _PLAIN or kind is _LISTS else None
         if lead is None:
             return _run_with_care(operator, args, kwargs)
         try:
@@ -70,31 +70,8 @@ def _dispatch(
         except RuntimeError as error:
             result = kernels.retry(error, operator, args, kwargs, lead)
         if operator.allocates:
-            _tag_new(result, _derived(lead, thread.activity))
+            tag_new(result, _derived(lead, thread.activity))
         return result
-
-
-def _common_tag(operator: Operator, args: Args, kwargs: Kwargs) -> Tag | None:
-    """The surest tag among operands that are all dense and on one device, or None."""
-    lead = None
-    values = [args[position] for position in operator.tensor_positions if position < len(args)]
-    if operator.has_tensor_keywords:
-        values += kwargs.values()
-    try:
-        for value in values:
-            if isinstance(value, Tensor):
-                tag = getattr(value.untyped_storage(), TAG, UNTAGGED)
-                if lead is None:
-                    lead = tag
-                elif tag.device is not lead.device:
-                    return None
-                elif lead.doubt > tag.doubt or lead.origin is None:
-                    lead = tag
-            elif isinstance(value, list | tuple):
-                values += value
-    except RuntimeError:
-        return None
-    return lead
 
 
 def _derived(lead: Tag, activity: Activity) -> Tag:
@@ -105,19 +82,6 @@ def _derived(lead: Tag, activity: Activity) -> Tag:
     if activity.call is None and activity.in_backward:
         return lead if lead.doubt == GRADIENT else Tag(lead.device, lead.origin, GRADIENT)
     return Tag(lead.device, lead.origin, FIRM, user_site(sys._getframe(2)))
-
-
-def _tag_new(result: Any, tag: Tag) -> None:
-    """A result that already has a tag shares its storage with an operand."""
-    if type(result) is Tensor:
-        storage = storage_of(result)
-        if storage is not None and not hasattr(storage, TAG):
-            setattr(storage, TAG, tag)
-    elif isinstance(result, list | tuple):
-        for item in result:
-            _tag_new(item, tag)
-    elif isinstance(result, Tensor) and not hasattr(storage_of(result), TAG):
-        set_tag(result, tag)
 
 
 def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
@@ -168,7 +132,7 @@ def _tag_results(result: Any, arguments: list[Argument], tag: Tag) -> None:
     for tensor in tensors_in(result):
         is_written = any(item.written and item.tensor is tensor for item in arguments)
         if not is_written and (not tensor.is_meta or tag.device is META):
-            _tag_new(tensor, tag)
+            tag_new(tensor, tag)
 
 
 def _place(operator: Operator, arguments: list[Argument], names_cpu: bool, activity: Activity) -> Tag:
@@ -205,7 +169,7 @@ def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwa
     tags = [_derived(checks.check(operator, row + shared), thread.activity) for row in rows.values()]
     result = operator.run(*args, **kwargs)
     for position, tensor in enumerate(tensors_in(result)):
-        _tag_new(tensor, tags[position % len(tags)])
+        tag_new(tensor, tags[position % len(tags)])
     return result
 
 
@@ -213,7 +177,7 @@ def _run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """`torch.cond` and its kin run functions that no mode gets to see."""
     result = operator(*args, **kwargs)
     tag = next((tag for tag in map(tag_of, tensors_in(args)) if tag.on_gpu), UNTAGGED)
-    _tag_new(result, _derived(tag, thread.activity))
+    tag_new(result, _derived(tag, thread.activity))
     return result
 
 

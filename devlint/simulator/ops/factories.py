@@ -12,7 +12,7 @@ from devlint.simulator.core.machine import machines
 from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.tags import CPU, META, PINNED, Tag, set_tag, storage_of, tag_of, tensors_in
 from devlint.simulator.ops import devices
-from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
+from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.moves import copy_to, device_of, move
 
 # These take their device from a tensor among their data, and all but `tensor` may share memory with it.
@@ -64,7 +64,7 @@ def _choose_device(function: Function, args: Args, kwargs: Kwargs) -> tuple[torc
     if named is not None:
         is_device = isinstance(named, str | torch.device) or devices.is_index(named)
         return devices.parse(named) if is_device else None, How.NAMED
-    if function not in HANDLERS or kwargs.get("out") is not None:
+    if function not in _FACTORIES or kwargs.get("out") is not None:
         return None, How.DEFAULT
     if function in _FOLLOW_DEFAULT_DEVICE and (context := _device_context()) is not None:
         return context.device, How.DEFAULT_DEVICE
@@ -114,6 +114,12 @@ def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.dev
     return result
 
 
-HANDLERS: dict[Function, Handler] = dict.fromkeys(
-    [*_FOLLOW_DEFAULT_DEVICE - {torch.vander, torch.nested.nested_tensor}, *_FROM_DATA, torch.empty_strided], make
-)
+def _new_tensor(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    if kwargs.get("device") is None and isinstance(argument(args, kwargs, 1, "data"), Tensor):
+        kwargs = {**kwargs, "device": device_of(args[0])}  # Not that of the data.
+    return make(function, args, kwargs)
+
+
+_FACTORIES = {*_FOLLOW_DEFAULT_DEVICE - {torch.vander, torch.nested.nested_tensor}, *_FROM_DATA}
+HANDLERS: dict[Function, Handler] = {**dict.fromkeys(_FACTORIES, make), Tensor.new_tensor: _new_tensor}

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.ops import composites, factories, gradients, host, moves, queries
+from devlint.simulator.ops import composites, factories, gradients, host, moves, queries, shortcuts
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 _HANDLERS: dict[Function, Handler] = {
@@ -20,6 +20,7 @@ _HANDLERS: dict[Function, Handler] = {
     **host.HANDLERS,
     **gradients.HANDLERS,
     **composites.HANDLERS,
+    **shortcuts.HANDLERS,
 }
 _INDIFFERENT = frozenset(queries.INDIFFERENT)
 _NO_KWARGS: Kwargs = {}

@@ -48,8 +48,6 @@ class Operator:
             for position, parameter in enumerate(schema.arguments)
             if "Tensor" in str(parameter.type)
         ]
-        self.tensor_positions = [position for position, _, _, keyword_only in self.parameters if not keyword_only]
-        self.has_tensor_keywords = len(self.tensor_positions) < len(self.parameters)
         self.generator_position = next((i for i, p in enumerate(schema.arguments) if p.name == "generator"), None)
         self.device_position = next((i for i, p in enumerate(schema.arguments) if p.name == "device"), None)
         self.takes_device = self.device_position is not None and "Device" in str(
@@ -93,7 +91,7 @@ class Operator:
         if places_result or self.has_host_rule or self.generator_position is not None:
             return Kind.SPECIAL
         is_view = schema.returns and schema.returns[0].alias_info is not None and len(self.parameters) == 1
-        return Kind.VIEW if is_view and self.tensor_positions == [0] and not self.parameters[0][2] else Kind.PLAIN
+        return Kind.VIEW if is_view and self.parameters[0][0] == 0 and not self.parameters[0][2] else Kind.PLAIN
 
 
 _known: dict[int, Operator] = {}  # By id: hashing an overload is slow, and an Operator keeps its overload alive.

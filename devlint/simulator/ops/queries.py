@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
@@ -33,15 +32,6 @@ def _on_gpu(answer: Function) -> Handler:
         return answer(tag.device) if tag.on_gpu else function(*args, **kwargs)
 
     return handler
-
-
-def _unseen(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    """For frequent calls that the dispatch mode has nothing to say about. Another mode might, and so might a fork."""
-    is_plain = not args or not isinstance(args[0], Tensor) or type(args[0]) is Tensor
-    if is_plain and torch._C._len_torch_dispatch_stack() == 1 and not machines[-1].in_bad_fork:
-        with torch._C._DisableTorchDispatch():
-            return function(*args, **kwargs)
-    return run(function, args, kwargs)
 
 
 def _repr(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -85,9 +75,6 @@ HANDLERS: dict[Function, Handler] = {
     torch.get_device: _on_gpu(lambda device: device.index),
     Tensor.is_shared: _on_gpu(lambda device: True),
     Tensor.record_stream: _on_gpu(lambda device: None),
-    Tensor.item: _unseen,
-    torch.ops.profiler._record_function_enter_new: _unseen,
-    torch.ops.profiler._record_function_exit._RecordFunction: _unseen,
     Tensor.__repr__: _repr,
     Tensor.__format__: _repr,
     torch.device: _device,
