@@ -70,7 +70,7 @@ def test_the_whole_report(program):
         "",
         " `x` is on cuda:0",
         " computed main.py:9 x = self.embed(x)",
-        " from a tensor moved with its module main.py:18 model.cuda()",
+        ' from a tensor made main.py:19 model(torch.ones(2, 4, device="cuda"))',
         "",
         " `model.encoder.pos_table` is on cpu <-- likely the misplaced one",
         " made with no device main.py:7 self.pos_table = torch.zeros(8, 4) # cause",
