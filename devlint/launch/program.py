@@ -20,6 +20,7 @@ from typing import Any
 def run(arguments: Sequence[str]) -> None:
     """`arguments` are what would follow `python`. Whatever the program raises comes out."""
     main = sys.modules["__main__"] = ModuleType("__main__")
+    sys.modules["__mp_main__"] = main  # multiprocessing, which is imported already, made this alias of the old one.
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
         vars(main)["__annotations__"] = {}

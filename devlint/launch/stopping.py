@@ -40,6 +40,12 @@ def before_step(ledger: Ledger) -> None:
         raise Stop(0)
 
 
+def terminate_workers() -> None:
+    """Python would wait for them at exit."""
+    for child in multiprocessing.active_children():
+        child.terminate()
+
+
 class Watchdog:
     """In the main process: keeps the time, and sees to it that a program that should stop does."""
 
@@ -65,8 +71,7 @@ class Watchdog:
             self._interrupt()
             # It may swallow the exception, be stuck outside Python, or wait for a thread that goes on.
             if self._outlasts(_TO_RESPOND) and self._outlasts(_TO_CLEAN_UP if self._is_cleaning_up() else 0):
-                for child in multiprocessing.active_children():
-                    child.terminate()
+                terminate_workers()
                 self._abandon()
 
     def _interrupt(self) -> None:
@@ -116,4 +121,5 @@ class Watchdog:
 
 def _torch_is_loading() -> bool:
     """Seconds go by before the program has done anything, and an interrupted import of torch can crash."""
-    return getattr(getattr(sys.modules.get("torch"), "__spec__", None), "_initializing", False)
+    modules = (sys.modules.get(name) for name in ("torch", "torch._dynamo"))  # The first optimizer imports the second.
+    return any(getattr(getattr(module, "__spec__", None), "_initializing", False) for module in modules)

@@ -40,6 +40,8 @@ def test_ways_to_name_a_program(python, target):
         "raise SystemExit('a message')",
         "def f():\n    raise ValueError('mine')\nf()",
         "def broken(:",
+        "import atexit, sys\natexit.register(print, 'last')\nclass A:\n    def __del__(self): print('freed')\n"
+        "def f(held): sys.exit()\nf(A())",
         "import os; os._exit(5)",
         "import sys; sys.excepthook = lambda *a: print('hooked', a[1]); 1 / 0",
         "import sys; sys.stderr.close(); sys.stdout = None",
@@ -51,6 +53,19 @@ def test_ways_to_end(python, run, source):
     result = run("", source)
     assert visible(result) == visible(python("main.py"))
     assert result.stderr.count("never imported torch") == 1
+
+
+def test_a_spawned_worker_returns_an_instance_of_the_scripts_class(run):
+    source = """
+        import multiprocessing
+        class Result: pass
+        def work(pipe): pipe.send(Result())
+        if __name__ == "__main__":
+            ours, theirs = multiprocessing.Pipe()
+            multiprocessing.get_context("spawn").Process(target=work, args=[theirs]).start()
+            print(type(ours.recv()) is Result)
+    """
+    assert run("", source).stdout == "True\n"
 
 
 def test_a_file_left_open_is_flushed(run, tmp_path):

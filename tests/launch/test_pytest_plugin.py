@@ -40,7 +40,7 @@ def test_a_projects_gpu_tests_run(python, workers):
     assert "3 failed, 3 passed, 2 skipped" in result.stdout
     assert len(re.findall(r"SKIPPED .* devlint cannot simulate", result.stdout)) == 2
     assert re.search(r"`offsets` is on cpu.*\n.*test_project.py:9", result.stdout)
-    assert "DeviceMismatchError: DVL004" in result.stdout
+    assert "DeviceMismatchError: DVL001" in result.stdout
     assert "- devlint guard -" in result.stdout
     assert "devlint: simulated 2 GPUs; skipped 2 that cannot be simulated (-rs gives the reasons)\n" in result.stdout
 

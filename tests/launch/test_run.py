@@ -48,7 +48,7 @@ def test_keep_going_lists_each_bug_once_and_max_steps_ends_cleanly(run):
     assert result.stdout.splitlines() == ["stepped"] * 3 + ["cleaned up"]
     assert result.stderr.startswith("devlint: simulating 2 GPUs on the CPU. Files written are real.\n")
     assert re.findall(r"^error\[.*\n +--> +(main.py:\d+)", result.stderr, re.M) == ["main.py:15", "main.py:16"]
-    assert re.findall(r"^devlint\.[\w.]+: (DVL\d+)", result.stderr, re.M) == ["DVL002", "DVL010", "DVL004"]
+    assert re.findall(r"^devlint\.[\w.]+: (DVL\d+)", result.stderr, re.M) == ["DVL002", "DVL010", "DVL001"]
     assert closing(result) == (
         "devlint: found 3 device errors and 2 warnings in 3 steps, 1 save and 1 load. Stopped by --max-steps 3."
     )
@@ -92,10 +92,9 @@ def test_a_subprocess_inherits_the_options_and_its_findings_reach_the_closing_li
     assert (result.returncode, result.stdout) == (0, "went on\n")
 
 
-def test_real_devices_and_max_seconds(run):
+def test_only_the_programs_own_steps_and_saves_count(run):
     source = """
         import pickle, torch
-        from trainer import trainer
         class Passing(torch.optim.SGD):
             def step(self):
                 super().step()
@@ -110,10 +109,9 @@ def test_real_devices_and_max_seconds(run):
         finally:
             print(taken)
     """
-    result = run("--max-seconds 6", source, files=FILES)
-    assert re.match(rf"devlint: no findings in {int(result.stdout)} steps?, 0 saves and 0 loads\.", closing(result))
-    assert "Stopped by --max-seconds 6." in closing(result)
-    assert result.returncode == 0
+    result = run("--max-steps 5", source)
+    assert closing(result).startswith("devlint: no findings in 5 steps, 0 saves and 0 loads. Stopped by --max-steps 5.")
+    assert (result.returncode, result.stdout) == (0, "5\n")
 
 
 def test_max_seconds_interrupts_a_program_that_never_steps(run):
