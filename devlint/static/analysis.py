@@ -10,6 +10,9 @@ from devlint.static.flow.conditions import TRUE, TooComplexError
 from devlint.static.flow.heap import Unit
 from devlint.static.flow.machine import Machine
 
+# Two tensors made without a device are two mistakes, even where they fail together.
+_EACH_NEEDS_ITS_FIX = frozenset(["DVL012"])
+
 
 def analyse(path: str, sources: Sources) -> Analysis:
     """Check the file at this absolute path. The result depends on it and on what it imports, and on nothing else."""
@@ -36,6 +39,8 @@ def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:
     kept = []
     for diagnostic in sorted(found, key=lambda diagnostic: diagnostic.severity != "error"):
         keys = {(diagnostic.code, "cause", diagnostic.cause), (diagnostic.code, "place", diagnostic.primary.site)}
+        if diagnostic.code in _EACH_NEEDS_ITS_FIX:
+            keys = {(diagnostic.code, "cause", diagnostic.cause)}
         if seen.isdisjoint(keys):
             kept.append(diagnostic)
         seen |= keys

@@ -9,9 +9,9 @@ from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
 
 CHECKS: tuple[Callable[[Run], Iterable[Diagnostic | None]], ...] = (
+    operands.check,
     optimizers.check,
     checkpoints.check,
-    operands.check,
     host_use.check,
     tensor_moves.check,
     wrappers.check,

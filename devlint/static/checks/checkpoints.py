@@ -78,6 +78,7 @@ def _prefixes(run: Run, event: WeightsLoaded) -> Diagnostic | None:
         saved = state.prefix
         fits = m.where(event.prefix, lambda one, saved=saved: not isinstance(one, Marker) or one.what == saved)  # type: ignore[misc]
         firm = run.logic.negate(run.logic.for_some(run.all_of(reach, when, fits), FLAG))
+        firm = run.logic.both(firm, run.never(reach, event.state, lambda one: not isinstance(one, StateDict)))
         for also, expected in run.markers(event.point, event.prefix):
             if expected.what != saved and run.happens(reach, when, also, firm):
                 have, want = (f"the prefix `{text}`" if text else "no prefix" for text in (saved, expected.what))

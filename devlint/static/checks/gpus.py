@@ -8,7 +8,7 @@ from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.flow import devices, facts
-from devlint.static.flow.conditions import FALSE, FLAG
+from devlint.static.flow.conditions import DATA, FALSE, FLAG
 from devlint.static.flow.events import (
     CudaUsed,
     CurrentGpuUsed,
@@ -101,12 +101,13 @@ def _hard_coded(run: Run, event: CudaUsed) -> Diagnostic | None:
     if not event.fixed or event.in_worker is not None or point.entry.may_be_skipped or run.superseded(point):
         return None
     no_gpu = run.logic.negate(facts.has_gpu(run.machine))
+    guard = run.logic.for_some(point.guard, DATA, up_to=DATA)
     for choice in run.events(DeviceChosen):
-        if choice.point.entry.number != point.entry.number:
+        if choice.point.entry.number not in (point.entry.number, point.entry.constructor):
             continue
         chosen = run.all_of(no_gpu, choice.not_cuda, choice.point.guard)
         # A call under any option is taken to be guarded by it, so it must run in every case of that choice.
-        unguarded = not run.logic.overlap(chosen, run.logic.negate(run.logic.both(point.guard, event.when)))
+        unguarded = not run.logic.overlap(chosen, run.logic.negate(run.logic.both(guard, event.when)))
         if chosen != FALSE and unguarded and run.happens(chosen, run.reach(point)):
             return run.report(
                 "DVL021",

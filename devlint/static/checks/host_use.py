@@ -53,18 +53,16 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
             fix = None
             if operand.node is not None and event.kind != "pin" and not operand.nested:
                 fix = FixHint(FixKind.ADD_CPU, Site(point.site.path, operand.node.id), safe=event.kind == "numpy")
-            name = name_of(operand, tensor, "a tensor")
-            where = (
-                "can be on a GPU"
-                if doubtful
-                else f"{'holds tensors' if operand.nested else 'is'} on {device_text(tensor.device)}"
-            )
-            message = f"{name} {where}, but `{event.operation}` needs it on cpu"
+            name = name_of(operand, tensor, "a list" if operand.nested else "a tensor")
+            verb = "holds a tensor" if operand.nested else "is"
+            where = "can be on a GPU" if doubtful else f"{verb} on {device_text(tensor.device)}"
+            operation = event.operation if " " in event.operation else f"`{event.operation}`"
+            message = f"{name} {where}, but {operation} needs it on cpu"
             severity: Severity = "warning" if doubtful else "error"
             if (dropped := tensor.origin.dropped) is not None:
                 related = [(dropped, "this returns a moved copy, which is thrown away")]
                 fix = FixHint(FixKind.ASSIGN_RESULT, dropped)
-                return run.report("DVL014", message, point, label, related, "assign the result: `x = x.cpu()`", fix=fix)
+                return run.report("DVL014", message, point, label, related, "assign the result of the move", fix=fix)
             return run.report(
                 "DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, severity=severity, fix=fix
             )

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from devlint.catalog import Severity
 from devlint.static.checks.placement import (
     Clash,
     device_text,
     find_clash,
+    is_initial,
     is_real,
     name_of,
     symbol_kind,
@@ -17,7 +19,7 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow import facts, syntax, tensors, weights
+from devlint.static.flow import devices, facts, syntax, tensors, weights
 from devlint.static.flow.conditions import FLAG
 from devlint.static.flow.events import Meeting, Point, Replicated
 from devlint.static.flow.heap import Instance, Unknown
@@ -48,12 +50,20 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
 def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     stray, other = clash.stray, clash.other
     first = _is_on(name_of(clash.stray_operand, stray, "one operand"), stray)
-    second = _is_on(name_of(clash.other_operand, other, "the other"), other)
+    second = _is_on(
+        name_of(
+            clash.other_operand, other, "its input" if clash.stray_operand.role == "weights" else "the other operand"
+        ),
+        other,
+    )
     cause = _cause(run, event.point, clash)
     label = f"{event.operation} needs them on one device"
     related = [*cause.labels, why(other)]
+    run.explained.add(stray.origin.site)
+    # A caller's model may be meant to be on the CPU, as it often is for an export.
+    severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
     return run.report(
-        cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity="error", fix=cause.fix
+        cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )
 
 
@@ -67,9 +77,7 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
     for tensor in (stray, other):
         if (dropped := tensor.origin.dropped) is not None:
             labels = [(dropped, "this returns a moved copy, which is thrown away"), why(stray)]
-            return Cause(
-                "DVL014", labels, "assign the result: `x = x.to(device)`", FixHint(FixKind.ASSIGN_RESULT, dropped)
-            )
+            return Cause("DVL014", labels, "assign the result of the move", FixHint(FixKind.ASSIGN_RESULT, dropped))
     if point.replica is not None and not on_cpu:
         labels = [why(stray), (point.replica, "each replica runs on its own GPU")]
         return Cause("DVL025", labels, "take the device from the input, as in `device=x.device`, or register a buffer")
@@ -134,7 +142,9 @@ def _left_behind(tensor: Tensor, left: Left) -> Cause:
         if left.stored and tensor.origin.how == "layer":
             fix = FixHint(FixKind.USE_CONTAINER, left.stored, container)
         return Cause("DVL013", labels, f"hold them in `nn.{container}`", fix)
-    if tensor.origin.scope == "forward" or tensor.origin.how != "factory" or left.nested:
+    if tensor.grad == "leaf":
+        remedy = "make it an `nn.Parameter`"
+    elif tensor.origin.scope == "forward" or tensor.origin.how != "factory" or left.nested:
         remedy = "register it as a buffer, or move it where it is used: `.to(x.device)`"
     else:
         remedy = f'register it: `self.register_buffer("{left.name}", ..., persistent=False)`'
@@ -145,7 +155,8 @@ def _left_behind(tensor: Tensor, left: Left) -> Cause:
 
 def _made_without_device(run: Run, clash: Clash) -> Cause:
     fix = _add_device(run, clash)
-    device = _device_expression(run, clash) or "x.device"
+    other = syntax.dotted(clash.other_operand.node) if clash.other_operand.role != "weights" else ""
+    device = _device_expression(run, clash) or (f"{other}.device" if other else "...")
     remedy = f"make it with `device={device}`" if clash.stray.origin.call else f"move it with `.to({device})`"
     return Cause("DVL012", [why(clash.stray)], remedy, fix)
 
@@ -170,7 +181,7 @@ def _device_expression(run: Run, clash: Clash) -> str:
         ):
             found.append((0, name))
         elif isinstance(value, Unknown) and value.source == "input" and follows_inputs:
-            if facts.is_tensor(value) and not value.optional and "#is tensor" not in value.derived:
+            if value.role in ("tensor", "shaped") and not value.optional and "#is tensor" not in value.derived:
                 found.append((1, f"{name}.device"))
         elif all(isinstance(one, Tensor) for _, one in alternatives(value)) and tensors.devices_of(value) == wanted:
             found.append((2, f"{name}.device"))
@@ -213,28 +224,48 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
     if not point.entry.number or run.superseded(point):
         return None
     for fixed, given in ((event.first, event.second), (event.second, event.first)):
-        made = [(when, tensor) for when, tensor in tensors_in(fixed.tensor)]
-        if len(made) != 1 or (tensor := made[0][1]).device.kind != "cuda" or not tensor.origin.fixed:
+        made = [(when, one) for when, one in tensors_in(fixed.tensor) if one.device.kind == "cuda" and one.origin.fixed]
+        if len(made) != 1 or given.accepts == "any":
             continue
+        on_cuda, tensor = made[0]
         if tensor.origin.made is None or tensor.origin.weights or tensor.origin.entry != point.entry.number:
             continue
         for when, other in tensors_in(given.tensor):
-            symbol = other.device.which
-            if (
-                symbol_kind(other.device) in ("input", "module")
-                and isinstance(symbol, Unknown)
-                and given.accepts != "any"
+            if symbol_kind(other.device) not in ("input", "module"):
+                continue
+            reach = run.reach(point)
+            meets = run.all_of(reach, when, on_cuda, is_real(run, reach, other))
+            input_on_cuda = devices.is_kind(m, other.device, "cuda")
+            operand, origin = _is_on(name_of(fixed, tensor, "one operand"), tensor), tensor.origin
+            remedy = "take the device from the input, as in `device=x.device`"
+            if fixed.tensor == tensor and run.happens(
+                meets, run.logic.negate(facts.has_gpu(m)), run.logic.negate(input_on_cuda)
             ):
-                reach = run.reach(point)
-                elsewhere = run.logic.unless(run.logic.negate(facts.has_gpu(m)), facts.equals(m, symbol, "cuda"))
-                if run.happens(reach, when, made[0][0], elsewhere, is_real(run, reach, other)):
-                    origin = tensor.origin
-                    message = f"{_is_on(name_of(fixed, tensor, 'one operand'), tensor)} whatever device the input is on"
-                    related = [
-                        (origin.defaulted, "this call leaves `device` to its default"),
-                        (origin.site, "CUDA is fixed here"),
-                    ]
-                    code = "DVL021" if origin.defaulted is None else "DVL020"
-                    remedy = "take the device from the input: `device=x.device`"
-                    return run.report(code, message, point, "fails for an input on any other device", related, remedy)
+                related = [
+                    (origin.defaulted, "this call leaves `device` to its default"),
+                    (origin.site, "CUDA is fixed here"),
+                ]
+                code = "DVL021" if origin.defaulted is None else "DVL020"
+                return run.report(
+                    code,
+                    f"{operand} whatever device the input is on",
+                    point,
+                    "fails for an input on any other device",
+                    related,
+                    remedy,
+                )
+            if (
+                fixed.tensor != tensor
+                and run.happens(meets)
+                and not run.logic.overlap(meets, run.logic.negate(input_on_cuda))
+            ):
+                related = [(origin.site, "the current GPU, which is 0 unless it has been set")]
+                return run.report(
+                    "DVL022",
+                    f"{operand}, but not on the input's own GPU",
+                    point,
+                    "fails for an input on any other GPU",
+                    related,
+                    remedy,
+                )
     return None

@@ -93,10 +93,10 @@ def _stranded(run: Run, event: OptimizerUsed) -> Diagnostic | None:
             code, message, event.point, label, [fails], remedy, site=state.origin.site, cause=state.origin.site
         )
     how = state.origin.how
-    if how == "chosen" and (not event.steps or is_initial(state.device)):
+    if how == "chosen" and (not event.steps or is_initial(state.device) or weights.origin.site in run.explained):
         return None
-    if how == "loaded" and not event.steps and weights.device.kind == "cpu":
-        return None  # Training is over, or out of sight.
+    if how == "loaded" and not event.steps and (weights.device.kind == "cpu" or not event.handed_on):
+        return None  # Nothing shows that it will step.
     made = {"factory": f"{event.kind} makes its state when it is built,", "loaded": "optimizer state is loaded"}
     message = f"{made.get(how, 'the optimizer has state')} on {old}, then {model} moves to {new}"
     remedy = f"move {model} before building {optimizer}"
@@ -119,7 +119,7 @@ def _stranded(run: Run, event: OptimizerUsed) -> Diagnostic | None:
 
 def _fragile(run: Run, event: OptimizerUsed) -> Diagnostic | None:
     pair = _apart(run, event.point, event.at_build, event.weights)
-    if pair is None or pair[1].origin.how != "moved":
+    if pair is None or pair[1].origin.how != "moved" or pair[1].origin.site in run.explained:
         return None
     model, optimizer = _names(event)
     return run.report(

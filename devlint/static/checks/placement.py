@@ -39,7 +39,8 @@ def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
         return "module"
     if "#beside weights" in symbol.derived:
         return "module"
-    return "input" if symbol.carried or any(map(facts.is_tensor, symbol.parents)) else "chosen"
+    of_tensor = any(parent.source == "opaque" or facts.is_tensor(parent) for parent in symbol.parents)
+    return "input" if symbol.carried or of_tensor else "chosen"
 
 
 def is_initial(device: Device) -> bool:

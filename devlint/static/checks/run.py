@@ -26,6 +26,7 @@ class Run:
         self.machine = machine
         self.logic = machine.logic
         self.path = machine.checked.path
+        self.explained: set[Site | None] = set()  # Moves that a clash has been blamed on.
         self._events: dict[type, list[Any]] = {}
         self._reach: dict[tuple[Condition, int], Condition] = {}
         for event in machine.events:

@@ -52,7 +52,9 @@ def _leaf(run: Run, event: LeafUsed) -> Diagnostic | None:
             effect, label = _LEAF_USES[event.use]
             message = f"a leaf is moved after it is made, and the copy is no leaf: {effect}"
             related = [(tensor.unleafed[0], "on a GPU this returns a copy; on the CPU, the leaf itself")]
-            remedy = "move first: `nn.Parameter(x.to(device))`, or make it with `device=` and `requires_grad=True`"
+            remedy = "move it first, then set `requires_grad`; or make it with both `device=` and `requires_grad=True`"
+            if tensor.unleafed[1]:
+                remedy = "move the data first, as in `nn.Parameter(data.to(device))`, or move the whole module"
             return run.report("DVL015", message, event.point, label, related, remedy)
     return None
 

@@ -15,6 +15,7 @@ from devlint.static.flow import (
     libraries,
     methods,
     moves,
+    optimizers,
     statements,
     syntax,
     unknowns,
@@ -121,6 +122,10 @@ def _narrowed(m: Machine, call: Call) -> Call:
 
 def unfollowed(m: Machine, call: Call) -> Unknown:
     m.synchronisations += 1
+    if m.optimizers and any(
+        getattr(one, "is_module", False) or getattr(one, "role", "") == "module" for one in call.values()
+    ):
+        optimizers.note_handed_on(m.seq(call.values()))
     for value in (*call.values(), call.spread_args):
         escapes.escape(m, value, call.site)
     return Unknown()

@@ -115,6 +115,10 @@ def _note_wrappers(m: Machine, value: Value, node: ir.Expr | None, call: Call, d
             nodes = {key.value: part for key, part in items if isinstance(key, ir.Const)}
             for key, part in one.cells.items():
                 _note_wrappers(m, part, nodes.get(key), call, depth + 1)  # type: ignore[call-overload]
+        elif isinstance(one, Instance) and one.is_module and not wrappers.kind_of(one):
+            for part in weights.tree(one):
+                if wrappers.kind_of(part):
+                    _note_wrappers(m, part, None, call, 3)
         elif isinstance(one, Seq):
             for _, part in one.contents[0]:
                 _note_wrappers(m, part, None, call, depth + 1)

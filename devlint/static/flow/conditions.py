@@ -9,7 +9,8 @@ FALSE: Final[Condition] = 0
 TRUE: Final[Condition] = 1
 
 # How far a fact can be taken to vary freely. A finding may not rest on a coincidence of doubtful facts.
-FREE: Final = 0  # The host, an option, the data: it really can go either way.
+DATA: Final = -1  # A count, a loss, whether a file exists: it varies, and has nothing to do with devices.
+FREE: Final = 0  # The host or an option: it really can go either way.
 FLAG: Final = 1  # A caller decides it, and may keep it in step with other things.
 OPAQUE: Final = 2  # Computed by code that was not followed.
 SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
@@ -154,7 +155,7 @@ class Logic:
         """`a and not b`."""
         return self.both(a, self.negate(b))
 
-    def for_some(self, a: Condition, trust: int) -> Condition:
+    def for_some(self, a: Condition, trust: int, up_to: int = SUSPECT) -> Condition:
         """Where `a` holds for some value of the facts that are at least as doubtful as `trust`."""
         done: dict[Condition, Condition] = {FALSE: FALSE, TRUE: TRUE}
 
@@ -162,7 +163,8 @@ class Logic:
             if node not in done:
                 fact, low, high = self._nodes[node]
                 low, high = visit(low), visit(high)
-                done[node] = self.either(low, high) if self._trust[fact] >= trust else self._node(fact, low, high)
+                varies = trust <= self._trust[fact] <= up_to
+                done[node] = self.either(low, high) if varies else self._node(fact, low, high)
             return done[node]
 
         return visit(a)

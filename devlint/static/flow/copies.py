@@ -9,7 +9,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import tensors, weights
 from devlint.static.flow.heap import CONTENTS, TENSOR, Instance, Parameter, Scope, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine
-from devlint.static.flow.values import Choice, StateDict, Tensor, Value
+from devlint.static.flow.values import SOME_TENSOR, Choice, StateDict, Tensor, Value
 
 _MAX_OBJECTS = 3000
 
@@ -56,7 +56,9 @@ def deep(m: Machine, value: Value, site: Site, place: Callable[[Value], Value] |
 
     def unknown_copy(one: Unknown) -> Value:
         if one.weights is None and one.view is None and TENSOR not in one.cells:
-            return Unknown(role=one.role) if place is not None and one.source == "input" else one
+            if place is None or one.role not in ("", "tensor", "shaped"):
+                return one
+            return tensors.wrap(place(SOME_TENSOR), sure=False)
         other = Unknown(name=one.name, role=one.role)
         if tensors.has_view(one):
             other.view, other.sure = put(tensors.view(m, one)), one.sure

@@ -15,6 +15,7 @@ from devlint.static.torch_api import libraries
 _PREFIX = "torch.utils.data."
 CLASSES = frozenset(_PREFIX + name for name in ("Dataset", "IterableDataset", "TensorDataset", "Subset", "DataLoader"))
 CPU_DATASET = _PREFIX + "#cpu"  # A library's dataset, which reads files into CPU tensors.
+_PLACING = frozenset(["to", "cuda", "tensor", "as_tensor"])
 _LOADER_OPTIONS = {"shuffle": 2, "sampler": 3, "num_workers": 5, "collate_fn": 6, "pin_memory": 7, "generator": None}
 
 
@@ -31,6 +32,14 @@ def initialise(m: Machine, instance: Instance, call: Call) -> None:
             )
         instance.derived["#forks"] = not call.has(None, "multiprocessing_context")
         instance.site = call.site
+        dataset = instance.cells["dataset"]
+        if (
+            m.entry.number
+            and isinstance(dataset, Instance)
+            and dataset.cls
+            and syntax.summarise(dataset.cls.node.body).calls & _PLACING
+        ):
+            batch(m, instance, call.site)  # Library code builds loaders for others to read.
 
 
 @models("torch.utils.data.random_split")
@@ -104,7 +113,9 @@ def _default_collate(m: Machine, call: Call) -> Value:
 
 
 def _is_option(value: Value) -> bool:
-    return isinstance(value, Unknown) and value.source == "option"
+    return isinstance(value, Unknown) and (
+        value.source == "option" or (isinstance(value.default, int) and value.default > 0)
+    )
 
 
 def _reads_to_cpu(m: Machine, dataset: Value) -> bool:
@@ -127,7 +138,9 @@ def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int
         return m.map(value, lambda one: _collate(m, one, default, on_cpu, depth))
     if isinstance(value, Tensor | Parameter):
         return tensors.change(m, tensors.view(m, value), lambda tensor: _stacked(tensor, default, on_cpu))
-    if isinstance(value, int | float | Array) or (isinstance(value, Unknown) and value.role in ("number", "host")):
+    if isinstance(value, float) or (isinstance(value, Array) and value.float64):
+        return default._replace(dtype="float64")
+    if isinstance(value, int | Array) or (isinstance(value, Unknown) and value.role in ("number", "host")):
         return default
     if isinstance(value, Seq) and value.contents[1] and depth < 3:
         return m.seq([_collate(m, one, default, on_cpu, depth + 1) for _, one in value.contents[0]])

@@ -106,15 +106,25 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
     m.memo["entries"] = number = m.memo.get("entries", 0) + 1
     in_module = isinstance(receiver, Instance) and receiver.is_module
     folder, file = os.path.split(m.checked.path)
-    host_side = bool(_HOST_SIDE_NAME.search(name)) or (
-        not in_module
-        and (
-            any(_HOST_SIDE_PATH.search(part) for part in (os.path.basename(folder), file.removesuffix(".py")))
-            or (owner is not None and _is_data_class(m, owner))
+    host_side = (
+        name.startswith("test")
+        or bool(_HOST_SIDE_NAME.search(name))
+        or (
+            not in_module
+            and (
+                any(_HOST_SIDE_PATH.search(part) for part in (os.path.basename(folder), file.removesuffix(".py")))
+                or (owner is not None and _is_data_class(m, owner))
+            )
         )
     )
     return Entry(
-        number, calls.identity(function), name, in_module, host_side, function.decorated or name.startswith("test")
+        number,
+        calls.identity(function),
+        name,
+        in_module,
+        host_side,
+        m.memo.get(("built in", receiver)),
+        function.decorated or name.startswith("test"),
     )
 
 
@@ -144,7 +154,7 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
     arguments.bind(m, frame, function, call, receiver)
     arguments.open_ends(m, frame, function)
     m.active.append(function.node)
-    calls.run_body(m, frame, function)
+    optimizers.note_handed_on(calls.run_body(m, frame, function))
     m.active.pop()
 
 
@@ -161,7 +171,7 @@ def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
     entry = _new_entry(m, first, instance)._replace(
         function=Site(m.checked.path, first.node.id if first.owner is cls else cls.node.id)
     )
-    ended = m.ended
+    ended, m.memo["built in", instance] = m.ended, entry.number
     with _entry(m, entry, _LIBRARY_STEPS, first.node.body if first.owner is cls else cls.node.body, keep=True):
         m.constructing = True
         m.credit = max(m.credit, 0) + _ENTRY_CREDIT

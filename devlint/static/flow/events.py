@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     name: str = ""
     in_module: bool = False  # A method of an nn.Module.
     host_side: bool = False  # Data preparation or a test, whose inputs have no reason to be on a GPU.
+    constructor: int | None = None  # The entry that built the instance that this one is a method of.
     may_be_skipped: bool = (
         False  # A test, or under a decorator, either of which may keep it from running without a GPU.
     )
@@ -212,6 +213,7 @@ class OptimizerUsed(NamedTuple):
 
     point: Point
     steps: bool
+    handed_on: bool  # It is returned, stored or passed on with its model, so it may be stepped out of sight.
     kind: str
     built: Site
     at_build: Value

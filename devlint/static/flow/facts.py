@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from devlint.static.flow.conditions import FALSE, FLAG, FREE, OPAQUE, SUSPECT, TRUE, Condition
+from devlint.static.flow.conditions import DATA, FALSE, FLAG, FREE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.flow.heap import Role, Source, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.values import Constant
@@ -13,7 +13,7 @@ FIRST_PASS = "#first pass"
 _TRUST: dict[Source, int] = {
     "option": FREE,
     "rank": FREE,
-    "data": FREE,
+    "data": DATA,
     "input": FLAG,
     "setting": FLAG,
     "opaque": OPAQUE,

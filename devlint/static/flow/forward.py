@@ -9,7 +9,7 @@ from devlint.static.flow.events import Accepts, Operand
 from devlint.static.flow.heap import CONTENTS, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.registry import Call, models
-from devlint.static.flow.values import CPU, MISSING, SOME, Tensor, Value
+from devlint.static.flow.values import CPU, INITIAL, MISSING, SOME, Tensor, Value
 from devlint.static.torch_api import layers, libraries
 
 
@@ -122,7 +122,9 @@ def _loss(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
 
 
 def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
-    if not module.derived.get(construction.CHECKS_INPUT):
+    # A part that is wrapped to run in parallel takes its input from anywhere.
+    parts = (one for value in module.cells.values() for _, one in alternatives(value))
+    if not module.derived.get(construction.CHECKS_INPUT) or any(map(wrappers.kind_of, parts)):
         return _output(m, module.weights, arguments)
     given = [(arguments.get(0), arguments.node_of(0))]
     if module.api == "#metric":
@@ -153,7 +155,14 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
         given = tensors.view(m, arguments.get(0))
         # A caller's model may be anywhere, and one that is given a new tensor has no chance to have had it moved.
         fresh = isinstance(given, Tensor) and given.origin.how == "factory" and module.source == "input"
-        if fresh or construction.CHECKS_INPUT in module.derived:
+        sent_to_cpu = any(
+            isinstance(one, Tensor)
+            and one.device == CPU
+            and one.origin.fixed
+            and one.origin.before not in (None, INITIAL)
+            for _, one in alternatives(tensors.view(m, own))
+        )
+        if fresh or sent_to_cpu or construction.CHECKS_INPUT in module.derived:
             node = arguments.node.func if arguments.node else None
             operands = (
                 Operand(tensors.view(m, own), node, role="weights"),

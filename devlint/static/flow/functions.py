@@ -189,7 +189,7 @@ def _set_rng_state(m: Machine, call: Call) -> Value:
 @models("torch.get_rng_state", "torch.cuda.get_rng_state")
 def _get_rng_state(m: Machine, call: Call) -> Value:
     if call.name.startswith("torch.cuda"):
-        host.needs_cuda(m, call.site, "torch.cuda.get_rng_state()")
+        host.needs_cuda(m, call.site, "`torch.cuda.get_rng_state()`")
     return Tensor(CPU, 1, Origin("chosen", call.site, call.site), "integer")
 
 
@@ -198,6 +198,13 @@ def _divergence(m: Machine, call: Call) -> Value:
     samples = [getattr(value, "cells", {}).get("#sample", SOME_TENSOR) for value in call.args]
     operands = [Operand(sample, call.node_of(at), "scalar") for at, sample in enumerate(samples)]
     return tensors.reshape(m, tensors.combine(m, call.site, "`kl_divergence`", operands), lambda rank: None)
+
+
+@models("normal_", "uniform_", "trunc_normal_", "xavier_uniform_", "kaiming_uniform_", prefix="torch.nn.init.")
+def _initialise(m: Machine, call: Call) -> Value:
+    if "generator" in call.keywords:
+        note_generator(m, call, call.name.rpartition(".")[2], tensors.view(m, call.get(0, "tensor")))
+    return call.get(0, "tensor")
 
 
 @models("einops.rearrange", "einops.repeat", "einops.reduce", "torchvision.utils.make_grid")

@@ -95,7 +95,7 @@ def _note_choice(m: Machine, target: Value, site: Site) -> None:
         symbol = one.device.which
         if one.device.kind == "symbolic" and isinstance(symbol, Unknown):
             given = symbol.source == "option" or (
-                symbol.source == "input" and not symbol.parents and not symbol.carried
+                symbol.site is not None and symbol.name == "device" and not symbol.parents and not symbol.carried
             )
             when = m.logic.unless(when, facts.equals(m, symbol, "cuda")) if given else FALSE
         elif one.device.kind not in ("cpu", "mps") or len(options) == 1:
@@ -226,7 +226,7 @@ def generator_device(m: Machine, value: Value) -> Value:
     def device_of(one: Value) -> Value:
         if not isinstance(one, Instance) or one.api != "torch.Generator":
             return None
-        origin = Origin("chosen", one.site)
+        origin = Origin("factory", one.site) if one.cells["device"] == devices.HOST else Origin("chosen", one.site)
         return m.map(one.cells["device"], lambda d: Tensor(d.device, 1, origin) if isinstance(d, DeviceValue) else None)
 
     return m.map(value, device_of)
@@ -339,6 +339,11 @@ def _init_process_group(m: Machine, call: Call) -> Value:
     return None
 
 
+@models("torch.distributed.new_group")
+def _new_group(m: Machine, call: Call) -> Value:
+    return Marker("nccl", call.site) if call.get(2, "backend") == "nccl" else Unknown()
+
+
 @models("torch.distributed.get_rank")
 def _get_rank(m: Machine, call: Call) -> Value:
     return rank(m, "rank")
@@ -356,6 +361,8 @@ def _collective(m: Machine, call: Call) -> Value:
     position, keyword = cuda.COLLECTIVES[name]
     backend = m.read(m.host, _BACKEND, None)
     in_group = call.keywords.get("group") is not None or len(call.args) > position + 2 - (name == "all_gather")
+    if isinstance(group := call.keywords.get("group"), Marker):
+        backend, in_group = group, False
     if backend is not None and not in_group and not call.open_keywords:
         operand = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword))
         m.emit(Collective(m.point(call.site), name, operand, backend))

@@ -69,6 +69,8 @@ def call_unread(m: Machine, name: str, arguments: Call) -> Value:
     if _SETS_UP.search(name) and name != "init_process_group":
         host.forget_current_gpu(m)
     result = calls.unfollowed(m, arguments)
+    if "device" in arguments.keywords or any(map(host.is_device, arguments.args)):
+        result.derived["#given a device"] = True
     if _PREDICATE.match(name) and not all(map(is_constant, arguments.values())):
         result.source = "device"  # It may be asking where something is, or whether it is wrapped.
     if name[:1].isupper() and not any(

@@ -18,6 +18,7 @@ from devlint.static.flow.values import MISSING, Alternatives, Marker, Tensor, Va
 _MAX_UNROLLED = 8
 _UNROLLING_BUDGET = 700  # Nodes in the body, times passes.
 _MAX_REPEATS = 2
+_MAX_WRAPPERS = 3
 
 
 def run_for(m: Machine, node: ir.For) -> None:
@@ -30,6 +31,10 @@ def run_for(m: Machine, node: ir.For) -> None:
 
 
 def run_while(m: Machine, node: ir.While) -> None:
+    if syntax.last_name(node.test) in ("isinstance", "hasattr") and all(isinstance(s, ir.Assign) for s in node.body):
+        # It peels off wrappers, of which there are few.
+        statements.run(m, (ir.If(node.id, node.test, node.body, ()),) * _MAX_WRAPPERS)
+        return
     if not m.possible(truth.test(m, node.test)):
         statements.skip(m, node.body)
         statements.run(m, node.orelse)

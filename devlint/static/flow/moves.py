@@ -88,7 +88,8 @@ def settle(m: Machine, target: Value, site: Site, what: str) -> Value:
         return target
     found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
     fixed = all(one.fixed for one in found) and len({one.device.kind for one in found}) == 1
-    host.note_use(m, target, site, what, fixed)
+    # A default that the caller failed to override is that mistake, and no other.
+    host.note_use(m, target, site, what, fixed and not any(one.defaulted for one in found))
 
     def resolve(one: Value) -> Value:
         if not isinstance(one, DeviceValue):

@@ -31,6 +31,7 @@ class Record:
         self.names = (model, "")
         self.copies: list[tuple[Parameter, Site]] = []
         self.leaves: set[Site | None] = set()  # Where the bare tensors that it holds were made.
+        self.handed_on = False
         self.confirmed = True  # False while something unknown has only been given parameters.
         self.finished = False  # It has stepped, or another optimizer has taken its parameters.
 
@@ -167,6 +168,10 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
             )
     elif name == "add_param_group":
         m.write(instance, _REPLACED, None, None)
+        added = [one for one in parameters_in(m, call.get(0), call.site) if one not in record.held]
+        record.held, record.watched = record.held + added, record.watched + added[:1]
+        for one in added[:1]:
+            instance.cells.update({("built", one): m.read(one, TENSOR), ("state", one): None})
     elif name == "state_dict":
         table = Table(m.guard)
         table.cells = {"state": _state_view(m, instance, snapshot=True), REST: Unknown()}
@@ -202,12 +207,23 @@ def _use(m: Machine, optimizer: Instance, site: Site, steps: bool) -> None:
     for one in record.watched:
         built, now, state = m.read(optimizer, ("built", one)), m.read(one, TENSOR), m.read(optimizer, ("state", one))
         moved = any(other is not None and _where(other) != _where(now) for other in (built, state))
-        if (moved or replaced is not None) and (
-            key := tuple(frozenset(_where(v)) for v in (built, now, state))
-        ) not in seen:
+        if (moved or replaced is not None) and (key := (built, now, state)) not in seen:
             seen.add(key)
             kind = optimizer.cls.node.name if optimizer.cls else optimizer.api.rpartition(".")[2]
-            m.emit(OptimizerUsed(m.point(site), steps, kind, optimizer.site, built, now, state, replaced, record.names))
+            m.emit(
+                OptimizerUsed(
+                    m.point(site),
+                    steps,
+                    record.handed_on,
+                    kind,
+                    optimizer.site,
+                    built,
+                    now,
+                    state,
+                    replaced,
+                    record.names,
+                )
+            )
 
 
 def finish(m: Machine, optimizers: list[Instance]) -> None:
@@ -224,6 +240,15 @@ def _holding(m: Machine, found: list[Parameter]) -> list[tuple[Instance, Record]
     wanted = set(found) if m.optimizers else set()
     records = ((optimizer, _record(optimizer)) for optimizer in m.optimizers)
     return [(optimizer, record) for optimizer, record in records if record and not wanted.isdisjoint(record.held)]
+
+
+def note_handed_on(value: Value, depth: int = 0) -> None:
+    for _, one in alternatives(value):
+        if isinstance(one, Instance) and (record := _record(one)) is not None:
+            record.handed_on = True
+        elif isinstance(one, Seq | Table) and depth < 2:
+            for part in [entry for _, entry in one.contents[0]] if isinstance(one, Seq) else one.cells.values():
+                note_handed_on(part, depth + 1)
 
 
 def note_replaced(m: Machine, found: list[Parameter], how: Marker) -> None:
@@ -248,6 +273,7 @@ def note_rebinding(m: Machine, target: ir.Expr, call: ir.Call, value: Value) -> 
     """Name an optimizer after its variable, and notice a model's variable taking a deep copy of the model."""
     if isinstance(value, Instance) and (record := _record(value)) is not None:
         record.names = (record.names[0], syntax.describe(target))
+        record.handed_on = record.handed_on or (bool(m.entry.number) and isinstance(target, ir.Attribute))
         record.confirmed = record.confirmed or "opt" in syntax.last_name(target).lower()
     elif isinstance(target, ir.Name) and tensors.devices_of(value):
         made = {one.origin.made for _, one in alternatives(value) if isinstance(one, Tensor) and one.unleafed}

@@ -36,6 +36,8 @@ def matters(m: Machine, function: Function, depth: int = 0) -> bool:
     if function.decorated and arguments.is_command(m, function):
         return True
     methods = {} if function.owner is None else function.owner.cells
+    if isinstance(constructor := methods.get("__init__"), Function) and syntax.summarise(constructor.node.body).moves:
+        return True
     for name in summary.calls:
         for _, callee in alternatives(
             methods.get(name) or function.closure.cells.get(name) or m.checked.cells.get(name)

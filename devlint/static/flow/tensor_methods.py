@@ -90,7 +90,7 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
         return _to_numpy(m, receiver, seen, arguments)
     if name == "pin_memory":
         host.needs_cuda(m, arguments.site, "`.pin_memory()`")
-        libraries.on_host(m, arguments, "pin", "pin_memory", receiver, arguments.receiver_node)
+        libraries.on_host(m, arguments, "pin", ".pin_memory()", receiver, arguments.receiver_node)
         return seen
     if name in ("requires_grad_", "retain_grad"):
         return _set_grad(m, receiver, seen, name, arguments)
@@ -121,7 +121,7 @@ def _type_name(device: Any) -> Value:
 
 def _to_numpy(m: Machine, receiver: Value, seen: Value, arguments: Call) -> Value:
     if not arguments.keywords.get("force"):
-        libraries.on_host(m, arguments, "numpy", "numpy", receiver, arguments.receiver_node)
+        libraries.on_host(m, arguments, "numpy", ".numpy()", receiver, arguments.receiver_node)
     tensors.note_read(m, seen, arguments.site)
     return Array(seen.rank if isinstance(seen, Tensor) else None, False)
 

@@ -6,7 +6,7 @@ import operator
 
 from devlint.static import ir
 from devlint.static.flow import classes, containers, devices, expressions, facts, operators, strings, tensors
-from devlint.static.flow.conditions import FALSE, FREE, OPAQUE, SUSPECT, TRUE, Condition
+from devlint.static.flow.conditions import DATA, FALSE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import (
@@ -50,7 +50,7 @@ def of(m: Machine, value: Value) -> Condition:
     if isinstance(value, Seq | Table):
         return of(m, containers.length(m, value))
     if isinstance(value, Tensor | Array | Parameter):
-        return m.logic.fact(FREE)
+        return m.logic.fact(DATA)
     if isinstance(value, Api):
         return facts.is_true(m, unknown_for(m, value))
     if isinstance(value, Instance) and (CONTENTS in value.cells or (value.cls and not value.is_module)):
@@ -137,7 +137,8 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition:
     same = strings.computed_from(m, "==", (a, b))
     # Comparing shapes is how code finds out that a placeholder has yet to be replaced.
     is_shape = any(isinstance(one, Unknown) and one.role == "shape" for one in (a, b))
-    return facts.ask(m, same, "#holds", OPAQUE if is_shape else None)
+    counts = any(isinstance(one, Unknown) and one.source == "data" for one in (a, b))
+    return facts.ask(m, same, "#holds", OPAQUE if is_shape else DATA if counts else None)
 
 
 def _ordered(m: Machine, op: str, a: Value, b: Value) -> Condition:
@@ -151,7 +152,7 @@ def _ordered(m: Machine, op: str, a: Value, b: Value) -> Condition:
     if a is m.gpu_count or b is m.gpu_count:
         return m.logic.fact(SUSPECT)
     # Which of two numbers is larger says nothing about devices.
-    return facts.ask(m, strings.computed_from(m, op, (a, b)), "#holds", FREE)
+    return facts.ask(m, strings.computed_from(m, op, (a, b)), "#holds", DATA)
 
 
 def _contains(m: Machine, item: Value, container: Value) -> Condition:

@@ -38,6 +38,8 @@ def of_unknown(m: Machine, unknown: Unknown) -> Parameter:
             start = whole.weights.cells[TENSOR]
         elif isinstance(whole, Instance) and whole.is_module:
             start = whole.cells.get(PLACED, start)
+        elif "#given a device" in unknown.derived:
+            start = SOME_TENSOR
         elif unknown.source == "input":
             symbol = Unknown("input", "device", "device")
             symbol.carried = symbol.derived["#initial"] = True
@@ -67,7 +69,8 @@ def registered(module: Module) -> list[Module | Parameter]:
                 or (isinstance(one, Unknown) and one.weights is not None and one.role in ("", "module"))
             ):
                 found.append(one)
-    found += [part for part in module.derived.values() if isinstance(part, Unknown) and part.weights is not None]
+    attributes = (part for name, part in module.derived.items() if not (isinstance(name, str) and name.startswith("#")))
+    found += [part for part in attributes if isinstance(part, Unknown) and part.weights is not None]
     return found
 
 

@@ -105,6 +105,8 @@ def _gpu_at(m: Machine, ids: Value, position: int) -> Value:
     def pick(one: Value) -> Value:
         if one is None:
             return DeviceValue(Device("cuda", position))
+        if isinstance(one, Unknown) and one.source == "option":
+            return DeviceValue(Device("cuda", devices.gpu_number(containers.item(m, one, position, Site("", 0)))))
         entries, exact = one.contents if isinstance(one, Seq) else ((), False)
         if not exact or not entries:
             return DeviceValue(Device("cuda"))

@@ -9,7 +9,7 @@ DEVICE_TYPES = words("cpu cuda mps meta xpu npu xla hpu mtia mlu musa")
 # Functions of torch.cuda that fail on a machine without it.
 CUDA_ONLY = words(
     """synchronize current_device set_device get_device_name get_device_properties get_device_capability current_stream
-    default_stream Stream mem_get_info get_rng_state init reset_peak_memory_stats"""
+    default_stream Stream Event mem_get_info get_rng_state init reset_peak_memory_stats"""
 )
 # These act on the current GPU unless they are given a device.
 CURRENT_GPU = words("Stream current_stream")
