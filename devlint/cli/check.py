@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +64,10 @@ def command(**options: Any) -> None:
     PATHS are files or folders, by default the current folder; `-` is standard input.
     The exit status is 0 if all is clean, 1 for findings, and 2 for bad usage or an internal error.
     """
-    from devlint.cli.check_run import run
+    try:
+        from devlint.cli.check_run import run
 
-    raise SystemExit(run(options))
+        raise SystemExit(run(options))
+    except KeyboardInterrupt:
+        # The thread that checks may be inside libcst's native parser, which would abort if Python shut down around it.
+        os._exit(128 + signal.SIGINT)

@@ -23,7 +23,7 @@ from devlint.static.driver.project import Project, merged
 from devlint.static.driver.rewrite import Change, Rewriter
 from devlint.static.driver.settings import Resolver
 
-CLEAN, FINDINGS, TROUBLE, INTERRUPTED = 0, 1, 2, 130
+CLEAN, FINDINGS, TROUBLE = 0, 1, 2
 
 _EXCLUSIVE = (
     ("config", "isolated"),
@@ -47,8 +47,6 @@ def run(options: dict[str, Any]) -> int:
     except UsageError as error:
         say("error", str(error))
         return TROUBLE
-    except KeyboardInterrupt:
-        return INTERRUPTED
     except Exception:
         import traceback
 

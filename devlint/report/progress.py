@@ -31,6 +31,6 @@ class ProgressBar:
             self._draw("")
 
     def _draw(self, line: str) -> None:
+        self._drawn = max(self._drawn, len(line))  # First, in case Ctrl-C comes during the write.
         self._stream.write(f"\r{line:<{self._drawn}}\r")
         self._stream.flush()
-        self._drawn = len(line)

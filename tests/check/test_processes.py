@@ -84,7 +84,7 @@ def test_output_survives_an_ascii_terminal(work):
 )
 def test_only_what_is_needed_is_imported(work, arguments, loaded):
     work.write("a.py", LOAD)
-    work.check()
+    start("check").communicate()
     prelude = "import atexit; atexit.register(lambda: print(sorted({'libcst', 'torch'} & set(sys.modules))))"
     out, err = start(*arguments.split(), prelude=prelude).communicate()
     assert (out.splitlines()[-1], err) == (str(loaded), "")

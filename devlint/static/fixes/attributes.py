@@ -110,16 +110,20 @@ def _can_hold(value: cst.BaseExpression) -> bool:
 
 def _spelling(target: Target, qualified: str) -> str | None:
     """The shortest way to write this name at the target, by the imports that are in scope."""
-    meanings = dict(_imports(target.module.body))
+    meanings = target.about_file(_global_imports)
     for scope in target.scopes:
         if isinstance(scope, ir.FunctionDef):
-            meanings |= dict.fromkeys(scope.local_names, "") | dict(_imports(scope.body))
+            meanings = meanings | dict.fromkeys(scope.local_names, "") | dict(_imports(scope.body))
     spellings = [
         name + qualified.removeprefix(meaning)
         for name, meaning in meanings.items()
         if f"{qualified}.".startswith(f"{meaning}.")
     ]
     return min(spellings, key=len, default=None)
+
+
+def _global_imports(module: ir.Module) -> dict[str, str]:
+    return {name: meaning for name, meaning in dict(_imports(module.body)).items() if meaning}
 
 
 def _imports(block: ir.Block) -> Iterator[tuple[str, str]]:

@@ -46,7 +46,7 @@ def add_cpu(target: Target) -> Fix | None:
 def save_unwrapped(target: Target) -> Fix | None:
     node = target.node
     suffix, message = ".state_dict()", "save the unwrapped model's state dict"
-    uses = _uses_of_loaded(target.module)
+    uses = target.about_file(_uses_of_loaded)
     if isinstance(target.line.parent(node), cst.Attribute):
         suffix = ""  # The code already takes something from the wrapper, such as its state dict.
     elif "module" in uses:

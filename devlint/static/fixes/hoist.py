@@ -37,7 +37,7 @@ def move_before(target: Target) -> Fix | None:
     moving = model and _with_prerequisites(block[last], model, block[first:last])
     if not moving or block[first] is moving[0]:
         return None
-    changes = _relocation(target.source, block, first, moving)
+    changes = _relocation(target.source, block[max(first - 1, 0) : last + 2], block[first], moving)
     return target.fix(f"move `{model}` first", *changes) if changes else None
 
 
@@ -103,10 +103,10 @@ def _only_names_a_device(statement: ir.Stmt) -> bool:
     return isinstance(statement, ir.Assign) and all(call.endswith((".device", ".is_available")) for call in calls)
 
 
-def _relocation(source: Source, block: ir.Block, first: int, moving: list[ir.Stmt]) -> list[Replacement] | None:
-    """Whole rows are moved, each statement's comments with it."""
-    numbers = [logical_line(statement.id) for statement in block]
-    lines = [numbers[first], *(logical_line(statement.id) for statement in moving)]
+def _relocation(source: Source, nearby: ir.Block, first: ir.Stmt, moving: list[ir.Stmt]) -> list[Replacement] | None:
+    """Whole rows are moved, each statement's comments with it, so none may share its line with another."""
+    numbers = [logical_line(statement.id) for statement in nearby]
+    lines = [logical_line(statement.id) for statement in (first, *moving)]
     if any(numbers.count(line) > 1 or indentation(source, line) != indentation(source, lines[0]) for line in lines):
         return None
     moved = [_rows(source, line) for line in lines[1:]]

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
 import libcst as cst
 
 from devlint.report.finding import Edit, Fix
@@ -11,6 +15,9 @@ from devlint.static.fixes.structure import path_to
 from devlint.static.source.positions import Locator
 
 Replacement = tuple[int, int, str]  # A start, an end, and the new text between them.
+T = TypeVar("T")
+
+_answers: weakref.WeakKeyDictionary[Locator, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 class Target:
@@ -26,6 +33,13 @@ class Target:
         """The definitions around the node, outermost first."""
         around = (step.statement for step in self.path[:-1])
         return [statement for statement in around if isinstance(statement, ir.FunctionDef | ir.ClassDef)]
+
+    def about_file(self, question: Callable[[ir.Module], T]) -> T:
+        """Asked once for all the fixes in a file, or a long file with many findings would take quadratic time."""
+        answers = _answers.setdefault(self.locator, {})
+        if question not in answers:
+            answers[question] = question(self.module)
+        return cast(T, answers[question])
 
     def text(self, node: cst.BaseExpression) -> str:
         start, end = self.line.outer_span(node)

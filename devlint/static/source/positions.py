@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 
@@ -53,7 +54,11 @@ class Line:
         return (self.span(node.lpar[0])[0], self.span(node.rpar[-1])[1]) if node.lpar else self.span(node)
 
     def parent(self, node: cst.CSTNode) -> cst.CSTNode:
-        return next(other for other in self._ranges if any(child is node for child in other.children))
+        return self._parents[node]
+
+    @functools.cached_property
+    def _parents(self) -> dict[cst.CSTNode, cst.CSTNode]:
+        return {child: node for node in self._ranges for child in node.children}
 
 
 class Locator:
