@@ -16,6 +16,7 @@ from devlint.static.flow import (
     methods,
     moves,
     optimizers,
+    relevance,
     statements,
     syntax,
     unknowns,
@@ -34,6 +35,7 @@ from devlint.static.flow.values import (
     Method,
     Mover,
     Partial,
+    StateDict,
     Tensor,
     Value,
 )
@@ -42,7 +44,10 @@ _MAX_DEPTH = 16
 _MAX_RECURSION = 4
 # How often a function is followed for its result alone, when no argument has anything to do with a device.
 _IDLE_RUNS = 2
-_SHORT_BODY = 3
+_SHORT_BODY = 40  # Nodes.
+_SHORT_RUNS = 40
+# Statements that one call from the checked file may run in others, so that it leaves enough for the calls after it.
+_EXCURSION_STEPS = 250
 
 
 def evaluate(m: Machine, node: ir.Call) -> Value:
@@ -152,8 +157,7 @@ def worth_building(m: Machine, cls: Class) -> bool:
     key = Site(cls.frame.unit.path, cls.node.id)
     if (
         m.constructing
-        or m.steps >= m.step_limit
-        or m.credit <= 0
+        or not _affordable(m, cls.frame.unit is m.checked)
         or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS)
     ):
         return False
@@ -167,6 +171,8 @@ def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Valu
     if not _worth_following(m, function, call, receiver, runs):
         return _summarise(m, function, call, receiver)
     m.runs[key] = runs + 1
+    if m.frame.unit is m.checked:
+        m.excursion = m.steps
     frame = Frame(m.guard, function.closure.unit, function.closure)
     frame.function = function
     arguments.bind(m, frame, function, call, receiver)
@@ -206,14 +212,25 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
     if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _recursion_limit(call)):
         return False
     own = function.closure.unit is m.checked
+    if own and not runs:
+        return True
+    short = syntax.summarise(node.body).size <= _SHORT_BODY
+    idle = not (short and runs < _SHORT_RUNS) and not any(map(_concerns_devices, (receiver, *call.values())))
+    allowed = _IDLE_RUNS if m.entry.number else 4 * _IDLE_RUNS
+    if idle and (runs >= allowed or not relevance.matters(m, function, strictly=False)):
+        return False
     # A base class's constructor sets what the class's own code relies on.
-    affordable = m.credit > 0 or (m.constructing and node.name == "__init__" and receiver is m.frame.receiver)
-    if (m.steps >= m.step_limit * (2 if own else 1) or not affordable) and (runs or not own):
+    inherited = m.constructing and node.name == "__init__" and receiver is m.frame.receiver
+    if not inherited and not _affordable(m, own, _SHORT_BODY if short else 0):
         m.note(call.site, f"this run reached its limit of steps, so `{node.name}` was not followed")
         return False
-    if runs < _IDLE_RUNS or (len(node.body) <= _SHORT_BODY and runs < 20 * _IDLE_RUNS):
-        return True
-    return _concerns_devices(receiver) or any(map(_concerns_devices, call.values()))
+    return True
+
+
+def _affordable(m: Machine, own: bool, overdraft: int = 0) -> bool:
+    on_excursion = not own and m.frame.unit is not m.checked
+    within_excursion = not on_excursion or m.steps - m.excursion < _EXCURSION_STEPS + overdraft
+    return within_excursion and m.credit + overdraft > 0 and m.steps < m.step_limit * (2 if own or overdraft else 1)
 
 
 def _recursion_limit(call: Call) -> int:
@@ -233,15 +250,22 @@ def _decorator_moves(m: Machine, function: Function) -> bool:
 
 def _concerns_devices(value: Value) -> bool:
     for _, one in alternatives(value):
-        if isinstance(one, (Tensor, Parameter, DeviceValue, Instance)) or one in ("cuda", "cpu"):
+        if isinstance(one, (Tensor, Parameter, DeviceValue, Function, StateDict)) or one in ("cuda", "cpu"):
+            return True
+        if isinstance(one, Instance) and (one.api or one.is_module or not one.cells or _holds_any(one)):
             return True
         if isinstance(one, Unknown) and (one.view or one.weights or one.role in ("tensor", "device")):
             return True
-        if isinstance(one, Seq) and any(isinstance(item, Tensor | Choice) for _, item in one.contents[0]):
-            return True
-        if isinstance(one, Table) and any(isinstance(item, Tensor | Choice) for item in one.cells.values()):
+        if isinstance(one, Seq | Table) and _holds_any(one):
             return True
     return False
+
+
+def _holds_any(holder: Seq | Table | Instance) -> bool:
+    parts = (part for _, part in holder.contents[0]) if isinstance(holder, Seq) else holder.cells.values()
+    return any(
+        isinstance(part, (Tensor, Parameter, DeviceValue, Choice, Instance, Seq, Table, StateDict)) for part in parts
+    )
 
 
 def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> Value:

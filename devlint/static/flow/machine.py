@@ -35,6 +35,7 @@ class Machine:
 
         self.steps = 0  # Statements run in this entry.
         self.step_limit = 0
+        self.excursion = 0  # The count of steps when control last left the checked file.
         # Each statement that runs for the first time earns one run of another, which keeps the cost of a file linear.
         self.credit = 0
         self.spending = False  # Running another file's code, or this one's again.

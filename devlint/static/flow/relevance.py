@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.static import ir
 from devlint.static.flow import arguments, syntax
 from devlint.static.flow.heap import Class, Function
 from devlint.static.flow.machine import Machine, alternatives
@@ -22,13 +23,19 @@ _SIGNS = frozenset(
         *cuda.COLLECTIVES,
     }
 )
+_RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
 _ENTRY_POINTS = words("forward main train")
 
 
-def matters(m: Machine, function: Function, depth: int = 0) -> bool:
-    """Whether it is worth running with symbolic inputs. A function that is called is followed regardless."""
+def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = True) -> bool:
+    """Whether it is worth running when nothing that it is given has to do with a device.
+
+    Unless `strictly`, it also matters if its result may be an option, a device, or an object that holds tensors.
+    """
     node = function.node
     summary = syntax.summarise(node.body)
+    if not strictly and (not _RESULTS.isdisjoint(summary.calls) or _builds_something(node, summary)):
+        return True
     if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
         return True
     if any("device" in param.name or arguments.role_of(param.annotation) == "tensor" for param in node.params):
@@ -49,3 +56,11 @@ def matters(m: Machine, function: Function, depth: int = 0) -> bool:
             if isinstance(callee, Function) and depth < 2 and callee is not function and matters(m, callee, depth + 1):
                 return True
     return False
+
+
+def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
+    """Whether it returns a value, and calls what is named like a class, other than to raise it."""
+    returns = bool(node.body) and isinstance(node.body[-1], ir.Return | ir.If)
+    return returns and any(
+        name[:1].isupper() and not name.endswith(("Error", "Exception", "Path")) for name in summary.calls
+    )
