@@ -29,7 +29,7 @@ def test_housekeeping_calls_work(gpu):
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.manual_seed_all(0)
-    with torch.cuda.nvtx.range("step"):
+    with torch.cuda.nvtx.range("step"), torch.backends.cudnn.flags(enabled=False):
         assert torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() >= 0
     assert "Allocated memory" in torch.cuda.memory_summary()
     assert not torch.cuda.is_current_stream_capturing()

@@ -247,6 +247,12 @@ def test_a_built_extensions_own_check_is_a_limit_and_a_python_check_is_not():
         raise ValueError(f"x must be a CUDA tensor, like {tensor}")
 
 
+def test_a_model_on_the_cpu_can_be_exported():
+    with simulate():
+        exported = torch.export.export(nn.Linear(2, 2), (torch.ones(2),))
+        assert exported.module().cuda()(torch.ones(2).cuda()).is_cuda
+
+
 def test_the_profiler_records_the_cpu(capfd):
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     with simulate(), torch.profiler.profile(activities=activities) as profile:

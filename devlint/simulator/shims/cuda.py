@@ -82,6 +82,7 @@ def install(patches: Patches) -> None:
         "_cuda_setMemoryFraction": lambda fraction, index: machines[-1].warn(_NO_MEMORY_LIMITS),
         "_cuda_getMemoryFraction": lambda index: 1.0,
         "_cuda_get_sync_debug_mode": lambda: 0,
+        "_cuda_get_cudnn_benchmark_limit": lambda: 10,
         "_get_accelerator": lambda *args, **kwargs: accelerator or torch.device("cpu"),
         "_accelerator_getAccelerator": lambda: accelerator,
         "_accelerator_deviceCount": lambda: len(machines[-1].visible_now()),
@@ -125,6 +126,7 @@ _NOTHING_TO_DO = """
     _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
     _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
     _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache
+    _cuda_set_cudnn_benchmark_limit
     _accelerator_emptyCache _accelerator_emptyHostCache _accelerator_resetPeakStats _accelerator_resetAccumulatedStats
 """
 _READINGS = "utilization memory_usage temperature power_draw clock_rate device_memory_used"

@@ -135,4 +135,4 @@ def _divided(work: Any, totals: list[torch.Tensor], count: int) -> Any:
     # Waiting on Gloo's own work a second time would write the sums again.
     done: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
     done.set_result(totals)
-    return torch._C._distributed_c10d._create_work_from_future(done)
+    return torch._C._distributed_c10d._create_work_from_future(done)  # type: ignore[attr-defined]
