@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
-from devlint.static.flow import devices, facts
+from devlint.static.flow import facts
 from devlint.static.flow.conditions import DATA, FALSE, FLAG
 from devlint.static.flow.events import (
     CudaUsed,
@@ -18,6 +18,7 @@ from devlint.static.flow.events import (
     VisibleDevicesSet,
 )
 from devlint.static.flow.machine import alternatives
+from devlint.static.flow.pytorch import devices
 from devlint.static.flow.values import DeviceValue
 
 

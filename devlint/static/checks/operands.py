@@ -19,11 +19,12 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow import devices, facts, syntax, tensors, weights
+from devlint.static.flow import facts, syntax
 from devlint.static.flow.conditions import FLAG
 from devlint.static.flow.events import Meeting, Point, Replicated
 from devlint.static.flow.heap import Instance, Unknown
 from devlint.static.flow.machine import alternatives
+from devlint.static.flow.pytorch import devices, tensors, weights
 from devlint.static.flow.values import META, DeviceValue, Left, Tensor
 
 

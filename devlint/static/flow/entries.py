@@ -9,28 +9,29 @@ from collections.abc import Iterator
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.flow import (
-    arguments,
-    attributes,
-    calls,
-    checkpoints,
-    classes,
-    escapes,
-    expressions,
-    factories,  # noqa: F401  (these register their models)
-    functions,  # noqa: F401
-    optimizers,
-    python_builtins,  # noqa: F401
-    relevance,
-    statements,
-    syntax,
-    tensors,
-    weights,
-)
+from devlint.static.flow import relevance, syntax
 from devlint.static.flow.conditions import TRUE, TooComplexError
 from devlint.static.flow.events import Entry, Loaded
 from devlint.static.flow.heap import TENSOR, Class, Frame, Function, Instance, Source, Unknown
+from devlint.static.flow.language import (
+    arguments,
+    attributes,
+    calls,
+    classes,
+    escapes,
+    expressions,
+    python_builtins,  # noqa: F401  (it registers its models)
+    statements,
+)
 from devlint.static.flow.machine import Machine, alternatives
+from devlint.static.flow.pytorch import (
+    checkpoints,
+    factories,  # noqa: F401  (it registers its models)
+    functions,  # noqa: F401  (it registers its models)
+    optimizers,
+    tensors,
+    weights,
+)
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Device, DeviceValue, Tensor, Value
 from devlint.static.torch_api import libraries

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from devlint.static import ir
-from devlint.static.flow import arguments, syntax
+from devlint.static.flow import syntax
 from devlint.static.flow.heap import Class, Function
+from devlint.static.flow.language import arguments
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import Api
 from devlint.static.torch_api import cuda, layers, operations, words
