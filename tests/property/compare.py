@@ -68,11 +68,15 @@ def _edits(node):
     """Each possible edit, as a block, a position and what to put there. Uses come before their definitions."""
     for block in (getattr(node, "body", []), getattr(node, "orelse", [])):
         for position, statement in reversed(list(enumerate(block))):
-            if not isinstance(statement, ast.Pass | ast.Import | ast.ImportFrom):
+            if not isinstance(statement, ast.Pass | ast.Import | ast.ImportFrom) and not _parses_options(statement):
                 yield block, position, []
             if isinstance(statement, ast.If | ast.For):
                 yield block, position, statement.body
             yield from _edits(statement)
+
+
+def _parses_options(statement):
+    return isinstance(statement, ast.Assign | ast.Expr) and "parser" in ast.unparse(statement)
 
 
 def _still_disagrees(source, kind):
