@@ -49,6 +49,23 @@ def test_nested_fixes_are_all_made_and_suppressed_or_deselected_ones_are_not(wor
     )
 
 
+def test_a_fix_for_a_warning_is_taken_back_if_it_brings_an_error(work):
+    text = """\
+        import torch
+        a = torch.load(p{0})
+        torch.save(torch.nn.Linear(3, 3).cuda(), "m.pt")
+        net = torch.load("m.pt", weights_only=False)
+        b = torch.load(q{0})
+        net(torch.ones(3, device="cuda"))
+        """
+    expected = work.write("a.py", text.format(', map_location="cpu"')).read_text()
+    work.write("a.py", text.format(""))
+    for _ in range(2):
+        result = work.check(*FIX, "--output-format", "concise", "--select", "DVL002")
+        assert result.stdout.startswith("a.py:4:7: DVL002 ") and "[*]" not in result.stdout
+        assert work.read("a.py") == expected
+
+
 def test_a_fix_at_a_cause_in_another_file_is_made_only_if_that_file_is_named(work):
     net = """\
         import torch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from devlint.static.driver.project import Project, was_checked
 from devlint.static.source.edits import apply_edits
 from devlint.static.source.file import Unreadable
 
-MAX_ROUNDS = 50
+MAX_ROUNDS = 100
 
 
 class Change(NamedTuple):
@@ -28,21 +29,30 @@ class Rewriter:
         self.errors: list[tuple[str, str]] = []  # A path, and why it was not changed.
         self._project = project
         self._open = set(project.paths)  # Only files that were named are changed.
+        self._withdrawn: set[Fix] = set()
+        self._batch_sizes: dict[str, int] = {}
 
     def settle(self, fixes_for: Callable[[list[Finding]], Iterable[Fix]]) -> list[Finding]:
         """Apply fixes until none is left, and give the findings that remain."""
         findings = self._project.findings()
         for _ in range(MAX_ROUNDS):
-            changed = self._apply(fixes_for(findings))
-            if not changed:
-                return findings
+            for_errors = {finding.fix for finding in findings if finding.fix and finding.severity == "error"}
+            batches = self._batches(fixes_for(findings), for_errors)
+            if not batches:
+                return [one._replace(fix=None) if one.fix in self._withdrawn else one for one in findings]
+            errors_before, earlier = self._errors_by_file(), dict(self.changes)
+            self._apply(batches)
+            self._project.findings()
+            errors = self._errors_by_file()
+            checked = {result.path for result in self._project.results if was_checked(result)}
+            for path in sorted(batches.keys() & self._open):
+                if path not in checked:
+                    self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
+                # Mending an error may uncover the next one. But code with only a warning worked, and must still work.
+                elif errors[path] > errors_before[path] and for_errors.isdisjoint(batches[path]):
+                    self._take_back(path, batches[path], earlier.get(path))
             findings = self._project.findings()
-            broken = [one.path for one in self._project.results if one.path in changed and not was_checked(one)]
-            for path in broken:
-                self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
-            if broken:
-                findings = self._project.findings()
-        for path in changed & self._open:
+        for path in sorted(batches.keys() & self._open):
             self._give_up(path, f"the fixes had not settled after {MAX_ROUNDS} rounds, which is a bug in devlint")
         return self._project.findings()
 
@@ -61,15 +71,37 @@ class Rewriter:
             except OSError as error:
                 self._give_up(path, reason(error))
 
-    def _apply(self, fixes: Iterable[Fix]) -> set[str]:
+    def _batches(self, fixes: Iterable[Fix], for_errors: set[Fix]) -> dict[str, list[Fix]]:
+        """What to try next in each file. The fixes for errors go first, and on their own."""
         by_path: dict[str, set[Fix]] = {}
         for fix in fixes:
-            if fix.path in self._open:
+            if fix.path in self._open and fix not in self._withdrawn:
                 by_path.setdefault(fix.path, set()).add(fix)
+        return {
+            path: _compatible(offered & for_errors or offered)[: self._batch_sizes.pop(path, None)]
+            for path, offered in sorted(by_path.items())
+        }
+
+    def _errors_by_file(self) -> Counter[str]:
+        """Of every rule, selected or not, counted in each file that they point into."""
+        found = (one for result in self._project.results for one in result.findings if one.severity == "error")
+        return Counter(path for one in found for path in {one.place.path, *(at.place.path for at in one.related)})
+
+    def _take_back(self, path: str, batch: list[Fix], earlier: Change | None) -> None:
+        """Undo a batch that did harm. Halving it finds the fix that is to blame."""
+        original = self.changes.pop(path).before
+        if earlier is not None:
+            self.changes[path] = earlier
+        self._project.checker.overlay({path: earlier.after if earlier else original})
+        if len(batch) == 1:
+            self._withdrawn.update(batch)
+        else:
+            self._batch_sizes[path] = len(batch) // 2
+
+    def _apply(self, batches: dict[str, list[Fix]]) -> None:
         contents = {}
         checked_as = {result.path: result.read.digests.get(result.path) for result in self._project.results}
-        for path, offered in sorted(by_path.items()):
-            chosen = _compatible(offered)
+        for path, chosen in batches.items():
             try:
                 data = self._project.checker.disk.read(path)
                 if digest(data) != checked_as[path]:
@@ -80,9 +112,7 @@ class Rewriter:
                 continue
             before, _, count = self.changes.get(path, (data, data, 0))
             self.changes[path] = Change(before, contents[path], count + len(chosen))
-        if contents:
-            self._project.checker.overlay(contents)
-        return set(contents)
+        self._project.checker.overlay(contents)
 
     def _give_up(self, path: str, why: str) -> None:
         self.errors.append((path, why))
