@@ -43,6 +43,8 @@ _UNUSUAL = {
     "einsum": lambda: ("ij,jk->ik", real(4, 4), real(4, 4)),
     "logsumexp": lambda: (real(4), 0),
     "resize": lambda: (real(4, 4), 2, 8),
+    "stft": lambda: (real(16), 4, 1, 4, real(4), True, "reflect", False, True, True),
+    "istft": lambda: (torch.complex(real(3, 4), real(3, 4)), 4, 1, 4, real(4)),
     "fold": lambda: (real(1, 4, 4), (3, 3), 2),
     "grid_sample": lambda: (real(1, 1, 4, 4), real(1, 4, 4, 2)),
     "group_norm": lambda: (real(4, 4), 2, real(4), real(4)),
