@@ -27,7 +27,9 @@ class FileChecker:
         # Only what is new since the last file is examined, so the IR in memory is walked once and not again and again.
         gc.collect(2 if self._workspace.trim() else 0)
         try:
-            result = _check(path, View(self._workspace), self._notes)
+            # A store that lasts only for this run is of use only for the files that others import.
+            view = View(self._workspace, not_to_store=None if self._cache else path)
+            result = _check(path, view, self._notes)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in libcst's native parser is not an Exception.

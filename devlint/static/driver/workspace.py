@@ -23,8 +23,8 @@ _KEPT_CHARACTERS = 24_000_000  # Of source whose IR stays in memory. The IR take
 
 
 class File:
-    def __init__(self, content_digest: str, source: Source, module: ir.Module) -> None:
-        self.digest, self.source, self.module = content_digest, source, module
+    def __init__(self, content_digest: str, source: Source, module: ir.Module, is_stored: bool) -> None:
+        self.digest, self.source, self.module, self.is_stored = content_digest, source, module, is_stored
 
     @functools.cached_property
     def suppressions(self) -> Suppressions:
@@ -54,6 +54,13 @@ class Workspace:
             self._files.move_to_end(path)
         return found
 
+    def store(self, file: File) -> None:
+        """Spare other processes the parsing of this file."""
+        if self._store is not None and not file.is_stored:
+            file.is_stored = True
+            with contextlib.suppress(ValueError, RecursionError):
+                self._store.put("ir", file.source.path, stored_ir.dump(file.module), file.digest)
+
     def trim(self) -> bool:
         """Forget the files that were used longest ago, if there are too many. Says whether it did."""
         if self._characters <= _KEPT_CHARACTERS:
@@ -69,29 +76,25 @@ class Workspace:
             data = self.disk.read(path)
             content_digest = digest(data)
             source = read_source(path, data)
-            return File(content_digest, source, self._lowered(source, content_digest))
+            stored = self._stored(path, content_digest)
+            return File(content_digest, source, stored or lower(parse(source)), stored is not None)
         except Unreadable as error:
             return Broken(content_digest, error)
 
-    def _lowered(self, source: Source, content_digest: str) -> ir.Module:
-        if self._store is None:
-            return lower(parse(source))
-        stored = self._store.get("ir", source.path, content_digest)
-        if stored is not None:
-            with contextlib.suppress(ValueError, RecursionError):
-                return stored_ir.load(stored)
-        module = lower(parse(source))
-        with contextlib.suppress(ValueError, RecursionError):
-            self._store.put("ir", source.path, stored_ir.dump(module), content_digest)
-        return module
+    def _stored(self, path: str, content_digest: str) -> ir.Module | None:
+        data = self._store.get("ir", path, content_digest) if self._store else None
+        try:
+            return None if data is None else stored_ir.load(data)
+        except (ValueError, RecursionError):
+            return None
 
 
 class View:
     """The `Sources` of one file's check, which notes all that the check asks for."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, not_to_store: str | None = None) -> None:
         self.read = Dependencies({}, {}, {})
-        self._workspace = workspace
+        self._workspace, self._not_to_store = workspace, not_to_store
         self._locators: dict[str, Locator] = {}
 
     def module(self, path: str) -> ir.Module | None:
@@ -109,6 +112,8 @@ class View:
     def load(self, path: str) -> File | Broken:
         found = self._workspace.file(path)
         self.read.digests[path] = found.digest
+        if isinstance(found, File) and path != self._not_to_store:
+            self._workspace.store(found)
         return found
 
     def file(self, path: str) -> File:

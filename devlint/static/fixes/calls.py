@@ -85,8 +85,8 @@ def _uses_of_loaded(module: ir.Module) -> set[str]:
         return isinstance(value, ir.Call) and (dotted(value.func) or "").rpartition(".")[2] == "load"
 
     uses: set[str] = set()
-    for scope in (module, *(node for node in walk(module) if isinstance(node, ir.FunctionDef))):
-        nodes = list(walk(tuple(one for one in scope.body if not isinstance(one, ir.FunctionDef | ir.ClassDef))))
+    for body in (module.body, *(node.body for node in walk(module) if isinstance(node, ir.FunctionDef))):
+        nodes = list(walk(tuple(one for one in body if not isinstance(one, ir.FunctionDef | ir.ClassDef))))
         loads = tuple(node for node in nodes if isinstance(node, ir.Assign) and is_load(node.value))
         names = writes(loads)
         uses |= {"__call__" for node in nodes if isinstance(node, ir.Call) and dotted(node.func) in names}
