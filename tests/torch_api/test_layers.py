@@ -126,3 +126,21 @@ def test_where_an_optimizer_keeps_its_step(name):
     optimizer.step(closure)
     step = optimizer.state[table.weight].get("step")
     assert (torch.is_tensor(step) and step.device.type == "cpu") == (name in layers.CPU_STEP)
+
+
+@pytest.mark.parametrize("name", sorted(layers.STACKS))
+def test_a_stack_is_where_its_layer_was(name):
+    stack = getattr(nn, name)(build(f"{name}Layer").to(GPU), 2)
+    assert {p.device for p in stack.parameters()} == {GPU}
+
+
+@pytest.mark.parametrize("name", sorted(layers.STRICT_LOSSES))
+def test_a_strict_loss_excuses_no_cpu_scalar(name):
+    loss = build(name)
+    scores, target = next(args for args in [(real(4), index()), (real(), real())] if works(loss, args))
+    assert not works(loss, [scores.to(GPU), target])
+
+
+def test_the_table_has_every_public_attribute_of_data_parallel():
+    own = set(dir(nn.DataParallel(nn.Identity()))) - set(dir(nn.Module()))
+    assert {name for name in own if not name.startswith("_")} <= layers.PARALLEL_ATTRIBUTES
