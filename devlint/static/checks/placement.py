@@ -116,7 +116,7 @@ def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash
     for low, high in ((first, second), (second, first)):
         for when, stray in cpu_alternatives(run, point, low):
             for also, other in gpu_alternatives(run, point, high.tensor):
-                if _counts(point, stray, low, other, high) and run.happens(when, also):
+                if _counts(run, point, stray, low, other, high) and run.happens(when, also):
                     return Clash(stray, other, low, high)
     if (
         len({t.device for operand in (first, second) for _, t in tensors_in(operand.tensor) if t.device.kind == "cuda"})
@@ -146,7 +146,7 @@ def _may_index(tensor: Tensor, operand: Operand) -> bool:
     return operand.role != "index" or bool(tensor.rank) or tensor.dtype == "bool"
 
 
-def _counts(point: Point, stray: Tensor, low: Operand, other: Tensor, high: Operand) -> bool:
+def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, high: Operand) -> bool:
     origin, kind = stray.origin, symbol_kind(other.device)
     table_of_module = (
         origin.left is not None and other.origin.how == "input" and other.rank is None and other.claim is None
@@ -156,9 +156,10 @@ def _counts(point: Point, stray: Tensor, low: Operand, other: Tensor, high: Oper
     if not kind:
         return True
     # Against a device that is not named, the tensor must be on the CPU whatever the options say.
-    for _, sibling in tensors_in(low.tensor):
+    for when, sibling in tensors_in(low.tensor):
         device = sibling.device.kind
-        if device not in _NOT_ACCELERATORS and (device != "symbolic" or sibling.origin.made == origin.made):
+        follows = device not in _NOT_ACCELERATORS and (device != "symbolic" or sibling.origin.made == origin.made)
+        if follows and run.logic.overlap(when, on_accelerator(run, point, other.device)):
             return False
     if origin.how in ("moved", "chosen", "loaded") and not (origin.fixed or origin.left or origin.defaulted):
         return False

@@ -82,8 +82,12 @@ class Run:
         )
 
     def superseded(self, point: Point) -> bool:
-        """Whether this ran with symbolic inputs, though its own file turned out to call it with real ones."""
-        return point.entry.function in self.machine.runs
+        """Whether this ran with symbolic inputs, though its own file calls it with real ones."""
+        entry, m = point.entry, self.machine
+        if entry.function is None or entry.function in m.runs:
+            return entry.function is not None
+        # The call may be in code that the run did not reach. A module's own device is symbolic in any case.
+        return not entry.in_module and entry.name in syntax.summarise(m.checked.module.body).own_calls
 
     def set_from_outside(self, attribute: str) -> bool:
         """Whether the file sets such an attribute on something other than `self`, as an owner that moves it does."""

@@ -31,7 +31,8 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
     """A clash that follows from it is an error, with this as its cause. By itself it only does nothing."""
     point, reach = event.point, run.reach(event.point)
     for when, tensor in tensors_in(event.operand.tensor):
-        if point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
+        unproven = tensor.claim is not None and tensor.claim.role == "shaped"
+        if not unproven and point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
             name, method = syntax.dotted(event.operand.node) or "x", syntax.last_name(event.call)
             moved = name_of(event.operand, tensor, "the tensor")
             message = f"the result of `.{method}()` is thrown away, so {moved} does not move"

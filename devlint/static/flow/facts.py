@@ -48,7 +48,7 @@ def is_none(m: Machine, unknown: Unknown) -> Condition:
         return ask(m, unknown, "#none", FREE)
     if unknown is m.gpu_count or unknown.source in ("data", "rank") or unknown.role in ("batch", "shape"):
         return FALSE
-    return ask(m, unknown, "#none", _TRUST[unknown.source])
+    return ask(m, unknown, "#none", FREE if unknown.source == "input" else _TRUST[unknown.source])
 
 
 def is_true(m: Machine, unknown: Unknown) -> Condition:
@@ -65,6 +65,9 @@ def is_true(m: Machine, unknown: Unknown) -> Condition:
 def exceeds(m: Machine, unknown: Unknown, bound: int) -> Condition:
     """Whether an integer is above the bound."""
     if bound < 0 and (unknown is m.gpu_count or unknown.name == "#len"):
+        return TRUE
+    # Nobody passes a number below -1, or a world with no processes, so code need not allow for them.
+    if unknown.source in ("option", "rank") and bound < (1 if "world" in unknown.name else -1):
         return TRUE
     if in_first_pass(unknown, from_zero=True):
         return int(bound < 0)
@@ -118,6 +121,15 @@ def in_first_pass(unknown: Unknown, from_zero: bool = False) -> bool:
         return False
     state["compared"] = True
     return True
+
+
+def restrict(m: Machine, unknown: Unknown, choices: list[str]) -> None:
+    """It is one of these."""
+    if choices and "#equals" not in unknown.derived and not any(choice.startswith("cuda:") for choice in choices):
+        for choice in choices[:-1]:
+            equals(m, unknown, choice)
+        known = unknown.derived.setdefault("#equals", {})
+        known[choices[-1]], known[None] = known.get(None, TRUE), FALSE
 
 
 def has_gpu(m: Machine) -> Condition:

@@ -32,6 +32,7 @@ class Summary(NamedTuple):
     attributes: frozenset[str]  # Stored to, directly or by item.
     foreign_attributes: frozenset[str]  # Those of them that are not `self`'s.
     calls: frozenset[str]  # The last name of each thing it calls.
+    own_calls: frozenset[str]  # Those that it calls by a bare name or on `self`.
     moves: bool  # It calls something that is named like a move.
 
 
@@ -46,6 +47,7 @@ def summarise(block: ir.Block) -> Summary:
         return known[1]
     size = 0
     calls: set[str] = set()
+    own_calls: set[str] = set()
     targets: list[ir.Expr] = []
     inner: list[Summary] = []
     # This runs on most of the code, so it is `walk` written out, and reuses what it knows of nested bodies.
@@ -59,7 +61,10 @@ def summarise(block: ir.Block) -> Summary:
         if kind is ir.Attribute:
             stack.append(node.value)
         elif kind is ir.Call:
-            calls.add(last_name(node.func))
+            func = node.func
+            calls.add(name := last_name(func))
+            if type(func) is ir.Name or (type(func) is ir.Attribute and dotted(func.value) == "self"):
+                own_calls.add(name)
             stack.append(node.func)
             stack += node.args
             stack += [value for _, value in node.keywords]
@@ -86,9 +91,12 @@ def summarise(block: ir.Block) -> Summary:
         size += part.size
         names, attributes, foreign = names | part.names, attributes | part.attributes, foreign | part.foreign_attributes
         calls |= part.calls
+        own_calls |= part.own_calls
     if len(_summaries) > _MAX_SUMMARIES:
         _summaries.clear()
-    summary = Summary(size, names, attributes, foreign, frozenset(calls), not _MOVES.isdisjoint(calls))
+    summary = Summary(
+        size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), not _MOVES.isdisjoint(calls)
+    )
     _summaries[id(block)] = (block, summary)
     return summary
 

@@ -133,7 +133,7 @@ NUMBER_METHODS = words("item dim ndimension numel nelement element_size stride d
 TENSOR_ONLY_METHODS = words(
     """size dim ndimension numel unsqueeze view view_as permute contiguous detach expand expand_as type_as masked_fill
     long new_zeros new_ones new_full new_empty new_tensor clamp softmax log_softmax sigmoid tanh relu exp log sqrt pow
-    mul matmul mm bmm unbind chunk topk index_select gather scatter backward requires_grad narrow numpy norm eq ne t
+    mul matmul mm bmm unbind chunk topk index_select gather scatter backward narrow numpy norm eq ne t
     repeat_interleave unflatten unfold"""
 )
 

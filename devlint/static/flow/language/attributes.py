@@ -17,11 +17,13 @@ from devlint.static.flow.pytorch import (
     modules,
     optimizers,
     tensor_methods,
+    tensors,
     wrappers,
 )
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import (
     MISSING,
+    SOME_TENSOR,
     Api,
     Array,
     Bound,
@@ -51,6 +53,8 @@ def load(m: Machine, owner: Value, name: str, node: ir.Expr | None) -> Value:
     if isinstance(owner, Tensor | Parameter):
         return tensor_methods.attribute(m, owner, name, node)
     if isinstance(owner, Choice):
+        if all(isinstance(one, Tensor) for _, one in owner.alternatives):
+            return tensor_methods.attribute(m, owner, name, node)
         wrappers.note_read(m, owner, name, node)
         return m.each(owner, lambda one: load(m, one, name, node))
     if isinstance(owner, Package):
@@ -178,6 +182,8 @@ def store(m: Machine, owner: Value, name: str, value: Value, site: Site) -> None
             calls.invoke(m, Bound(declared.setter, owner), Call(site, [value]))
         elif (own := classes.method_of(m, owner, "__setattr__")) and syntax.summarise(own.function.node.body).moves:
             m.write(owner, name, Unknown(name=name))
+        elif owner.api == "#distribution":
+            m.write(owner, "#sample", tensors.view(m, value) or SOME_TENSOR)
         elif owner.is_module:
             modules.store(m, owner, name, value, site)
         else:

@@ -159,6 +159,8 @@ def length(m: Machine, value: Value) -> Value:
         count = facts.derive(value, "#length", "#len", "number")
         if value.source == "input":
             count.source = "data"
+        elif value.source == "option":
+            count.derived.setdefault("#exceeds", {0: facts.is_true(m, value)})
         return count
     if isinstance(value, Seq):
         entries = value.contents[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.static.flow import facts
 from devlint.static.flow.heap import Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.registry import Call, models
@@ -15,17 +16,25 @@ def _read(m: Machine, call: Call) -> Value:
 
 
 def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
-    defaults: dict[str, Value] = parser.derived.setdefault("#defaults", {})
+    # A parser that is built again at the same place reads the same command line.
+    options: Unknown = m.memo.setdefault(("options", parser.site), Unknown("option"))
+    defaults: dict[str, Value] = options.derived.setdefault("#defaults", {})
     if name == "add_argument":
         flags = [flag for flag in call.args if isinstance(flag, str)]
         longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
         key, default = call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")), call.get(None, "default")
         if isinstance(key, str) and is_constant(default):
             defaults[key] = default
+            choices = call.get(None, "choices")
+            if (
+                isinstance(choices, Seq)
+                and choices.contents[1]
+                and isinstance(default, str)
+                and "nargs" not in call.keywords
+            ):
+                texts = [choice for _, choice in choices.contents[0] if isinstance(choice, str)]
+                facts.restrict(m, facts.derive(options, key, key), texts if default in texts else [])
     elif name in ("parse_args", "parse_known_args"):
-        # Parsing again gives the same answers.
-        options: Unknown = parser.derived.setdefault("#options", Unknown("option"))
-        options.derived["#defaults"] = defaults
         return options if name == "parse_args" else Seq(m.guard, "tuple", m.seq([options, Unknown()]).contents[0], True)
     elif name in ("error", "exit"):
         m.end()

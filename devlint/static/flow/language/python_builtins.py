@@ -199,6 +199,8 @@ def _dict(m: Machine, call: Call) -> Value:
 
 @models("types.SimpleNamespace", "argparse.Namespace")
 def _namespace(m: Machine, call: Call) -> Value:
+    if isinstance(call.spread, Unknown) and not call.keywords:
+        return call.spread
     namespace = Unknown("option")
     namespace.cells.update(call.keywords.items())
     return namespace
@@ -275,8 +277,9 @@ def _delattr(m: Machine, call: Call) -> Value:
 
 @models("builtins.vars")
 def _vars(m: Machine, call: Call) -> Value:
-    escapes.escape_attributes(m, owner := call.get(0))
-    return owner if isinstance(owner, Unknown) and owner.source == "option" and not owner.cells else Unknown()
+    escapes.escape(m, owner := call.get(0), None)
+    escapes.escape_attributes(m, owner)
+    return owner if isinstance(owner, Unknown) and owner.source == "option" else Unknown()
 
 
 @models("builtins.super")

@@ -9,7 +9,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import FREE, TRUE
 from devlint.static.flow.heap import REST, TENSOR, Instance, Role, Seq, Unknown
-from devlint.static.flow.language import calls, escapes, strings
+from devlint.static.flow.language import attributes, calls, escapes, strings
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
     construction,
@@ -104,6 +104,10 @@ def attribute(m: Machine, owner: Unknown, name: str) -> Value:
 
 
 def store(m: Machine, owner: Unknown, name: str, value: Value, site: Site) -> None:
+    if "#any of" in owner.derived:
+        for module in weights.tree(owner.derived["#any of"]):
+            if isinstance(module, Instance) and name in module.cells:
+                attributes.forget(m, module, name)
     if name == "data":
         m.write(owner, TENSOR, tensors.view(m, value), owner.view)
     else:
@@ -157,10 +161,13 @@ def element(m: Machine, owner: Unknown) -> Value:
 def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
     owner = callee.derived.get("#owner")
     submodule = isinstance(owner, Instance) and owner.is_module and not owner.open
-    named_as_model = callee.source == "input" and _MODEL_NAME.search(callee.name)
-    if callee.role == "module" or callee.weights is not None or submodule or named_as_model:
+    # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
+    named_as_model = (callee.source == "input" or callee.weights is not None) and _MODEL_NAME.search(callee.name)
+    if callee.role == "module" or construction.CHECKS_INPUT in callee.derived or submodule or named_as_model:
         facts.learn(callee, "module")
         return forward.call_unknown(m, callee, arguments)
+    if callee.weights is not None:
+        callee.weights.called = True
     if isinstance(owner, Instance) and owner.open:
         escapes.escape_attributes(m, owner)
     return libraries.call_unread(m, callee.name, arguments)
@@ -177,7 +184,7 @@ def method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
         return modules.method(m, receiver, name, arguments)
     if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
         return tensor_methods.call(m, receiver, name, arguments)
-    if name in ("float", "half", "double", "bfloat16"):
+    if name in ("float", "half", "double", "bfloat16", "requires_grad_"):
         return receiver
     if tensors.has_view(receiver) and name.removesuffix("_") in operations.OPERATIONS and name not in _PURE_METHODS:
         return _array_method(m, receiver, name, arguments)

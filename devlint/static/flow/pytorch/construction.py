@@ -46,6 +46,8 @@ def initialise(m: Machine, instance: Instance, call: Call) -> None:
         data.initialise(m, instance, call)
     elif not instance.api.startswith("torch.nn."):
         return
+    elif "_weight" in call.keywords:
+        instance.weights = factories.as_weights(m, call.keywords["_weight"], "parameter")
     elif name in layers.WEIGHTED:
         instance.weights = new_weights(m, call)
     elif name in layers.SWITCHED:

@@ -124,7 +124,7 @@ def _rank_of_data(data: Value) -> Rank:
     if isinstance(data, Array | Tensor):
         return data.rank
     if isinstance(data, Unknown):
-        return SOME if data.role in ("host", "shape") else None
+        return SOME if data.role == "shape" or (data.role == "host" and data.source == "input") else None
     return SOME if isinstance(data, Seq) else None
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from devlint.static.flow.heap import CONTENTS, Instance, Seq, Unknown
+from devlint.static.flow import syntax
+from devlint.static.flow.heap import CONTENTS, Function, Instance, Seq, Unknown
 from devlint.static.flow.language import calls, escapes
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
@@ -40,7 +41,11 @@ def model_for(name: str) -> Model | None:
         return _built_model
     if name.startswith("torchvision.datasets.") and parts[-1][0].isupper():
         return _dataset
-    if name.startswith("torchvision.transforms.") and parts[-1] in (*libraries.TO_TENSOR_TRANSFORMS, "Compose"):
+    if name.startswith("torchvision.transforms.") and parts[-1] in (
+        *libraries.TO_TENSOR_TRANSFORMS,
+        "Compose",
+        "Lambda",
+    ):
         return _transform
     if name.startswith(libraries.CPU_DATA):
         return _collator
@@ -53,6 +58,8 @@ def model_for(name: str) -> Model | None:
 
 def _launcher(m: Machine, call: Call) -> Value:
     host.forget_current_gpu(m)
+    if call.open_keywords or call.get(None, "accelerator") == "cpu" or call.has(None, "cpu", "device_placement"):
+        return Unknown()
     launcher = Instance(m.guard, None, "#launcher", call.site)
     launcher.cells["device"] = DeviceValue(Device("symbolic", Unknown("option", "device", "device")))
     return launcher
@@ -68,22 +75,28 @@ def _built_model(m: Machine, call: Call) -> Value:
     return construction.stand_in(m, "#built", call, checks_input=True)
 
 
+def _may_move(step: Value) -> bool:
+    """Whether a transform is the project's own, and calls something like a move."""
+    if isinstance(step, Instance):
+        return step.api == "#moving transform" or (step.cls is not None and syntax.summarise(step.cls.node.body).moves)
+    return isinstance(step, Function) and syntax.summarise(step.node.body).moves
+
+
 def _dataset(m: Machine, call: Call) -> Value:
+    if any(_may_move(one) for value in call.values() for _, one in alternatives(value)):
+        return Unknown()
     dataset = Instance(m.guard, None, data.CPU_DATASET, call.site)
     dataset.derived["#pairs"] = call.name.endswith(_PAIRED_DATASETS)
     return dataset
 
 
 def _transform(m: Machine, call: Call) -> Value:
-    steps = call.get(0, "transforms")
-    kinds = (
-        [getattr(step, "api", "") or getattr(step, "source", "") for _, step in steps.contents[0]]
-        if isinstance(steps, Seq)
-        else []
-    )
-    # A step of the project's own could move its result.
-    makes_tensor = not call.name.endswith("Compose") or ("#to tensor" in kinds and "" not in kinds)
-    return Instance(m.guard, None, "#to tensor", call.site) if makes_tensor else Unknown()
+    given = call.get(0, "transforms", "lambd")
+    steps = [step for _, step in given.contents[0]] if isinstance(given, Seq) else [given]
+    if any(map(_may_move, steps)):
+        return Instance(m.guard, None, "#moving transform", call.site)
+    converts = call.name.endswith("ToTensor") or any(getattr(step, "api", "") == "#to tensor" for step in steps)
+    return Instance(m.guard, None, "#to tensor", call.site) if converts else Unknown()
 
 
 def _collator(m: Machine, call: Call) -> Value:

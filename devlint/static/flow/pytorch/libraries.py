@@ -172,6 +172,8 @@ def _numpy(m: Machine, arguments: Call) -> Value:
         arguments.has(2, "size") if name.endswith(("normal", "uniform")) else arguments.values()
     ):
         return Unknown("data", role="number")
+    if name in ("array", "asarray") and isinstance(first, int | float):
+        return Array(0, False)
     if name in ("array", "asarray") and not isinstance(first, Seq):
         return (
             Array(first.rank, first.float64 and not arguments.has(1, "dtype"))

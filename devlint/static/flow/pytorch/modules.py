@@ -48,6 +48,8 @@ def attribute(m: Machine, module: Instance, name: str) -> Value:
         return m.choose(module.derived.setdefault("#training", m.logic.fact(FREE)), True, False)
     if name in layers.WEIGHT_ATTRIBUTES and module.weights is not None and module.api.startswith("torch.nn."):
         return module.weights
+    if name in ("encoder", "decoder") and module.api == "torch.nn.Transformer" and module.cls is None:
+        return module  # Each half has the whole's device, and takes the same kinds of input.
     if name == "device" and (module.api in libraries.MODULE_BASES or module.api == "#pretrained"):
         return devices.of_tensor(m, weights.placement(m, module))
     if (name, module.api) in (("generate", "#pretrained"), ("update", "#metric")):

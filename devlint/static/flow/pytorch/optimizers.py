@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts, syntax
-from devlint.static.flow.conditions import FALSE, TRUE
+from devlint.static.flow.conditions import FALSE, TRUE, Condition
 from devlint.static.flow.events import LiveStateEdited, OptimizerUsed, StepCountersMoved
 from devlint.static.flow.heap import REST, TENSOR, Frame, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import calls, truth
@@ -17,6 +17,7 @@ from devlint.static.torch_api import layers
 
 OTHER = "torch.optim.Optimizer"
 _MAX_WATCHED = 6  # Parameters followed for each optimizer, spread over the model.
+_MAX_OPTIMIZERS = 12
 _REPLACED = "#replaced"
 _METHODS = frozenset(["step", "zero_grad", "state_dict", "load_state_dict", "add_param_group"])
 
@@ -24,9 +25,11 @@ _METHODS = frozenset(["step", "zero_grad", "state_dict", "load_state_dict", "add
 class Record:
     """What is fixed about an optimizer, and what has been seen of it on any path."""
 
-    def __init__(self, held: list[Parameter], stateful: bool, cpu_step: bool, model: str, frame: Frame) -> None:
+    def __init__(
+        self, held: dict[Parameter, Condition], stateful: bool, cpu_step: bool, model: str, frame: Frame
+    ) -> None:
         self.held = held
-        self.watched = held[:: max(1, -(-len(held) // _MAX_WATCHED))]
+        self.watched = list(held)[:: max(1, -(-len(held) // _MAX_WATCHED))]
         self.stateful = stateful
         self.cpu_step = cpu_step
         self.frame = frame
@@ -47,18 +50,24 @@ def is_one(value: Value) -> bool:
     return any(isinstance(one, Instance) and one.api.startswith("torch.optim.") for _, one in alternatives(value))
 
 
-def parameters_in(m: Machine, value: Value, site: Site | None, depth: int = 0) -> list[Parameter]:
-    found: list[Parameter] = []
-    for _, one in alternatives(value):
+def parameters_in(m: Machine, value: Value, site: Site | None, depth: int = 0) -> dict[Parameter, Condition]:
+    """The parameters in an optimizer's argument, each with the condition under which it is there."""
+    found: dict[Parameter, Condition] = {}
+    for when, one in alternatives(value):
+        parts: list[tuple[Condition, dict[Parameter, Condition]]] = []
         if isinstance(one, Parameter):
-            found += one.members or (one,)
+            parts = [(TRUE, dict.fromkeys(one.members or (one,), TRUE))]
         elif isinstance(one, Seq) and depth < 4:
-            found += [p for _, item in one.contents[0] for p in parameters_in(m, item, site, depth + 1)]
+            parts = [(also, parameters_in(m, item, site, depth + 1)) for also, item in one.contents[0]]
         elif isinstance(one, Table) and depth < 4:
-            found += parameters_in(m, one.cells.get("params"), site, depth + 1)
+            parts = [(TRUE, parameters_in(m, one.cells.get("params"), site, depth + 1))]
+        for also, inside in parts:
+            for parameter, inner in inside.items():
+                present = m.logic.both(m.logic.both(when, also), inner)
+                found[parameter] = m.logic.either(found.get(parameter, FALSE), present)
     if site is not None:
         tensor_methods.note_leaf_use(m, value, "optimizer", site)
-    return list(dict.fromkeys(found))
+    return found
 
 
 def initialise(m: Machine, optimizer: Instance, call: Call) -> None:
@@ -82,16 +91,23 @@ def initialise(m: Machine, optimizer: Instance, call: Call) -> None:
             and m.logic.unless(other.birth, m.guard) == FALSE
         ):
             earlier.finished = earlier.finished or not set(held).isdisjoint(earlier.held)
-    m.optimizers.append(optimizer)
+    _watch(m, optimizer)
     group = Table(m.guard)
     any_parameter = Unknown("input", "p", "tensor") if m.constructing and optimizer.cls is not None else Unknown()
-    group.cells = {"params": m.seq(weights.grouped(m, held) or [any_parameter], exact=False), REST: Unknown()}
+    group.cells = {"params": m.seq(weights.grouped(m, list(held)) or [any_parameter], exact=False), REST: Unknown()}
     optimizer.cells["param_groups"] = m.seq([group], exact=False)
     for one in record.watched:
         one.called = False
         seen = m.read(one, TENSOR)
         optimizer.cells["built", one] = seen
         optimizer.cells["state", one] = _state_at(m, seen, "factory", call.site) if kind == "Adagrad" else None
+
+
+def _watch(m: Machine, optimizer: Instance) -> None:
+    """Follow the latest optimizers only, so that each move costs the same however long the file is."""
+    if len(m.optimizers) >= _MAX_OPTIMIZERS:
+        finish(m, m.optimizers[:1])
+    m.optimizers = [*m.optimizers[1 - _MAX_OPTIMIZERS :], optimizer]
 
 
 def from_unread(m: Machine, call: Call) -> Instance | None:
@@ -105,7 +121,8 @@ def from_unread(m: Machine, call: Call) -> Instance | None:
     known = list(m.optimizers)
     m.optimizers = []
     initialise(m, optimizer, call)
-    m.optimizers = [*known, optimizer]
+    m.optimizers = known
+    _watch(m, optimizer)
     optimizer.derived["#record"].confirmed = False
     return optimizer
 
@@ -171,7 +188,7 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
     elif name == "add_param_group":
         m.write(instance, _REPLACED, None, None)
         added = [one for one in parameters_in(m, call.get(0), call.site) if one not in record.held]
-        record.held, record.watched = record.held + added, record.watched + added[:1]
+        record.held, record.watched = record.held | dict.fromkeys(added, m.guard), record.watched + added[:1]
         for one in added[:1]:
             instance.cells.update({("built", one): m.read(one, TENSOR), ("state", one): None})
     elif name == "state_dict":
@@ -212,9 +229,10 @@ def _use(m: Machine, optimizer: Instance, site: Site, steps: bool) -> None:
         if (moved or replaced is not None) and (key := (built, now, state)) not in seen:
             seen.add(key)
             kind = optimizer.cls.node.name if optimizer.cls else optimizer.api.rpartition(".")[2]
+            point = m.point(site)._replace(guard=m.logic.both(m.guard, record.held[one]))
             m.emit(
                 OptimizerUsed(
-                    m.point(site),
+                    point,
                     steps,
                     record.handed_on,
                     kind,

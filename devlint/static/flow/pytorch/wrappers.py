@@ -84,6 +84,8 @@ def _shard(m: Machine, call: Call) -> Value:
     if call.keywords.get("use_orig_params", False) is False and not call.open_keywords:
         optimizers.note_replaced(m, found, Marker("FSDP", call.site))
     escapes.escape(m, module, call.site)
+    for one in _modules(m, module):
+        m.set(one, "#hooked", True)  # It moves its inputs.
     return module if call.name.endswith("fully_shard") else Unknown(role="module")
 
 
