@@ -153,7 +153,9 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
     )
     if not _may_index(other, high) and not table_of_module:
         return False
-    if not kind:
+    if origin.empty and any(not sibling.origin.empty for _, sibling in tensors_in(low.tensor)):
+        return False  # A placeholder, and the test that replaces it was not understood.
+    if not kind or (kind == "chosen" and origin.how == "moved" and origin.fixed and origin.before == other.device):
         return True
     # Against a device that is not named, the tensor must be on the CPU whatever the options say.
     for when, sibling in tensors_in(low.tensor):

@@ -131,7 +131,12 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
 
 def _is_data_class(m: Machine, cls: Class) -> bool:
     bases = classes.lineage(m, cls).libraries
-    return bool(_HOST_SIDE_NAME.search(cls.node.name)) or any(base.startswith(libraries.DATA_BASES) for base in bases)
+    indexable = "__getitem__" in cls.cells and "__len__" in cls.cells and not {"to", "device"} & cls.cells.keys()
+    return (
+        indexable
+        or bool(_HOST_SIDE_NAME.search(cls.node.name))
+        or any(base.startswith(libraries.DATA_BASES) for base in bases)
+    )
 
 
 def _run_function(m: Machine, function: Function, receiver: Value, done: set[Site]) -> None:

@@ -155,6 +155,8 @@ def length(m: Machine, value: Value) -> Value:
         return len(value.contents[0])
     if isinstance(value, Table) and (found := keyed(m, value, lambda key, _: key))[1]:
         return len(found[0])
+    if isinstance(value, Tensor) and value.origin.empty:
+        return 0
     if isinstance(value, Unknown):
         count = facts.derive(value, "#length", "#len", "number")
         if value.source == "input":

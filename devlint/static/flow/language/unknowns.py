@@ -25,7 +25,7 @@ from devlint.static.flow.pytorch import (
     weights,
 )
 from devlint.static.flow.registry import Call
-from devlint.static.flow.values import MISSING, SOME, SOME_TENSOR, Array, Tensor, Value, is_constant
+from devlint.static.flow.values import MISSING, SOME, SOME_TENSOR, Array, Choice, Tensor, Value, is_constant
 from devlint.static.torch_api import layers, operations
 from devlint.static.torch_api import libraries as library_tables
 
@@ -212,8 +212,14 @@ def _array_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         return Unknown()
     role = receiver.role
     result = tensor_methods.call(m, receiver, name, arguments)
-    receiver.role = role or "shaped"
-    return result
+    if arguments.keywords.keys() & {"dim", "keepdim"}:
+        return result
+    receiver.role = role
+    if facts.is_tensor(receiver) or not isinstance(result, Tensor | Choice):
+        return result
+    doubtful = Unknown(receiver.source)
+    doubtful.view, doubtful.parents = result, (receiver,)
+    return doubtful
 
 
 def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:

@@ -52,6 +52,13 @@ def by_default(m: Machine, site: Site) -> Origin:
     return Origin("factory", site, site, m.entry.number, scope=scope, model=m.building)
 
 
+def _is_empty(call: Call) -> bool:
+    first = call.get(0)
+    if isinstance(first, Seq):
+        return call.name == "torch.tensor" and first.contents == ((), True)
+    return first == 0 and call.name.removeprefix("torch.") in operations.SIZED_FACTORIES
+
+
 def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None, how: Any = "factory") -> Value:
     """A new tensor: on the device that the call names, else on that of `like`, else on the default device."""
     if "dtype" in call.keywords:
@@ -68,6 +75,8 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
             return tensors.change(m, like, lambda tensor: Tensor(tensor.device, rank, tensor.origin, dtype, grad))
         named = "device" in call.keywords
         origin = by_default(m, site)._replace(how=how, call=None if named or weights else call.node, weights=weights)
+        if _is_empty(call):
+            origin = origin._replace(empty=True)
         if named and m.frame.defaulted is not None:
             origin = origin._replace(defaulted=m.frame.defaulted)
         default = m.read(m.host, host.LAYER_DEVICE) if weights else MISSING
@@ -183,7 +192,7 @@ def _legacy(m: Machine, call: Call) -> Value:
         libraries.on_host(m, call, "legacy", call.name, data, call.node_of(0))
     if target is None and host.default_device(m) != host.DEFAULT:
         return SOME_TENSOR
-    return Tensor(CPU, rank, by_default(m, call.site), dtype)
+    return Tensor(CPU, rank, by_default(m, call.site)._replace(empty=not call.args), dtype)
 
 
 @models("torch.nn.Transformer.generate_square_subsequent_mask")

@@ -74,6 +74,8 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
         return cast
     if name == "size":
         return Unknown("data", role="number") if arguments.values() else _shape(m, seen)
+    if name in ("numel", "nelement"):
+        return tensors.change(m, seen, lambda tensor: 0 if tensor.origin.empty else Unknown("data", role="number"))
     if name in ("dim", "ndimension"):
         return _dimensions(m, seen)
     if name in operations.NUMBER_METHODS or name == "tolist":
