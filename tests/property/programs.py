@@ -165,6 +165,8 @@ class _Writer:
         setup, statements = self.setup(), self.statements(self.rng.randint(3, 8), depth=0)
         # Everything ends up used, since `check` assumes that what a file leaves unused is used elsewhere.
         body = f"{setup}\n{statements}\naux(y)\nnet(x).sum().backward()\nopt.step()"
+        if "jitter(" in body:  # Its other calls may all be in branches that cannot be taken.
+            body += "\njitter(x)"
         if self.rng.random() < 0.5:
             body = _block("def main()", body) + '\nif __name__ == "__main__":\n    main()'
         helpers = [
