@@ -161,6 +161,8 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
     for when, sibling in tensors_in(low.tensor):
         device = sibling.device.kind
         follows = device not in _NOT_ACCELERATORS and (device != "symbolic" or sibling.origin.made == origin.made)
+        # In a program, a move to the chosen device that only some options make is as wrong as it would be to CUDA.
+        follows = follows and not (kind == "chosen" and sibling.device == other.device and not point.entry.number)
         if follows and run.logic.overlap(when, on_accelerator(run, point, other.device)):
             return False
     if origin.how in ("moved", "chosen", "loaded") and not (origin.fixed or origin.left or origin.defaulted):

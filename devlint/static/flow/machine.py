@@ -12,7 +12,7 @@ from devlint.static.flow.events import Calls, Ended, Entry, Event, Point
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
 from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, Tensor, Value, is_constant
 
-MAX_ALTERNATIVES = 6
+MAX_ALTERNATIVES = 8
 
 
 class Machine:
@@ -180,9 +180,17 @@ class Machine:
                     rank = value.rank if value.rank == other.rank else SOME if value.rank and other.rank else None
                     value = Tensor(other.device, rank, other.origin, claim=other.claim)
                 else:
-                    value = Unknown()
+                    value = self._either_unknown((earlier, other), (self.logic.negate(earlier), value))
             merged[key] = (when, value)
         return tuple(merged.values())
+
+    def _either_unknown(self, *pairs: tuple[Condition, Value]) -> Unknown:
+        """One unknown for two values. If both hold tensors, as the outputs of two models do, it does too."""
+        merged = Unknown()
+        held = [(when, one.view) for when, one in pairs if isinstance(one, Unknown) and one.sure and not one.cells]
+        if len(held) == len(pairs) and isinstance(view := self.merge(held), Tensor | Choice):
+            merged.view, merged.sure = view, True
+        return merged
 
     def one_of(self, entries: Alternatives, trust: int = OPAQUE) -> Value:
         """Any of these, with nothing to say which."""

@@ -14,6 +14,7 @@ _SIGNS = frozenset(
     {
         *words("to cuda cpu type_as tensor as_tensor from_numpy Tensor Parameter Variable DataLoader Generator save"),
         *words("state_dict load_state_dict step set_rng_state pin_memory spawn where sample rsample cat stack"),
+        *words("pad_sequence pack_padded_sequence default_collate"),
         *(name.rpartition(".")[2] for name in (*cuda.LOADERS, *operations.FACTORIES)),
         *operations.SIZED_FACTORIES,
         *operations.LEGACY_TYPES,
@@ -25,7 +26,7 @@ _SIGNS = frozenset(
     }
 )
 _RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
-_ENTRY_POINTS = words("forward main train")
+_ENTRY_POINTS = words("forward main train __getitem__")
 
 
 def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = True) -> bool:
@@ -48,7 +49,7 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
         return True
     for name in summary.calls:
         for _, callee in alternatives(
-            methods.get(name) or function.closure.cells.get(name) or m.checked.cells.get(name)
+            methods.get(name) or function.closure.cells.get(name) or function.closure.unit.cells.get(name)
         ):
             if isinstance(callee, Api) and callee.name.startswith("torch."):
                 return True

@@ -16,7 +16,8 @@ HARMLESS = words(
 MAY_MOVE = ("torch.distributed.", "torch.ao.", "torch.quantization.", "torch.nn.parallel.", "torch.utils.swap_tensors")
 # Methods that only record what they are given, on any object.
 HARMLESS_METHODS = words(
-    "debug info warning error log write format watch add_scalar add_graph add_histogram set_postfix set_description"
+    """debug info warning error log write format watch add_scalar add_graph add_histogram set_postfix set_description
+    unscale_"""
 )
 
 # Classes that are an nn.Module and leave `.to()` as it is.

@@ -97,6 +97,8 @@ OPERATIONS: dict[str, Operation] = {
     **_all("einsum tensordot inner", Operation("elementwise", "unknown")),
 }
 
+# The position and name of a tensor that has to be with the first, in operations whose other arguments are settings.
+SECOND_OPERANDS = {"stft": (4, "window"), "istft": (4, "window"), "repeat_interleave": (1, "repeats")}
 # These take a list of tensors, which must all share a device.
 JOINS = words("cat concat concatenate stack hstack vstack dstack column_stack block_diag")
 NAMESPACES = (

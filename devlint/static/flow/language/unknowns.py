@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 
 from devlint.static.diagnostic import Site
-from devlint.static.flow import facts
+from devlint.static.flow import facts, syntax
 from devlint.static.flow.conditions import FREE, TRUE
 from devlint.static.flow.heap import REST, TENSOR, Instance, Role, Seq, Unknown
 from devlint.static.flow.language import attributes, calls, escapes, strings
@@ -161,8 +161,9 @@ def element(m: Machine, owner: Unknown) -> Value:
 def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
     owner = callee.derived.get("#owner")
     submodule = isinstance(owner, Instance) and owner.is_module and not owner.open
+    written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
     # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
-    named_as_model = (callee.source == "input" or callee.weights is not None) and _MODEL_NAME.search(callee.name)
+    named_as_model = (callee.source == "input" or callee.weights is not None) and _MODEL_NAME.search(written)
     if callee.role == "module" or construction.CHECKS_INPUT in callee.derived or submodule or named_as_model:
         facts.learn(callee, "module")
         return forward.call_unknown(m, callee, arguments)
@@ -257,7 +258,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if name in ("values", "items") and not arguments.args:
         value = item(m, receiver, Unknown(role="plain"), unpacked=True)
         return m.seq([value if name == "values" else m.seq([Unknown(role="plain"), value], "tuple")], "view", False)
-    if name in _STRING_METHODS and devices.looks_like_one(receiver):
+    if name in _STRING_METHODS and devices.looks_like_one(receiver) and all(map(devices.names_one, arguments.args)):
         return devices.string_method(m, receiver, name, arguments)
     if name in _PURE_METHODS or name in _STRING_METHODS:
         return strings.computed_from(m, name, [receiver, *arguments.args])

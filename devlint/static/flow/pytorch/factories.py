@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
-from devlint.static.flow.events import Placed
+from devlint.static.flow.events import Operand, Placed
 from devlint.static.flow.heap import Instance, Parameter, Seq, Unknown
 from devlint.static.flow.language import truth
 from devlint.static.flow.machine import Machine, alternatives
@@ -252,5 +253,6 @@ def _distribution(m: Machine, call: Call) -> Value:
     if all(one is None for one in seen) and not call.open_args and not call.open_keywords:
         instance.cells["#sample"] = make(m, Call(call.site, []), 0)
     else:
-        instance.cells["#sample"] = next((one for one in seen if one is not None), SOME_TENSOR)
+        operands = [Operand(one, node, "scalar") for one, node in itertools.zip_longest(seen, call.nodes)]
+        instance.cells["#sample"] = tensors.combine(m, call.site, f"`{call.name.rpartition('.')[2]}`", operands)
     return instance

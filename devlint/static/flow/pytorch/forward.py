@@ -95,6 +95,8 @@ def _layer(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
         own = m.map(m.read(module, "weight"), lambda one: module.weights if one is MISSING else one)
         operands.insert(0, Operand(tensors.view(m, own), node, role="weights"))
         _note_beside_weights(operands)
+        replaced = [m.read(module, key, None) for key in ("running_mean", "running_var", "bias") if key in module.cells]
+        operands += [Operand(tensors.view(m, one), node, role="weights") for one in replaced]
     seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
     result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, SOME, tensor.origin))
     if name == "LSTM":

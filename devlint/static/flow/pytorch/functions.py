@@ -28,9 +28,10 @@ def apply(m: Machine, name: str, call: Call) -> Value:
             tensors.note_read(m, seen, call.site)
         if "generator" in call.keywords:
             note_generator(m, call, name, seen)
-        if "window" in call.keywords:
-            window = Operand(tensors.view(m, call.keywords["window"]), call.node_of(None, "window"))
-            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), window)
+        if name in operations.SECOND_OPERANDS:
+            position, keyword = operations.SECOND_OPERANDS[name]
+            second = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword), "scalar")
+            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), second)
         if name == "tensor_split":
             libraries.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
     else:
@@ -206,6 +207,23 @@ def _initialise(m: Machine, call: Call) -> Value:
     if "generator" in call.keywords:
         note_generator(m, call, call.name.rpartition(".")[2], tensors.view(m, call.get(0, "tensor")))
     return call.get(0, "tensor")
+
+
+@models("torch.autograd.grad")
+def _grad(m: Machine, call: Call) -> Value:
+    def only(value: Value) -> Value:
+        return tensors.view(m, m.one_of(value.contents[0]) if isinstance(value, Seq) else value)
+
+    outputs = Operand(only(call.get(0, "outputs")), call.node_of(0, "outputs"), "any")
+    given = Operand(only(call.get(2, "grad_outputs")), call.node_of(2, "grad_outputs"), "scalar")
+    tensors.meet(m, call.site, "`autograd.grad`", outputs, given)
+    return m.seq([tensors.reshape(m, only(call.get(1, "inputs")), lambda rank: rank)], "tuple", exact=False)
+
+
+@models("torch.isin")
+def _isin(m: Machine, call: Call) -> Value:
+    operands = [Operand(tensors.view(m, value), call.node_of(at), "scalar") for at, value in enumerate(call.args[:2])]
+    return tensors.reshape(m, tensors.combine(m, call.site, "`isin`", operands), lambda rank: None, "bool")
 
 
 @models("einops.rearrange", "einops.repeat", "einops.reduce", "torchvision.utils.make_grid")

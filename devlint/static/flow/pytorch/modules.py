@@ -48,8 +48,10 @@ def attribute(m: Machine, module: Instance, name: str) -> Value:
         return m.choose(module.derived.setdefault("#training", m.logic.fact(FREE)), True, False)
     if name in layers.WEIGHT_ATTRIBUTES and module.weights is not None and module.api.startswith("torch.nn."):
         return module.weights
-    if name in ("encoder", "decoder") and module.api == "torch.nn.Transformer" and module.cls is None:
-        return module  # Each half has the whole's device, and takes the same kinds of input.
+    if name in ("encoder", "decoder") and module.api == "torch.nn.Transformer":
+        half = Instance(module.birth, None, "torch.nn.TransformerEncoderLayer", module.site)
+        half.is_module, half.weights = True, module.weights
+        return half
     if name == "device" and (module.api in libraries.MODULE_BASES or module.api == "#pretrained"):
         return devices.of_tensor(m, weights.placement(m, module))
     if (name, module.api) in (("generate", "#pretrained"), ("update", "#metric")):
@@ -68,6 +70,8 @@ def store(m: Machine, module: Instance, name: str, value: Value, site: Site) -> 
         value = factories.as_weights(m, value, kind)
     elif name in layers.WEIGHT_ATTRIBUTES and module.weights is not None and module.api.startswith("torch.nn."):
         tensor_methods.note_leaf_use(m, value, "attribute", site)
+        if name.startswith("running_") and tensors.devices_of(value):
+            value = factories.as_weights(m, value, "buffer")
     elif (
         not isinstance(value, Parameter)
         and not getattr(value, "is_module", False)

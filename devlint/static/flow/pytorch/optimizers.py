@@ -179,7 +179,13 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
             calls.invoke(m, call.args[0], Call(call.site, []))
         return step(m, instance, call.site)
     if name == "load_state_dict":
+        given = call.get(0, "state_dict")
+        own = (
+            isinstance(given, Table) and getattr(given.cells.get("state"), "derived", {}).get("#optimizer") is instance
+        )
         for one in record.watched:
+            if own and m.read(instance, ("state", one)) is None:
+                continue
             m.write(
                 instance,
                 ("state", one),

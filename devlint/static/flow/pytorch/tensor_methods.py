@@ -8,7 +8,7 @@ from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import TRUE
-from devlint.static.flow.events import LeafUsed, Placed
+from devlint.static.flow.events import LeafUsed, Operand, Placed
 from devlint.static.flow.heap import TENSOR, Parameter, Unknown
 from devlint.static.flow.language import statements, truth
 from devlint.static.flow.machine import Machine, alternatives
@@ -28,7 +28,7 @@ from devlint.static.flow.values import CPU, META, NO_ORIGIN, SOME, SOME_TENSOR, 
 from devlint.static.torch_api import operations
 
 _VIEWS = frozenset(["data", "T", "mT", "H", "real", "imag"])
-_FLAGS = {"is_cuda": "cuda", "is_cpu": "cpu", "is_mps": "mps", "is_meta": "meta"}
+_FLAGS = {"is_cuda": "cuda", "is_cpu": "cpu", "is_mps": "mps", "is_xpu": "xpu", "is_meta": "meta"}
 ATTRIBUTES = frozenset([*_VIEWS, *_FLAGS, "device", "grad", "shape", "dtype", "ndim", "requires_grad"])
 _OTHER_METHODS = frozenset(
     [
@@ -96,6 +96,8 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
     if name in ("requires_grad_", "retain_grad"):
         return _set_grad(m, receiver, seen, name, arguments)
     if name == "backward":
+        given = Operand(tensors.view(m, arguments.get(0, "gradient")), arguments.node_of(0, "gradient"), "scalar")
+        tensors.meet(m, arguments.site, "`backward`", Operand(seen, arguments.receiver_node, "any"), given)
         wrappers.note_backward(m, arguments.site)
         return None
     if name == "type":

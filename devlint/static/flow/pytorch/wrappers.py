@@ -62,19 +62,25 @@ def initialise(m: Machine, wrapper: Instance, call: Call) -> None:
             _note_replicated(m, wrapper, call.site)
 
 
+@models("torch.nn.parallel.data_parallel")
+def _data_parallel(m: Machine, call: Call) -> Value:
+    return tensors.wrap(
+        tensors.reshape(m, _on(m, _gpu_at(m, call.get(2, "device_ids"), 0), call.site), lambda _: None), True
+    )
+
+
 @models("torch.compile")
 def _compile(m: Machine, call: Call) -> Value:
-    def wrap(module: Value) -> Value:
-        if not (isinstance(module, Instance) and module.is_module) and not (
-            isinstance(module, Unknown) and (module.role == "module" or module.weights is not None)
-        ):
-            return module if call.args else Unknown()
-        wrapper = Instance(m.guard, None, _COMPILED, call.site)
-        wrapper.is_module = True
-        wrapper.cells["_orig_mod"] = module
-        return wrapper
+    def is_module(one: Value) -> bool:
+        return (isinstance(one, Instance) and one.is_module) or (isinstance(one, Unknown) and one.weights is not None)
 
-    return m.map(call.get(0, "model"), wrap)
+    given = call.get(0, "model", default=Unknown())
+    if not any(is_module(one) for _, one in alternatives(given)):
+        return given
+    wrapper = Instance(m.guard, None, _COMPILED, call.site)
+    wrapper.is_module = True
+    wrapper.cells["_orig_mod"] = given
+    return wrapper
 
 
 @models("torch.distributed.fsdp.FullyShardedDataParallel", "torch.distributed.fsdp.fully_shard")
