@@ -49,6 +49,7 @@ torch.where(gm, 1.0, 0.0)
 torch.logical_and(g, s)
 g.view_as(c)
 g.expand_as(c)
+g.requires_grad_().sum().backward(s); g.grad
 g.data
 g.detach().t()[0]
 g.double()
@@ -174,6 +175,9 @@ REFUSED = {
     "torch._foreach_add_([g, g], [g, c])": SAME_DEVICE,
     "g.to_sparse() @ c": (RuntimeError, "(?i)device|cuda"),
     "torch.vmap(lambda row: row + c[0])(g)": SAME_DEVICE,
+    "F.binary_cross_entropy(gs / 4, s / 4)": SAME_DEVICE,
+    "g.requires_grad_().sin().backward(c)": (RuntimeError, "invalid gradient at index 0 - expected device cuda:0"),
+    "torch.autograd.grad(g.requires_grad_().sin(), g, c)": (RuntimeError, "expected device cuda:0 but got cpu"),
     "c[gi]": (RuntimeError, "indices should be either on cpu or on the same device as the indexed tensor"),
     "c[gm]": (RuntimeError, "indices should be either on cpu"),
     "g.masked_fill(cm, 0.0)": (RuntimeError, "expected self and mask to be on the same device"),

@@ -59,7 +59,8 @@ RULES: dict[str, Rule] = {
     # These have no CUDA kernel of their own, and call one that is strict.
     **_each("stack embedding block_diag mv addr complex polar masked_scatter put linalg_lstsq", STRICT),
     # These allocate their result beside their first operand, so only the others can be scalars.
-    **_each("logical_and logical_or logical_xor binary_cross_entropy", Rule(never_scalar=("self",))),
+    **_each("logical_and logical_or logical_xor", Rule(never_scalar=("self",))),
+    "binary_cross_entropy": Rule(never_scalar=("self", "target")),
     **_each("addcdiv", Rule(scalars=0)),
     **_each("convolution _convolution", Rule(scalars=0, words=wording.convolution)),
     "_pack_padded_sequence": Rule(host=("lengths",), host_results=(1,), words=wording.lengths),

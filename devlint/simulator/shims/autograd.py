@@ -39,6 +39,7 @@ def install(patches: Patches) -> None:
 def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """backward() is a call like any other, so the function mode is off inside it. Hooks and Functions need it back."""
     __tracebackhide__ = True
+    _check_seeds(args[0], args[1] if len(args) > 1 else kwargs.get("grad_tensors", ()))
     activity = thread.activity
     was_in_backward, activity.in_backward = activity.in_backward, True
     try:
@@ -100,7 +101,7 @@ def _run_backward(backward: Callable[..., Any], context: Any, *gradients: Any) -
         activity.current_gpu = current_gpu
     results = result if isinstance(result, tuple) else (result,)
     for index, (gradient, owner, needed) in enumerate(zip(results, inputs, context.needs_input_grad, strict=False)):
-        if needed and owner is not None and isinstance(gradient, Tensor):
+        if needed:
             _check_returned(context, index, gradient, owner)
     checked = _settle_all(
         results, [tag if need else None for tag, need in zip(inputs, context.needs_input_grad, strict=False)]
@@ -108,20 +109,36 @@ def _run_backward(backward: Callable[..., Any], context: Any, *gradients: Any) -
     return checked if isinstance(result, tuple) else checked[0]
 
 
-def _check_returned(context: Any, index: int, gradient: Tensor, owner: Tag) -> None:
-    __tracebackhide__ = True
+def _misplaced_on(gradient: Any, owner: Tag | None) -> torch.device | None:
+    """The gradient's device, if the engine would refuse it. It moves a 0-dim one by itself, and trusts subclasses."""
+    if owner is None or owner.doubt or type(gradient) is not Tensor:
+        return None
     with torch._C.DisableTorchFunction():
         tag = tag_of(gradient)
-        # The engine moves a 0-dim gradient by itself, and trusts tensor subclasses.
-        if tag.device is owner.device or tag.doubt or not gradient.dim() or type(gradient) is not Tensor:
-            return
-    name = type(context).__name__
-    error = RuntimeError(
-        f"Function {name} returned an invalid gradient at index {index} - expected device {owner.device} "
-        f"but got {tag.device}"
-    )
-    message = f"{name} returns a gradient on {tag.device} for an input on {owner.device}"
-    fail(
-        error,
-        Failure(message, (Suspect("the gradient", gradient),), advice="return each gradient on its input's device"),
-    )
+        return None if tag.device is owner.device or tag.doubt or not gradient.dim() else tag.device
+
+
+def _invalid_gradient(index: int, expected: torch.device, found: torch.device) -> str:
+    return f"invalid gradient at index {index} - expected device {expected} but got {found}"
+
+
+def _check_seeds(outputs: Any, seeds: Any) -> None:
+    __tracebackhide__ = True
+    for index, (output, owner, seed) in enumerate(zip(outputs, _tags(outputs), seeds, strict=False)):
+        found = _misplaced_on(seed, owner)
+        if owner is not None and found is not None:
+            suspects = (Suspect("the output", output), Suspect("its gradient", seed))
+            fail(
+                RuntimeError(_invalid_gradient(index, owner.device, found)), Failure("", suspects, operation="backward")
+            )
+
+
+def _check_returned(context: Any, index: int, gradient: Any, owner: Tag | None) -> None:
+    __tracebackhide__ = True
+    found = _misplaced_on(gradient, owner)
+    if owner is not None and found is not None:
+        name = type(context).__name__
+        error = RuntimeError(f"Function {name} returned an {_invalid_gradient(index, owner.device, found)}")
+        message = f"{name} returns a gradient on {found} for an input on {owner.device}"
+        advice = "return each gradient on its input's device"
+        fail(error, Failure(message, (Suspect("the gradient", gradient),), advice=advice))
