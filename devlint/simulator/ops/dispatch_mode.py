@@ -56,7 +56,7 @@ def _dispatch(
             return overload(*args, **kwargs)
         operator = describe(overload)
         if operator is None:
-            return _run_higher_order(overload, args, kwargs)
+            return run_higher_order(overload, args, kwargs)
         kind = operator.kind
         if machines[-1].in_bad_fork:
             _refuse_in_fork(operator, args, kwargs)
@@ -173,7 +173,7 @@ def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwa
     return result
 
 
-def _run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """`torch.cond` and its kin run functions that no mode gets to see."""
     result = operator(*args, **kwargs)
     tag = next((tag for tag in map(tag_of, tensors_in(args)) if tag.on_gpu), UNTAGGED)

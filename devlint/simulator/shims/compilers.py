@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from types import ModuleType
@@ -9,10 +10,12 @@ from typing import Any, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.ops.dispatch_mode import DispatchMode, run_higher_order
 
 
 def install(patches: Patches) -> None:
@@ -21,6 +24,12 @@ def install(patches: Patches) -> None:
 
     patches.wrap(FakeTensorConverter, "from_real_tensor", _make_fake)
     patches.wrap(torch.export, "export", _export)
+
+    if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        # In older releases each of them, such as torch.cond, has to be told about each mode.
+        for operator in torch._ops._higher_order_ops.values():
+            operator.python_key_table[DispatchMode] = functools.partial(_higher_order, operator)
+            patches.callback(operator.python_key_table.pop, DispatchMode)
 
     def refuse(module_name: str, class_name: str, method: str, what: str) -> None:
         def refusal(*args: Any, **kwargs: Any) -> NoReturn:
@@ -37,6 +46,11 @@ def install(patches: Patches) -> None:
     patches.on_import(
         "torch.utils.cpp_extension", lambda module: patches.wrap(module, "_jit_compile", _build_extension)
     )
+
+
+def _higher_order(operator: Any, mode: DispatchMode, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return run_higher_order(operator, args, kwargs)
 
 
 def _make_fake(convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

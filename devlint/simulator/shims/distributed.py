@@ -27,6 +27,9 @@ _COLLECTIVES = """
     reduce_scatter_tensor_coalesced alltoall alltoall_base all_to_all_single send recv recv_anysource
 """
 
+# The work begun in each group's open batch. NCCL runs a batch as one piece of work, which Gloo cannot.
+_batches: dict[Any, list[Any]] = {}
+
 
 def install(patches: Patches) -> None:
     if not dist.is_available():
@@ -42,6 +45,8 @@ def install(patches: Patches) -> None:
     )
     for name in ("_unregister_process_group", "_unregister_all_process_groups"):
         patches.wrap(c10d, name, _forget_group)
+    patches.wrap(dist.ProcessGroup, "_start_coalescing", _start_batch)
+    patches.wrap(dist.ProcessGroup, "_end_coalescing", _end_batch)
     patches.wrap(dist.ProcessGroup, "barrier", _barrier)
     for name in _COLLECTIVES.split():
         patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, name))
@@ -102,6 +107,21 @@ def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any)
     return barrier(group, *args, **kwargs)
 
 
+def _start_batch(start: Callable[..., None], group: Any, device: torch.device) -> None:
+    if _means_nccl(_backend(group)):
+        _batches[group] = []
+    else:
+        start(group, device)
+
+
+def _end_batch(end: Callable[..., Any], group: Any, device: torch.device) -> Any:
+    if group not in _batches:
+        return end(group, device)
+    for work in _batches.pop(group):
+        work.wait()
+    return _finished([])
+
+
 def _collective(name: str, collective: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     if _is_gpu_only(group):
@@ -125,14 +145,20 @@ def _collective(name: str, collective: Callable[..., Any], group: Any, *args: An
         if re.search("does not support|Cannot use ReduceOp|no support for", str(error)):
             raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from error
         raise
-    return _divided(work, list(tensors_in(args[0])), group.size()) if is_average else work
+    if is_average:
+        return _divided(work, list(tensors_in(args[0])), group.size())
+    _batches.get(group, []).append(work)
+    return work
 
 
 def _divided(work: Any, totals: list[torch.Tensor], count: int) -> Any:
     work.wait()
     for total in totals:
         total.data.div_(count, rounding_mode=None if total.is_floating_point() else "trunc")
-    # Waiting on Gloo's own work a second time would write the sums again.
+    return _finished(totals)  # Waiting on Gloo's own work a second time would write the sums again.
+
+
+def _finished(results: list[torch.Tensor]) -> Any:
     done: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
-    done.set_result(totals)
+    done.set_result(results)
     return torch._C._distributed_c10d._create_work_from_future(done)  # type: ignore[attr-defined]
