@@ -65,8 +65,9 @@ def _reduce_storage(reduce: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rebuild_on_gpu(rebuild: Callable[..., UntypedStorage], args: tuple[Any, ...], index: int) -> UntypedStorage:
-    with torch._C.DisableTorchFunction():
-        storage = rebuild(*args)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        # In torch 2.6 the rebuilt object is not the one that tensors on this storage will hand out.
+        storage = torch.empty(0, dtype=torch.uint8).set_(rebuild(*args)).untyped_storage()
     if machines:
         setattr(storage, TAG, Tag(devices.resolve(gpu(index)), capture(How.NAMED)))
     return storage
