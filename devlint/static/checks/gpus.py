@@ -68,9 +68,10 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
             if run.happens(
                 run.reach(point), when, run.logic.unless(also, devices.is_kind(m, own.device, default.device.kind))
             ):
+                instead = f"falls back to {default.device.kind}" if default is event.default else "picks its own"
                 return run.report(
                     "DVL020",
-                    f"`{event.available}` is not passed to `{event.callee}`, which falls back to {default.device.kind}",
+                    f"`{event.available}` is not passed to `{event.callee}`, which {instead}",
                     point,
                     "the two devices can differ",
                     [(event.parameter, "this default is used")],

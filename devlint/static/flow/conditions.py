@@ -16,7 +16,7 @@ OPAQUE: Final = 2  # Computed by code that was not followed.
 SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
 
 _MAX_NODES_PER_ENTRY = 150_000
-_MAX_WEIGHT = 48
+_MAX_WEIGHT = 160
 
 
 class TooComplexError(Exception):

@@ -10,7 +10,7 @@ from devlint.static.diagnostic import Label, Site, Sources
 from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition, Logic
 from devlint.static.flow.events import Calls, Ended, Entry, Event, Point
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
-from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, Tensor, Value, is_constant
+from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, DeviceValue, Tensor, Value, is_constant
 
 MAX_ALTERNATIVES = 8
 
@@ -163,7 +163,7 @@ class Machine:
                 return self.one_of(tuple((TRUE, value) for _, value in found), SUSPECT)
         if len(found) == 1:
             return found[0][1]
-        return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else Unknown()
+        return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else _lost(found)
 
     def _coarsen(self, found: Alternatives) -> Alternatives:
         merged: dict[object, tuple[Condition, Value]] = {}
@@ -197,7 +197,7 @@ class Machine:
         if len(entries) == 1:
             return self.narrow(entries[0][1])
         if not entries or len(entries) > (MAX_ALTERNATIVES if trust == SUSPECT else 2 * MAX_ALTERNATIVES):
-            return Unknown()
+            return _lost(entries)
         pairs: list[tuple[Condition, Value]] = []
         rest = TRUE
         for when, value in entries[:-1]:
@@ -254,3 +254,8 @@ def _blank(unknown: Unknown) -> Hashable:
     if unknown.source not in ("opaque", "data") or unknown.derived or unknown.cells:
         return unknown
     return unknown if unknown.view or unknown.weights else (unknown.source, unknown.role)
+
+
+def _lost(found: Alternatives) -> Unknown:
+    """What too many alternatives become. If they were devices, it is no device that a finding may rest on."""
+    return Unknown("device" if any(isinstance(value, DeviceValue) for _, value in found) else "opaque")
