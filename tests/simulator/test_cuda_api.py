@@ -1,6 +1,7 @@
 """`torch.cuda`, `torch.accelerator`, default devices, generators and files. These run unchanged on real GPUs too."""
 
 import copy
+import gc
 import io
 import pickle
 import threading
@@ -147,6 +148,15 @@ def test_a_checkpoint_names_its_gpu_and_nothing_else(gpus, tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt") as archive:
         graph = archive.read("model/data.pkl")
     assert b"cuda:1" in graph and b"devlint" not in graph
+
+
+def test_a_tensor_stays_put_when_garbage_held_its_storage(gpu):
+    tensor = torch.ones(1, device=gpu)
+    cycle = [tensor.untyped_storage()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert tensor.device == gpu
 
 
 def test_loading_onto_a_missing_gpu(gpu, tmp_path):

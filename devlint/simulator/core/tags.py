@@ -8,7 +8,9 @@ Call these functions with torch functions disabled, or from inside a mode's hand
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -88,10 +90,33 @@ def tag_of(tensor: torch.Tensor) -> Tag:
     return getattr(storage_of(tensor), TAG, UNTAGGED)
 
 
+def _collector_wipes_storages() -> bool:
+    """Older releases let the garbage collector clear a storage's attributes when only a dead cycle and C++ hold it."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        tensor = torch.empty(1, device=CPU)
+        cycle: list[Any] = [tensor.untyped_storage()]
+        setattr(cycle[0], TAG, UNTAGGED)
+        cycle.append(cycle)
+        del cycle
+        gc.collect(1)
+        return not hasattr(tensor.untyped_storage(), TAG)
+
+
+# A tag refers to no storage, so a storage is never needed to break a cycle.
+_hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+_MUST_HIDE: Final = _collector_wipes_storages()
+
+
+def tag_storage(storage: torch.UntypedStorage, tag: Tag) -> None:
+    setattr(storage, TAG, tag)
+    if _MUST_HIDE:
+        _hide_from_collector(storage)
+
+
 def set_tag(tensor: torch.Tensor, tag: Tag) -> None:
     storage = storage_of(tensor)
     if storage is not None:
-        setattr(storage, TAG, tag)
+        tag_storage(storage, tag)
 
 
 def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
@@ -122,8 +147,8 @@ def tag_new(result: Any, tag: Tag) -> None:
     """Tag the tensors in a result. One that has a tag already shares its storage with an operand, and keeps it."""
     if isinstance(result, torch.Tensor):
         storage = storage_of(result)
-        if storage is not None:
-            storage.__dict__.setdefault(TAG, tag)
+        if storage is not None and not hasattr(storage, TAG):
+            tag_storage(storage, tag)
     elif isinstance(result, list | tuple):
         for item in result:
             tag_new(item, tag)

@@ -29,6 +29,7 @@ from devlint.simulator.core.tags import (
     set_tag,
     tag_new,
     tag_of,
+    tag_storage,
     tensors_in,
 )
 from devlint.simulator.explain.failure import Failure, Suspect, abort
@@ -195,9 +196,9 @@ def _tag_adopted_storage(args: Args, activity: Activity) -> None:
     if len(args) > 1 and isinstance(args[1], torch.UntypedStorage) and not hasattr(args[1], TAG):
         target = activity.call and activity.call[2]
         if target is not None:
-            setattr(args[1], TAG, target)
+            tag_storage(args[1], target)
         elif (origin := capture(How.NAMED)).how is not How.NAMED:
-            setattr(args[1], TAG, Tag(CPU, origin))
+            tag_storage(args[1], Tag(CPU, origin))
 
 
 def _refuse_in_fork(operator: Operator, args: Args, kwargs: Kwargs) -> None:

@@ -12,7 +12,7 @@ from torch import UntypedStorage
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.patches import Patches
-from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu
+from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu, tag_storage
 from devlint.simulator.ops import devices, function_mode
 
 _Base = torch._C.StorageBase
@@ -33,14 +33,14 @@ def _new(kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorag
         return _Base.__new__(kind, *args, **kwargs)
     tag = devices.tag_for(devices.parse(device), How.MOVED)
     storage = _Base.__new__(kind, *args, **{**kwargs, "device": "cpu"})
-    setattr(storage, TAG, tag)
+    tag_storage(storage, tag)
     return storage
 
 
 def _clone(clone: Callable[..., UntypedStorage], storage: UntypedStorage) -> UntypedStorage:
     with torch._C.DisableTorchFunction():
         copy = clone(storage)
-    setattr(copy, TAG, getattr(storage, TAG, UNTAGGED))
+    tag_storage(copy, getattr(storage, TAG, UNTAGGED))
     return copy
 
 
@@ -69,7 +69,7 @@ def _rebuild_on_gpu(rebuild: Callable[..., UntypedStorage], args: tuple[Any, ...
         # In torch 2.6 the rebuilt object is not the one that tensors on this storage will hand out.
         storage = torch.empty(0, dtype=torch.uint8).set_(rebuild(*args)).untyped_storage()
     if machines:
-        setattr(storage, TAG, Tag(devices.resolve(gpu(index)), capture(How.NAMED)))
+        tag_storage(storage, Tag(devices.resolve(gpu(index)), capture(How.NAMED)))
     return storage
 
 
