@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import _pop_mode_temporarily
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from devlint.simulator.core.patches import Patches
@@ -63,7 +64,11 @@ def _export(export: Callable[..., Any], /, mod: torch.nn.Module, *args: Any, **k
     given = tree_leaves((args, kwargs, mod.state_dict() if isinstance(mod, torch.nn.Module) else ()))
     if any(isinstance(value, torch.Tensor) and value.is_cuda for value in given):
         raise cannot_simulate("torch.export of a model on a GPU", "Export it from the CPU, or on a real GPU.")
-    return export(mod, *args, **kwargs)
+    if not torch._C._len_torch_function_stack():
+        return export(mod, *args, **kwargs)
+    # Strict export needs dynamo, which cannot trace through the modes. There is no GPU tensor here for them to follow.
+    with torch.compiler.set_stance("default"), _disable_current_modes(), _pop_mode_temporarily():
+        return export(mod, *args, **kwargs)
 
 
 def _build_extension(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
