@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 class Const(NamedTuple):
     id: int
-    value: None | bool | int | float | str | EllipsisType  # Negative number literals are folded.
+    value: bool | int | float | str | EllipsisType | None  # Negative number literals are folded.
 
 
 class Opaque(NamedTuple):

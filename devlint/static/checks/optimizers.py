@@ -93,7 +93,8 @@ def _stranded(run: Run, event: OptimizerUsed) -> Diagnostic | None:
             code, message, event.point, label, [fails], remedy, site=state.origin.site, cause=state.origin.site
         )
     how = state.origin.how
-    if how == "chosen" and (not event.steps or is_initial(state.device) or weights.origin.site in run.explained):
+    callers = is_initial(state.device) and state.device.kind == "symbolic"  # It may have been there all along.
+    if how == "chosen" and (not event.steps or callers or weights.origin.site in run.explained):
         return None
     if how == "loaded" and not event.steps and (weights.device.kind == "cpu" or not event.handed_on):
         return None  # Nothing shows that it will step.
@@ -117,8 +118,22 @@ def _stranded(run: Run, event: OptimizerUsed) -> Diagnostic | None:
     )
 
 
+def _sent_to_cpu(run: Run, event: OptimizerUsed) -> tuple[Tensor, Tensor] | None:
+    """Code that calls `.cpu()` on a model from elsewhere expects it to have been on a GPU."""
+    for when, built in tensors_in(event.at_build):
+        for also, now in tensors_in(event.weights):
+            if (
+                is_initial(built.device)
+                and now.device.kind == "cpu"
+                and now.origin.fixed
+                and run.happens(run.reach(event.point), when, also)
+            ):
+                return built, now
+    return None
+
+
 def _fragile(run: Run, event: OptimizerUsed) -> Diagnostic | None:
-    pair = _apart(run, event.point, event.at_build, event.weights)
+    pair = _apart(run, event.point, event.at_build, event.weights) or _sent_to_cpu(run, event)
     if pair is None or pair[1].origin.how != "moved" or pair[1].origin.site in run.explained:
         return None
     model, optimizer = _names(event)

@@ -8,7 +8,7 @@ from typing import Any
 from devlint.static import ir
 from devlint.static.diagnostic import Label, Site, Sources
 from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition, Logic
-from devlint.static.flow.events import Calls, Ended, Entry, Event, Point
+from devlint.static.flow.events import Calls, Ended, Entry, Event, Loaded, Point, Saved
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
 from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, DeviceValue, Tensor, Value, is_constant
 
@@ -65,7 +65,8 @@ class Machine:
         return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica)
 
     def emit(self, event: Event) -> None:
-        if not self.quiet:
+        # Where a failure is expected there is none to report. What is saved or loaded there is as fragile as anywhere.
+        if not self.quiet or isinstance(event, Loaded | Saved):
             self.events.append(event)
 
     def note(self, site: Site, message: str) -> None:

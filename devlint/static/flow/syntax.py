@@ -71,6 +71,8 @@ def summarise(block: ir.Block) -> Summary:
         elif kind is ir.Assign:
             targets += node.targets
             stack.append(node.value)
+        elif kind is ir.ImportFrom:
+            calls.update(name for name, _ in node.names)  # It may be called under another name.
         elif kind is ir.FunctionDef:
             inner.append(summarise(node.body))
         elif kind is ir.For:

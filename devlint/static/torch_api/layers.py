@@ -44,6 +44,8 @@ LOSSES = (
         HingeEmbeddingLoss SoftMarginLoss PoissonNLLLoss CosineSimilarity PairwiseDistance"""
     )
 )
+# Prefixes of the layers whose result has as many dimensions as their input.
+KEEP_DIMENSIONS = ("Linear", "Conv", "BatchNorm", "LayerNorm", "ReLU", "GELU", "Dropout", "Softmax", "Sigmoid", "Tanh")
 RECURRENT = words("RNN LSTM GRU")
 RETURNS_PAIR = RECURRENT | words("LSTMCell MultiheadAttention")
 LISTS = words("Sequential ModuleList ParameterList")

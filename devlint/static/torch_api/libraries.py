@@ -71,6 +71,7 @@ NUMPY_CONVERTS = words(
 )
 # These call a tensor's own method, and convert only a list of tensors.
 NUMPY_CONVERTS_LISTS = words("sum mean std var max min amax amin prod")
+NUMPY_KEEPS_SHAPE = words("abs clip copy cos cumprod cumsum exp log log1p round sin sqrt square tanh")
 NUMPY_FLOAT64 = words(
     "zeros ones empty eye identity linspace random.rand random.randn random.random random.normal random.uniform loadtxt"
 )

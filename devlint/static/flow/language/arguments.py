@@ -76,7 +76,9 @@ def _default_device(m: Machine, frame: Frame, function: Function, call: Call, pa
     parsed = None if value in (None, "") else devices.parse(m, value)
     event = DeviceDefaulted(m.point(call.site), name, where, param.name, parsed, available, device)
     m.emit(event)
-    m.memo["defaulted", call.site] = event
+    # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
+    hides = isinstance(parsed, DeviceValue) and parsed.device.kind == "cpu" and _is_the_files(m, frame, device)
+    m.memo["defaulted", call.site] = event, [*call.args, *call.keywords.values()] if hides else None
     if parsed is None:
         frame.defaulted = call.site
     if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
@@ -84,13 +86,18 @@ def _default_device(m: Machine, frame: Frame, function: Function, call: Call, pa
     return value
 
 
-def note_default_used(m: Machine, target: Value) -> None:
+def _is_the_files(m: Machine, callee: Frame, device: Value) -> bool:
+    own = m.read(callee.unit, "device") if callee.unit is m.frame.unit else MISSING
+    return own is not MISSING and own is not None and devices.parse(m, own) == device
+
+
+def note_default_used(m: Machine, model: Value, target: Value) -> None:
     """A model is moved to a device that its function picked because the caller did not pass its own."""
     found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
     picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
     site = next((one.defaulted for one in found if one.defaulted), m.frame.defaulted if picked else None)
-    event: DeviceDefaulted | None = m.memo.get(("defaulted", site))
-    if event is not None:
+    event, only_for = m.memo.get(("defaulted", site), (None, None))
+    if event is not None and (only_for is None or any(one is model for v in only_for for _, one in alternatives(v))):
         m.emit(event._replace(default=target, places_model=True))
 
 

@@ -203,8 +203,15 @@ def store(m: Machine, owner: Value, name: str, value: Value, site: Site) -> None
 def forget(m: Machine, instance: Instance, name: str) -> None:
     """Code that was not followed may have set this attribute."""
     old = instance.cells.get(name, MISSING)
-    if any(isinstance(one, Parameter) or (isinstance(one, Instance) and one.is_module) for _, one in alternatives(old)):
-        return
+    # A model or optimizer that is assigned again is nearly always the same one, moved or wrapped.
+    for _, one in alternatives(old):
+        if (
+            isinstance(one, Parameter)
+            or getattr(one, "is_module", False)
+            or getattr(one, "weights", None)
+            or optimizers.is_one(one)
+        ):
+            return
     m.write(instance, name, Unknown(name=name))
 
 

@@ -23,6 +23,8 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
     function.owner = frame.defining
     for decorator in node.decorators:
         name = syntax.last_name(decorator)
+        if isinstance(decorator, ir.Call) and (decorator.args or decorator.keywords):
+            statements.skip(m, (decorator,))
         if name == "overload":
             return
         if name in ("setter", "deleter") and isinstance(getter := frame.cells.get(node.name), Function):

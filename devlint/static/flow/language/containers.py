@@ -12,7 +12,7 @@ from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import calls, classes, strings, unknowns
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import data, host, indexing, libraries, optimizers, tensors
+from devlint.static.flow.pytorch import arrays, data, host, indexing, optimizers, tensors
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import (
     MISSING,
@@ -202,6 +202,7 @@ def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
     if isinstance(owner, StateDict):
         return m.one_of(tuple((TRUE, tensor) for tensor in owner.tensors))
     if isinstance(owner, Array):
+        arrays.meets_array(m, key, None, "indexing a NumPy array", site)
         return Array(SOME if isinstance(key, Seq) and key.kind == "slice" else None, owner.float64)
     if isinstance(owner, str | DeviceValue):
         return strings.computed_from(m, "item", (owner, key))
@@ -273,7 +274,7 @@ def store_item(m: Machine, owner: Value, key: Value, value: Value, site: Site) -
     elif isinstance(owner, StateDict):
         m.memo["edited", owner] = True
     elif isinstance(owner, Array) and owner.float64:
-        libraries.store_in_array(m, value, site)
+        arrays.meets_array(m, value, None, "assignment to an array", site)
 
 
 def put(m: Machine, table: Table, key: Value, value: Value) -> None:

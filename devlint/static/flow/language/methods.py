@@ -6,6 +6,7 @@ from devlint.static.flow.heap import CONTENTS, Class, Instance, Parameter, Seq, 
 from devlint.static.flow.language import attributes, calls, collections, options, strings, unknowns
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.pytorch import (
+    arrays,
     construction,
     devices,
     host,
@@ -52,7 +53,7 @@ def call_modelled(m: Machine, receiver: Value, name: str, arguments: Call) -> Va
     if isinstance(receiver, DeviceValue):
         return devices.string_method(m, receiver, name, arguments)
     if isinstance(receiver, Array):
-        return libraries.array_method(m, receiver, name, arguments)
+        return arrays.method(m, receiver, name, arguments)
     if isinstance(receiver, StateDict):
         return collections.state_dict_method(m, receiver, name, arguments)
     if isinstance(receiver, Class):

@@ -13,7 +13,7 @@ from devlint.static.flow.events import Operand
 from devlint.static.flow.heap import Parameter, Seq, Unknown
 from devlint.static.flow.language import containers, strings
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import tensors
+from devlint.static.flow.pytorch import arrays, tensors
 from devlint.static.flow.values import SOME, Api, Array, Choice, Tensor, Value
 
 Relation = Callable[[Machine, Value, Value], Condition]
@@ -46,6 +46,9 @@ def binary(
         return m.map(left, lambda a: m.map(right, lambda b: _plain(m, op, a, b, site)))
     if isinstance(left, Seq) or isinstance(right, Seq):
         return _plain(m, op, left, right, site)
+    for array, other, node in ((left, right, right_node), (right, left, left_node)):
+        if isinstance(array, Array) and array.rank and op not in ("==", "!="):
+            arrays.meets_array(m, other, node, f"`{op}` with a NumPy array", site)
     strict = op == "@"
     if strict:
         tensors.learn_tensor(left, weak=True)
@@ -85,9 +88,11 @@ def _plain(m: Machine, op: str, a: Value, b: Value, site: Site) -> Value:
     if isinstance(a, Seq) or isinstance(b, Seq):
         return containers.combine(m, op, a, b, site)
     if isinstance(a, Array) or isinstance(b, Array):
-        arrays = [one for one in (a, b) if isinstance(one, Array)]
-        wide = any(array.float64 for array in arrays) or (op == "/" and arrays[0].float64 is None)
-        return Array(SOME if any(array.rank for array in arrays) else None, wide and op not in _COMPARISONS)
+        found = [one for one in (a, b) if isinstance(one, Array)]
+        wide = any(array.float64 for array in found) or (op == "/" and found[0].float64 is None)
+        same = len(found) == 1 and op != "@" and (_is_number(a) or _is_number(b))
+        rank = found[0].rank if same else SOME if any(array.rank for array in found) and op != "@" else None
+        return Array(rank, wide and op not in _COMPARISONS)
     result = strings.computed_from(m, op, (a, b))
     if all(_is_number(one) for one in (a, b)):
         facts.learn(result, "number")

@@ -18,7 +18,7 @@ from devlint.static.flow.language import (
     unknowns,
 )
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import tensors
+from devlint.static.flow.pytorch import modules, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import (
     MISSING,
@@ -244,6 +244,8 @@ def _getattr(m: Machine, call: Call) -> Value:
     if not isinstance(name, str):
         if isinstance(owner, Api) and owner.name in _ANY_MEMBER:
             return Api(_ANY_MEMBER[owner.name])
+        if isinstance(owner, Instance) and (unnamed := modules.unnamed(m, owner)) is not None:
+            return unnamed
         if isinstance(owner, Instance) and owner.cls is not None and syntax.summarise(owner.cls.node.body).moves:
             escapes.escape(m, owner, call.site)
         escapes.escape_attributes(m, owner)
@@ -262,6 +264,9 @@ def _setattr(m: Machine, call: Call) -> Value:
     owner, name, value = call.get(0), call.get(1), call.get(2)
     if isinstance(name, str):
         attributes.store(m, owner, name, value, call.site)
+        return None
+    if isinstance(owner, Instance) and owner.is_module and isinstance(value, Instance) and value.is_module:
+        modules.register_unnamed(m, owner, value, call.site)
         return None
     escapes.escape_attributes(m, owner)
     escapes.escape(m, owner if isinstance(value, Parameter | Unknown) else value, None)
@@ -312,6 +317,15 @@ def _partial(m: Machine, call: Call) -> Value:
     if not call.args or call.open_args or call.open_keywords:
         return calls.unfollowed(m, call)
     return Partial(call.args[0], tuple(call.args[1:]), tuple(call.keywords.items()))
+
+
+@models("functools.reduce")
+def _reduce(m: Machine, call: Call) -> Value:
+    values = [*call.args[2:], *(m.narrow(one) for _, one in containers.elements(m, call.get(1), call.site)[0])]
+    total = values[0] if values else Unknown()
+    for value in values[1:] or values:
+        total = calls.invoke(m, call.get(0), Call(call.site, [total, value]))
+    return Unknown("data", role="number") if is_constant(total) else total
 
 
 @models("typing.cast")

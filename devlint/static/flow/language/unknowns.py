@@ -12,6 +12,7 @@ from devlint.static.flow.heap import REST, TENSOR, Instance, Role, Seq, Unknown
 from devlint.static.flow.language import attributes, calls, escapes, strings
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
+    arrays,
     construction,
     devices,
     forward,
@@ -266,7 +267,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         return file_test(m, receiver)
     if name == "astype":
         facts.learn(receiver, "host")
-        return libraries.array_method(m, Array(SOME, False), name, arguments)
+        return arrays.method(m, Array(SOME, False), name, arguments)
     if name == "step" and any(map(optimizers.is_one, arguments.args)):  # A gradient scaler.
         return m.each(arguments.args[0], lambda one: optimizers.step(m, one, arguments.site))
     if name in ("backward", "synchronize"):

@@ -22,7 +22,7 @@ def state_dict(m: Machine, module: Module, call: Call) -> Value:
 
 
 def load_state_dict(m: Machine, module: Module, call: Call) -> Value:
-    state = m.map(call.get(0, "state_dict"), lambda one: _as_state(m, one, call))
+    state = m.map(call.get(0, "state_dict"), lambda one: _as_state(m, one, module, call))
     assigns = call.get(2, "assign", default=Unknown() if call.open_keywords else False)
     is_module = isinstance(module, Instance) or module.role == "module" or module.weights is not None
     found = weights.of(m, module) if is_module else []
@@ -51,12 +51,15 @@ def _as_weights(tensor: Tensor) -> Value:
     return Tensor(tensor.device, SOME, tensor.origin._replace(weights=True))
 
 
-def _as_state(m: Machine, value: Value, call: Call) -> Value:
+def _as_state(m: Machine, value: Value, module: Module, call: Call) -> Value:
     if isinstance(value, StateDict):
         return None if ("edited", value) in m.memo else value
-    if (isinstance(value, Instance) and value.is_module) or (isinstance(value, Unknown) and value.role == "module"):
-        return Marker("module", value.derived.get("#saved", value.site or call.site))
-    return None
+    if not isinstance(value, Instance | Unknown):
+        return None
+    original = value.derived.get("#original", value)
+    is_module = original.is_module if isinstance(original, Instance) else original.role == "module"
+    whole = is_module or (original is module and original is not value)
+    return Marker("module", value.derived.get("#saved", value.site or call.site)) if whole else None
 
 
 def _note_weights_only(m: Machine, call: Call, is_module: bool) -> None:
@@ -96,8 +99,22 @@ def _save(m: Machine, call: Call) -> Value:
         for part in [one, *one.cells.values()] if isinstance(one, Table) else [one]:
             if isinstance(part, Instance | Unknown):
                 part.derived["#saved"] = call.site
+    if isinstance(saved, Unknown) and isinstance(snapshot, Unknown) and "#fresh" in saved.derived:
+        snapshot.derived["#original"] = saved  # Later use may show it to be a module.
     m.write(m.host, _file(call.get(1, "f")), snapshot, None)
     return None
+
+
+@models("pickle.dump")
+def _dump(m: Machine, call: Call) -> Value:
+    m.write(m.host, _file(call.get(1, "file")), copies.deep(m, call.get(0, "obj"), call.site), None)
+    return None
+
+
+@models("pickle.load")
+def _unpickle(m: Machine, call: Call) -> Value:
+    saved = m.read(m.host, _file(call.get(0, "file")), None)
+    return m.map(saved, lambda one: Unknown() if one is None else copies.deep(m, one, call.site))
 
 
 def _note_wrappers(m: Machine, value: Value, node: ir.Expr | None, call: Call, depth: int) -> None:
@@ -125,10 +142,10 @@ def _note_wrappers(m: Machine, value: Value, node: ir.Expr | None, call: Call, d
                 _note_wrappers(m, part, None, call, depth + 1)
 
 
-def is_mapped_as_written(node: ir.Call, function: str) -> bool:
+def is_mapped_as_written(node: ir.Call, function: str, open_keywords: bool = True) -> bool:
     """Whether a load is given a `map_location`, or may be. A None that arrives in a variable is the caller's choice."""
     position = LOADERS[function]
-    given = [value for name, value in node.keywords if name in ("map_location", None)]
+    given = [value for name, value in node.keywords if name == "map_location" or (name is None and open_keywords)]
     given += [value for at, value in enumerate(node.args) if at == position or isinstance(value, ir.Starred)]
     path = node.args[0] if node.args else None
     if isinstance(path, ir.Const) and str(path.value).endswith(".safetensors"):
@@ -143,7 +160,7 @@ def _load(m: Machine, call: Call) -> Value:
     if given is not None:
         target = moves.settle(m, target, call.site, "this load")
     onto_first = given is not None and host.every_rank_on_first_gpu(m, target)
-    mapped = given is not None or call.node is None or is_mapped_as_written(call.node, call.name)
+    mapped = given is not None or call.node is None or is_mapped_as_written(call.node, call.name, call.open_keywords)
     m.emit(Loaded(m.point(call.site), call.name, mapped, onto_first_gpu=onto_first))
 
     def place(seen: Value) -> Value:
@@ -151,6 +168,10 @@ def _load(m: Machine, call: Call) -> Value:
         return tensors.change(m, moved, lambda t: t._replace(origin=t.origin._replace(how="loaded", site=call.site)))
 
     def restore(saved: Value) -> Value:
+        if isinstance(saved, Unknown) and "#original" in saved.derived and saved.role != "module":
+            loaded_whole = tensors.wrap(SOME_TENSOR if given is None else place(SOME_TENSOR), sure=False)
+            loaded_whole.derived.update(saved.derived)
+            return loaded_whole
         if saved is not None and not (isinstance(saved, Unknown) and saved.role != "module") and not call.open_keywords:
             loaded = copies.deep(m, saved, call.site, place)
             if isinstance(loaded, Unknown) and isinstance(saved, Unknown):

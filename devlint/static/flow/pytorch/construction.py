@@ -8,7 +8,7 @@ from devlint.static.flow.heap import CONTENTS, Class, Instance, Module, Paramete
 from devlint.static.flow.language import classes, containers, copies, truth
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.pytorch import data, factories, host, optimizers, tensors, wrappers
-from devlint.static.flow.registry import Call
+from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import SOME, SOME_TENSOR, Value
 from devlint.static.torch_api import layers, libraries
 
@@ -66,6 +66,24 @@ def initialise(m: Machine, instance: Instance, call: Call) -> None:
         wrappers.initialise(m, instance, call)
     elif name in layers.LISTS or name in layers.DICTS:
         instance.cells[CONTENTS] = _contents(m, name, call)
+
+
+@models("torch.nn.Embedding.from_pretrained")
+def _pretrained_embedding(m: Machine, call: Call) -> Value:
+    given = Call(call.site, [], {"_weight": call.get(0, "embeddings")})
+    given.name = "torch.nn.Embedding"
+    return build(m, given)
+
+
+@models("torch.optim.swa_utils.AveragedModel")
+def _averaged(m: Machine, call: Call) -> Value:
+    if call.has(1, "device") or not isinstance(model := call.get(0, "model"), Instance):
+        return Unknown(role="module")
+    averaged = Instance(m.guard, None, "torch.nn.Sequential", call.site)
+    averaged.is_module = averaged.open = True
+    averaged.cells["module"] = copy = copies.deep(m, model, call.site)
+    averaged.cells[CONTENTS] = m.seq([copy])
+    return averaged
 
 
 def _contents(m: Machine, name: str, call: Call) -> Seq | Table:

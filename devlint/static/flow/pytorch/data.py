@@ -162,9 +162,10 @@ def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int
 
 
 def _stacked(tensor: Tensor, default: Tensor, on_cpu: bool) -> Value:
+    rank = SOME if tensor.rank is None or tensor.rank == SOME else tensor.rank + 1
     if tensor.device == CPU or (on_cpu and tensor.device.kind == "unknown"):
-        return default._replace(dtype=tensor.dtype)
-    return Tensor(tensor.device, SOME, tensor.origin, tensor.dtype)
+        return default._replace(dtype=tensor.dtype, rank=rank)
+    return Tensor(tensor.device, rank, tensor.origin, tensor.dtype)
 
 
 def _tensors_in(value: Value) -> list[Value]:

@@ -11,7 +11,7 @@ from devlint.static.flow.events import Operand, Placed
 from devlint.static.flow.heap import Instance, Parameter, Seq, Unknown
 from devlint.static.flow.language import truth
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import devices, functions, host, libraries, moves, tensors
+from devlint.static.flow.pytorch import arrays, devices, functions, host, moves, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import (
     CPU,
@@ -162,7 +162,7 @@ def _from_numpy(m: Machine, call: Call) -> Value:
             facts.learn(data, "host")
         known = data if isinstance(data, Array) else Array(SOME, False)
         origin = by_default(m, call.site)
-        return Tensor(CPU, 0 if known.rank == 0 else known.rank or SOME, origin, "float64" if known.float64 else "")
+        return Tensor(CPU, SOME if known.rank is None else known.rank, origin, "float64" if known.float64 else "")
 
     return m.map(call.get(0), convert)
 
@@ -190,7 +190,7 @@ def _legacy(m: Machine, call: Call) -> Value:
     if is_tensor and target is None:
         return tensors.view(m, data)
     if is_tensor:
-        libraries.on_host(m, call, "legacy", call.name, data, call.node_of(0))
+        arrays.on_host(m, call, "legacy", call.name, data, call.node_of(0))
     if target is None and host.default_device(m) != host.DEFAULT:
         return SOME_TENSOR
     return Tensor(CPU, rank, by_default(m, call.site)._replace(empty=not call.args), dtype)

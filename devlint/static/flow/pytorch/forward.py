@@ -98,7 +98,10 @@ def _layer(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
         replaced = [m.read(module, key, None) for key in ("running_mean", "running_var", "bias") if key in module.cells]
         operands += [Operand(tensors.view(m, one), node, role="weights") for one in replaced]
     seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
-    result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, SOME, tensor.origin))
+    ranks = {one.rank for _, one in alternatives(tensors.view(m, arguments.get(0))) if isinstance(one, Tensor)}
+    given = ranks.pop() if len(ranks) == 1 else None
+    rank = given if given and name.startswith(layers.KEEP_DIMENSIONS) else SOME
+    result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, rank, tensor.origin))
     if name == "LSTM":
         return m.seq([result, m.seq([result, result], "tuple")], "tuple")
     return m.seq([result, result], "tuple") if name in layers.RETURNS_PAIR else result

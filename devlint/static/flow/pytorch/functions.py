@@ -7,7 +7,7 @@ from devlint.static.flow.events import Drawn, HostUse, Operand
 from devlint.static.flow.heap import Seq, Unknown
 from devlint.static.flow.language import containers
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import host, libraries, tensors
+from devlint.static.flow.pytorch import arrays, host, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
 from devlint.static.torch_api import operations
@@ -33,7 +33,7 @@ def apply(m: Machine, name: str, call: Call) -> Value:
             second = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword), "scalar")
             tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), second)
         if name == "tensor_split":
-            libraries.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
+            arrays.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
     else:
         seen = tensors.combine(m, call.site, f"`{name}`", _operands(m, call, name, operation), call.values())
     if in_place:
@@ -85,6 +85,15 @@ def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call
         kept = name in ("split", "chunk", "topk", "sort", "where", "tensor_split")
         part = tensors.reshape(m, seen, lambda rank: (rank or SOME) if kept else _rank("reduced", rank, call), dtype)
         return m.seq([part], "tuple", exact=False)
+    if name == "squeeze":
+        dim = call.get(1, "dim")
+
+        def squeezed(tensor: Tensor) -> Value:
+            # A batch has more than one row, and the dimensions beside the one that is named are left.
+            left = tensor.origin.how == "loader" or (isinstance(dim, int) and (dim > 0 or (tensor.rank or 0) > 1))
+            return Tensor(tensor.device, SOME if left and tensor.rank else None, tensor.origin, tensor.dtype)
+
+        return tensors.change(m, seen, squeezed)
     if name.endswith("_as") and (other := tensors.view(m, call.get(1, "other"))) is not None:
         ranks = {one.rank for _, one in alternatives(other) if isinstance(one, Tensor)}
         like = ranks.pop() if len(ranks) == 1 else None
@@ -167,7 +176,7 @@ def _each_part(m: Machine, call: Call) -> Value:
 
 @models("torch.nn.utils.rnn.pack_padded_sequence")
 def _pack(m: Machine, call: Call) -> Value:
-    libraries.on_host(m, call, "lengths", "pack_padded_sequence", call.get(1, "lengths"), call.node_of(1, "lengths"))
+    arrays.on_host(m, call, "lengths", "pack_padded_sequence", call.get(1, "lengths"), call.node_of(1, "lengths"))
     return tensors.wrap(tensors.reshape(m, tensors.view(m, call.get(0, "input")), lambda rank: SOME), sure=True)
 
 
@@ -224,6 +233,15 @@ def _grad(m: Machine, call: Call) -> Value:
 def _isin(m: Machine, call: Call) -> Value:
     operands = [Operand(tensors.view(m, value), call.node_of(at), "scalar") for at, value in enumerate(call.args[:2])]
     return tensors.reshape(m, tensors.combine(m, call.site, "`isin`", operands), lambda rank: None, "bool")
+
+
+def for_each(m: Machine, name: str, call: Call) -> Value:
+    """`torch._foreach_add_` and its kin, which pair the tensors of their lists."""
+    lists = [(value, call.node_of(at)) for at, value in enumerate(call.args) if isinstance(value, Seq)]
+    if name != "copy_" and all(len(value.contents[0]) == 1 for value, _ in lists):
+        operands = [Operand(tensors.view(m, value.contents[0][0][1]), node, "scalar") for value, node in lists]
+        tensors.combine(m, call.site, f"`_foreach_{name}`", operands)
+    return Unknown()
 
 
 @models("einops.rearrange", "einops.repeat", "einops.reduce", "torchvision.utils.make_grid")

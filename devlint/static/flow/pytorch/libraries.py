@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
 
-from devlint.static import ir
-from devlint.static.diagnostic import Site
-from devlint.static.flow.events import HostUse, Operand
+from devlint.static.flow.events import Operand
 from devlint.static.flow.heap import Class, Instance, Seq, Unknown
-from devlint.static.flow.language import calls, classes, escapes, methods
-from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import construction, forward, frameworks, functions, host, optimizers, tensors
+from devlint.static.flow.language import calls, classes, containers, escapes, methods
+from devlint.static.flow.machine import Machine
+from devlint.static.flow.pytorch import arrays, construction, forward, frameworks, functions, host, optimizers, tensors
 from devlint.static.flow.registry import Call, Model, models
-from devlint.static.flow.values import MISSING, SOME, Api, Array, Method, Tensor, Value, is_constant
+from devlint.static.flow.values import MISSING, SOME, Method, Value, is_constant
 from devlint.static.torch_api import libraries, operations
 
 # An unread function with such a name may choose this process's GPU.
@@ -31,17 +28,18 @@ def call(m: Machine, arguments: Call) -> Value:
 def _model_for(name: str) -> Model:
     home, _, last = name.rpartition(".")
     if home in operations.NAMESPACES and name not in operations.EXCEPTIONS:
-        operation = last.removeprefix("_foreach_")
+        if last.startswith("_foreach_"):
+            return lambda m, arguments: functions.for_each(m, last.removeprefix("_foreach_"), arguments)
         if last.removesuffix("_") in operations.OPERATIONS:
-            return lambda m, arguments: functions.apply(m, operation, arguments)
+            return lambda m, arguments: functions.apply(m, last, arguments)
     if construction.is_modelled(name):
         return construction.build
     if construction.is_modelled(home):
         return lambda m, arguments: _unbound_method(m, last, arguments)
     if name.startswith("numpy."):
-        return _numpy
+        return arrays.numpy_call
     if name.startswith(libraries.CONVERTERS) or (home == "matplotlib.pyplot" and last in libraries.PLOTS):
-        return _converts
+        return arrays.converts
     if (framework := frameworks.model_for(name)) is not None:
         return framework
     if name.startswith(_STARTS_PROCESSES):
@@ -99,6 +97,15 @@ def _same_module(m: Machine, arguments: Call) -> Value:
     return arguments.get(0, "module", "obj")
 
 
+@models("torch.optim.swa_utils.update_bn")
+def _update_bn(m: Machine, arguments: Call) -> Value:
+    if not arguments.has(2, "device"):
+        batch = m.one_of(containers.elements(m, arguments.get(0, "loader"), arguments.site)[0])
+        inputs = containers.item(m, batch, 0, arguments.site) if isinstance(batch, Seq) else batch
+        forward.call_any(m, arguments.get(1, "model"), Call(arguments.site, [inputs]))
+    return None
+
+
 @models(*libraries.TRACERS)
 def _trace(m: Machine, arguments: Call) -> Value:
     position, keyword = libraries.TRACERS[arguments.name]
@@ -108,89 +115,6 @@ def _trace(m: Machine, arguments: Call) -> Value:
         module = arguments.get(0, "model", "func", "mod")
         forward.call_any(m, module, Call(arguments.site, given))
     return Unknown()
-
-
-# NumPy, and what converts to it
-
-
-def on_host(
-    m: Machine, arguments: Call, kind: Any, operation: str, value: Value, node: ir.Expr | None, nested: bool = False
-) -> None:
-    """The value is used where a tensor has to be on the CPU."""
-    seen = tensors.view(m, value)
-    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
-    if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
-        m.emit(HostUse(m.point(arguments.site), kind, operation, Operand(seen, node, nested=nested)))
-    for tensor in found:
-        # The author takes this input to be on the CPU, so it is no evidence against other CPU tensors.
-        if tensor.origin.how == "input" and isinstance(tensor.device.which, Unknown) and tensor.grad != "detached":
-            tensor.device.which.derived["#host"] = True
-
-
-def _convert(m: Machine, arguments: Call, value: Value, node: ir.Expr | None, depth: int = 0) -> None:
-    guard = m.guard
-    for when, one in alternatives(value):
-        if isinstance(one, Seq) and depth < 3:
-            for also, part in one.contents[0]:
-                m.guard = m.logic.both(guard, m.logic.both(when, also))
-                if m.possible(m.guard):
-                    _convert(m, arguments, m.narrow(part), node, depth + 1)
-    m.guard = guard
-    tensors.note_read(m, value, arguments.site)
-    on_host(m, arguments, "converted", arguments.name, value, node, depth > 0)
-
-
-def store_in_array(m: Machine, value: Value, site: Site) -> None:
-    """An array takes a tensor's contents by converting it. A single number it takes with `float`."""
-    if all(isinstance(one, Tensor) and one.rank for _, one in alternatives(value)):
-        on_host(m, Call(site, []), "converted", "assignment to an array", value, None)
-
-
-def _converts(m: Machine, arguments: Call, count: int = 2) -> Value:
-    for position, value in enumerate(arguments.args[:count]):
-        _convert(m, arguments, value, arguments.node_of(position))
-    for key in ("y_true", "y_pred", "y_score", "X", "c"):
-        if key in arguments.keywords:
-            _convert(m, arguments, arguments.keywords[key], arguments.node_of(None, key))
-    return Unknown(role="host")
-
-
-def _numpy(m: Machine, arguments: Call) -> Value:
-    name, first = arguments.name.removeprefix("numpy."), arguments.get(0)
-    if name in libraries.NUMPY_CONVERTS:
-        _converts(m, arguments, 3)
-        if name.startswith("savez"):
-            for key, value in arguments.keywords.items():
-                _convert(m, arguments, value, arguments.node_of(None, key))
-    elif name in libraries.NUMPY_CONVERTS_LISTS and isinstance(first, Seq):
-        _converts(m, arguments, 1)
-    if name == "random.randint" and arguments.has(2, "size"):
-        return Array(SOME, None)
-    if name not in libraries.NUMPY_ARRAYS:
-        return Unknown(role="host" if name in libraries.NUMPY_CONVERTS else "")
-    if name.startswith("random.") and not (
-        arguments.has(2, "size") if name.endswith(("normal", "uniform")) else arguments.values()
-    ):
-        return Unknown("data", role="number")
-    if name in ("array", "asarray") and isinstance(first, int | float):
-        return Array(0, False)
-    if name in ("array", "asarray") and not isinstance(first, Seq):
-        return (
-            Array(first.rank, first.float64 and not arguments.has(1, "dtype"))
-            if isinstance(first, Array)
-            else Array(None, False)
-        )
-    floats = isinstance(first, Seq) and any(isinstance(one, float) for _, one in first.contents[0])
-    typed = arguments.has(1 if name in ("zeros", "ones", "empty", "array", "asarray") else None, "dtype")
-    return Array(SOME, (name in libraries.NUMPY_FLOAT64 or (floats and name == "array")) and not typed)
-
-
-def array_method(m: Machine, array: Array, name: str, arguments: Call) -> Value:
-    if name == "astype":
-        return Array(array.rank, arguments.get(0) in (Api("numpy.float64"), Api("builtins.float"), "float64"))
-    if name in ("reshape", "transpose", "copy", "flatten", "ravel", "clip"):
-        return Array(SOME, array.float64)
-    return Unknown("data", role="plain" if name == "tolist" else "host")
 
 
 # Small library objects
@@ -206,7 +130,7 @@ def instance_method(m: Machine, instance: Instance, name: str, arguments: Call) 
     if instance.api == "torch.Generator":
         if name == "set_state":
             tensors.learn_tensor(arguments.get(0))
-            on_host(m, arguments, "rng", "Generator.set_state", arguments.get(0), arguments.node_of(0))
+            arrays.on_host(m, arguments, "rng", "Generator.set_state", arguments.get(0), arguments.node_of(0))
         return instance if name in ("manual_seed", "set_state") else Unknown()
     if instance.api == "#distribution":
         own = instance.cells["#sample"]
@@ -234,7 +158,7 @@ def instance_method(m: Machine, instance: Instance, name: str, arguments: Call) 
     if instance.api in ("#axes", "#estimator"):
         arguments.name = name
         converts = name in (libraries.PLOTS if instance.api == "#axes" else libraries.ESTIMATOR_METHODS)
-        return _converts(m, arguments) if converts else instance if name in ("flatten", "ravel") else Unknown()
+        return arrays.converts(m, arguments) if converts else instance if name in ("flatten", "ravel") else Unknown()
     if instance.api.startswith("#"):
         return frameworks.method(m, instance, name, arguments)
     escapes.escape(m, instance, arguments.site)

@@ -143,7 +143,7 @@ def _move(m: Machine, module: Module, name: str, call: Call) -> None:
         optimizers.note_replaced(m, [one for one in found if one not in real], Marker("to_empty", call.site))
         for one in found:
             m.write(one, TENSOR, moves.relocate(m, m.read(one, TENSOR), target, call.site))
-    arguments.note_default_used(m, target)
+    arguments.note_default_used(m, module, target)
     weights.move(m, module, target, call.site, call.receiver_node)
     if isinstance(module, Instance) and module.open and module.cls is not None and not m.constructing:
         escapes.escape_attributes(m, module)  # The unread base may move plain attributes too.
@@ -192,5 +192,16 @@ def _register(m: Machine, module: Instance, method_name: str, call: Call) -> Non
     elif isinstance(name, str):
         attributes.store(m, module, name, value, call.site)
     else:
-        module.open = True
-        m.set(module, ("#unnamed", call.site), value)
+        register_unnamed(m, module, value, call.site)
+
+
+def register_unnamed(m: Machine, module: Instance, value: Value, site: Site) -> None:
+    """Register something under a computed name."""
+    module.open = module.open or not isinstance(value, Instance)
+    m.set(module, ("#unnamed", site), value)
+
+
+def unnamed(m: Machine, module: Instance) -> Value:
+    """What a computed name reads, if such names have been set."""
+    found = [(TRUE, value) for key, value in module.cells.items() if isinstance(key, tuple) and key[0] == "#unnamed"]
+    return m.one_of(tuple(found)) if found else None

@@ -13,11 +13,11 @@ from devlint.static.flow.heap import TENSOR, Parameter, Unknown
 from devlint.static.flow.language import statements, truth
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
+    arrays,
     devices,
     factories,
     functions,
     host,
-    libraries,
     moves,
     optimizers,
     tensors,
@@ -91,7 +91,7 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
         return _to_numpy(m, receiver, seen, arguments)
     if name == "pin_memory":
         host.needs_cuda(m, arguments.site, "`.pin_memory()`")
-        libraries.on_host(m, arguments, "pin", ".pin_memory()", receiver, arguments.receiver_node)
+        arrays.on_host(m, arguments, "pin", ".pin_memory()", receiver, arguments.receiver_node)
         return seen
     if name in ("requires_grad_", "retain_grad"):
         return _set_grad(m, receiver, seen, name, arguments)
@@ -124,7 +124,7 @@ def _type_name(device: Any) -> Value:
 
 def _to_numpy(m: Machine, receiver: Value, seen: Value, arguments: Call) -> Value:
     if not arguments.keywords.get("force"):
-        libraries.on_host(m, arguments, "numpy", ".numpy()", receiver, arguments.receiver_node)
+        arrays.on_host(m, arguments, "numpy", ".numpy()", receiver, arguments.receiver_node)
     tensors.note_read(m, seen, arguments.site)
     return Array(seen.rank if isinstance(seen, Tensor) else None, False)
 
@@ -190,6 +190,9 @@ def note_leaf_use(m: Machine, value: Value, use: Any, site: Site) -> None:
 
 
 def store_on_parameter(m: Machine, parameter: Parameter, name: str, value: Value, site: Site) -> None:
+    if name == "grad":
+        own = Operand(tensors.view(m, parameter), None, role="weights")
+        tensors.meet(m, site, "setting `.grad`", own, Operand(tensors.view(m, value), None, "scalar"))
     if name != "data":
         return
     if parameter.slots_of is not None:

@@ -154,6 +154,8 @@ def _run_replica(m: Machine, wrapper: Instance, arguments: Call) -> Value:
     if containers.length(m, ids) != 1:  # With one GPU the wrapper moves the model itself.
         _note_replicated(m, wrapper, arguments.site)
     second = _gpu_at(m, ids, 1)
+    # Outputs go to `device_ids[0]`. If the model is not there too, the call has failed, and that is the one mistake.
+    home = devices.of_tensor(m, weights.placement(m, wrapper))
     for one in weights.of(m, wrapper):
         m.set(one, TENSOR, moves.relocate(m, m.read(one, TENSOR), second, site))
     m.set(m.host, host.CURRENT_GPU, m.map(second, devices.gpu_number))
@@ -161,7 +163,8 @@ def _run_replica(m: Machine, wrapper: Instance, arguments: Call) -> Value:
     result = forward.call_any(m, inner(m, wrapper), _scatter(m, arguments, second, site))
     m.replica = None
     output = wrapper.derived.get("#output")
-    home = _gpu_at(m, ids if output is None else m.seq([output]), 0)
+    if output is not None or containers.length(m, ids) == 1:
+        home = _gpu_at(m, ids if output is None else m.seq([output]), 0)
     result = copies.deep(m, result, site, lambda seen: moves.relocate(m, seen, home, site))
     m.undo(mark)  # What a replica stores is lost with it.
     return result
