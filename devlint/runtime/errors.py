@@ -43,6 +43,10 @@ class DeviceTypeError(DeviceMismatchError, TypeError):
     """Explains a TypeError of torch's, and is still caught as one."""
 
 
+class ArgumentError(TypeError, ValueError):
+    """An argument with a wrong value. Like every other wrong argument, it is a TypeError."""
+
+
 class DeviceWarning(UserWarning):
     """A placement that is fragile or slow. Under `on_mismatch="warn"` also an error, as `severity` then says."""
 

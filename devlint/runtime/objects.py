@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim import Optimizer
 
+from devlint.runtime.errors import ArgumentError
+
 CPU = torch.device("cpu")
 WRAPPER_PREFIXES = ("module", "_orig_mod")
 
@@ -39,7 +41,7 @@ def as_device(device: object, function: str) -> torch.device:
     try:
         return torch.device(device)
     except RuntimeError as error:
-        raise ValueError(f"{function}: {device!r} is not a device: {error}") from None
+        raise ArgumentError(f"{function}: {device!r} is not a device: {error}") from None
 
 
 def is_at(device: torch.device, wanted: torch.device) -> bool:

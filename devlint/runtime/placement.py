@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +11,6 @@ from torch import Tensor
 from torch.optim import ASGD, Optimizer
 
 from devlint.runtime.objects import CPU, tensors_in
-from devlint.runtime.places import author
 
 # Beside the parameter in every mode, even when 0-dim.
 MOMENTS = frozenset(
@@ -27,9 +24,6 @@ MOMENTS = frozenset(
 SCALARS = frozenset({"step", "mu_product", "eta", "mu", "H_diag", "t", "ro", "al"})
 # The scalars that the other groups read with `.item()`, which waits for the GPU unless they are on the CPU.
 _READ_ON_HOST = frozenset({"step", "mu_product"})
-
-# Code that names none of these cannot bring offloaded state to its parameters.
-_TRANSFERS = frozenset({"to", "cpu", "cuda", "copy_", "_foreach_copy_", "pin_memory", "type_as", "move_optimizer"})
 
 
 class Slot(NamedTuple):
@@ -103,38 +97,3 @@ def home(optimizer: Optimizer, group: Mapping[str, Any], key: object, tensor: Te
 
 def _derives_from_builtin(optimizer: Optimizer) -> bool:
     return any(kind is not Optimizer and kind.__module__.startswith("torch.optim.") for kind in type(optimizer).__mro__)
-
-
-def may_offload(optimizer: Optimizer) -> bool:
-    """Whether state on the CPU may be deliberate, because the optimizer's own code or hooks could fetch it.
-
-    If they do not, the step fails with torch's error, and the guard explains that.
-    """
-    hooks = getattr(optimizer, "_optimizer_step_pre_hooks", None)  # These run after the guard's.
-    kind: type = type(optimizer)
-    return bool(hooks) or (not is_builtin(optimizer) and _transfers_tensors(kind))
-
-
-@functools.lru_cache(maxsize=64)
-def _transfers_tensors(kind: type) -> bool:
-    """Whether a class's methods, or the functions that they name, could copy a tensor between devices."""
-    pending: list[object] = [member for base in kind.__mro__ for member in vars(base).values()]
-    seen = set()
-    while pending:
-        function = pending.pop()
-        if isinstance(function, staticmethod | classmethod):
-            pending.append(function.__func__)
-        elif isinstance(function, FunctionType) and function not in seen:
-            seen.add(function)
-            pending.append(getattr(function, "__wrapped__", None))
-            if author(function.__code__.co_filename) in ("user", "library"):
-                names = _names(function.__code__)
-                if names & _TRANSFERS or any("offload" in name.lower() for name in names):
-                    return True
-                pending += map(function.__globals__.get, names)
-    return False
-
-
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from devlint import catalog
 from devlint.runtime import objects
-from devlint.runtime.errors import DeviceMismatchError, DeviceTypeError, DeviceWarning
+from devlint.runtime.errors import ArgumentError, DeviceMismatchError, DeviceTypeError, DeviceWarning
 from devlint.runtime.findings import Finding, Offender
 from devlint.runtime.objects import Model
 from devlint.runtime.places import Place, user_place
@@ -32,8 +32,7 @@ class Scope:
         self, function: str, given: Sequence[object], device: object, on_mismatch: object, ignore: object
     ) -> None:
         if on_mismatch not in ("raise", "warn"):
-            kind = ValueError if isinstance(on_mismatch, str) else TypeError
-            raise kind(f'{function}: on_mismatch must be "raise" or "warn", not {on_mismatch!r}')
+            raise ArgumentError(f'{function}: on_mismatch must be "raise" or "warn", not {on_mismatch!r}')
         self.raises = on_mismatch == "raise"
         self.device = None if device is None else objects.as_device(device, function)
         self.codes, self.patterns = _read_ignore(function, ignore)
@@ -200,7 +199,7 @@ def _read_ignore(function: str, ignore: object) -> tuple[frozenset[str], tuple[s
         if rule := catalog.find(entry):
             codes.add(rule.code)
         elif re.fullmatch(r"DVL\d+", entry, re.IGNORECASE):
-            raise ValueError(f"{function}: there is no rule {entry}; `devlint rule` lists them")
+            raise ArgumentError(f"{function}: there is no rule {entry}; `devlint rule` lists them")
         else:
             patterns.append(entry)
     return frozenset(codes), tuple(patterns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +19,13 @@ from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Finding
 from devlint.runtime.history import History, Replacement, Seen, look
 from devlint.runtime.objects import CPU, Model
-from devlint.runtime.places import called_by_user, user_place
+from devlint.runtime.places import called_by_user, names_ahead, user_place
 from devlint.runtime.scope import Policy, Scope, Verdict
 from devlint.runtime.weak import WeakIdMap
 
 _SETTLING_STEPS = 4
+# A model's load is often followed by the optimizer's, or by something else that puts stranded state right.
+_REPAIR = re.compile(r"load|res(ume|tore|et)|move|prepare|repair|(^|_)(to|fix|cpu|cuda|clear)(_|$)|^optim$")
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Session:
         return Policy.of(self.scopes).verdict(findings, cause) if self.scopes else Verdict()
 
     def subject(self, optimizer: Optimizer, policy: Policy) -> Subject:
-        return Subject(optimizer, policy.models(), self.history, self.census)
+        return Subject(optimizer, policy.models(), policy.optimizers(), self.history, self.census)
 
     def enter(self, scope: Scope) -> Verdict:
         policy = Policy([scope, *Policy.of(s for s in self.scopes if s is not scope and _overlap(s, scope)).scopes])
@@ -221,11 +224,10 @@ class Session:
         if policy is None or not isinstance(saved, Mapping):
             return Verdict()
         findings = [] if assign else list(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
-        # Other stranded state waits for the step: the optimizer's own load is often on the next line.
-        for optimizer in policy.optimizers():
-            if self.history.state(optimizer).fresh_load:
-                stranded = (each for each in state.check(self.subject(optimizer, policy)) if each.code == "DVL004")
-                findings += [each for each in stranded if all(o.device == CPU for o in each.offenders)]
+        for optimizer in objects.working_optimizers(*policy.optimizers()):
+            stranded = list(state.check_between_steps(self.subject(optimizer, policy)))
+            if stranded and called_by_user() and not any(map(_REPAIR.search, names_ahead())):
+                findings += stranded
         return policy.verdict(findings)
 
     def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:

@@ -123,6 +123,26 @@ def test_a_functional_loss(gpu, guard):
     assert summary(error) == ("DVL011", [("batch['y']", CPU, gpu)])
 
 
+def test_a_loss_whose_operands_have_no_names(gpu, guard):
+    model, batch = network(gpu), torch.ones(1, 4, device=gpu)
+    error = explained(guard, model, lambda: nn.functional.mse_loss(model(batch), torch.ones(1, 2)))
+    assert summary(error) == ("DVL011", [("target of mse_loss()", CPU, gpu)])
+    error = explained(guard, model, lambda: model(batch) - torch.ones(1, 2))
+    assert summary(error) == ("DVL012", [("a temporary", CPU, gpu)])
+
+
+def test_attention_has_words_of_its_own(gpu, guard):
+    query, key = torch.ones(2, 2, device=gpu), torch.ones(2, 2)
+    error = explained(guard, network(), lambda: nn.functional.scaled_dot_product_attention(query, key, query))
+    assert summary(error) == ("DVL011", [("key", CPU, gpu)])
+
+
+def test_an_error_that_is_raised_anew_is_not_blamed_on_that_line(guard):
+    with pytest.raises(RuntimeError) as caught, guard(network()):
+        raise RuntimeError("In worker 0: Expected all tensors to be on the same device, but found cuda:0 and cpu!")
+    assert type(caught.value) is RuntimeError
+
+
 def test_a_model_left_on_the_cpu(gpu, guard):
     def save_and_go_on():
         model.cpu().state_dict()

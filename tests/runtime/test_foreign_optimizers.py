@@ -1,7 +1,10 @@
 """Optimizers that are not torch's own: wrappers, and those that keep state on the CPU on purpose."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import devlint
 from tests.runtime.support import network, train, trained
@@ -74,9 +77,56 @@ def test_offloading_through_step_hooks_is_silent(gpu, guard):
     assert opt.state[model.head.bias]["exp_avg"].is_cpu
 
 
+class Shuttle:
+    def fetch(self, opt):
+        for parameter, state in opt.state.items():
+            state.update({key: value.to(parameter.device) for key, value in state.items() if key != "step"})
+
+
+def test_offloading_through_an_object_that_a_global_hook_calls_is_silent(gpu, guard):
+    (model, opt), job = trained(), SimpleNamespace(shuttle=Shuttle())
+    with guard(model, opt), register_optimizer_step_pre_hook(lambda opt, *_: job.shuttle.fetch(opt)):
+        train(model.to(gpu), opt)
+    assert opt.state[model.head.bias]["step"] == 2
+
+
+class OffloadingForwarder(Forwarder):
+    def step(self):
+        devlint.move_optimizer(self.inner).step()
+        devlint.move_optimizer(self.inner, "cpu")
+
+
+def test_offloading_by_a_wrapper_is_silent(gpu, guard):
+    model, opt = trained(gpu, lambda parameters: OffloadingForwarder(torch.optim.Adam(parameters)))
+    with guard(model, opt):
+        model.load_state_dict(model.state_dict())
+        train(model, opt)
+    assert not devlint.audit(model, opt)
+
+
+class CastingSignum(Signum):
+    def update(self, parameter, state):
+        velocity = state.setdefault("velocity", torch.zeros_like(parameter)).add_(parameter.grad.to(torch.float32))
+        parameter.copy_(parameter - velocity.sign())
+
+
+class MovableAdam(torch.optim.Adam):
+    def cuda(self):
+        devlint.move_optimizer(self, "cuda")
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, CastingSignum, MovableAdam])
+def test_hooks_and_casts_that_fetch_nothing_excuse_nothing(gpu, guard, kind):
+    (model, opt), calls = trained(kind=kind), []
+    opt.register_step_pre_hook(lambda *_: calls.append("hook"))
+    with guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+        train(model.to(gpu), opt)
+    assert not calls
+
+
 def test_state_that_was_given_the_benefit_of_the_doubt_is_explained_when_the_step_fails(gpu, guard):
     model, opt = trained()
-    opt.register_step_pre_hook(lambda *_: None)
+    opt.register_step_pre_hook(lambda *_: torch.ones(1).cpu().zero_().item() or None)
     with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004") as caught, guard(model, opt):
         train(model.to(gpu), opt)
     assert type(caught.value.__cause__) is RuntimeError

@@ -77,6 +77,35 @@ class TestOptimizerState:
             opt.load_state_dict(opt.state_dict())
             model.to(gpu).load_state_dict(network().state_dict())
 
+    def test_the_models_load_reports_state_that_was_stepped_and_then_left_behind(self, gpu):
+        model, opt = trained()
+        saved = network().state_dict()
+        with devlint.guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+            model.to(gpu).load_state_dict(saved)
+        assert model.head.bias.tolist() != saved["head.bias"].tolist()
+
+    def test_the_models_load_is_silent_if_the_program_goes_on_to_repair_the_state(self, gpu):
+        def in_a_loop(model, opt):
+            for part in (model, opt):
+                part.load_state_dict(part.state_dict())
+
+        def by_a_move(model, opt):
+            model.load_state_dict(model.state_dict())
+            devlint.move_optimizer(opt)
+
+        for repair in (in_a_loop, by_a_move):
+            model, opt = trained()
+            with devlint.guard(model, opt):
+                repair(model.to(gpu), opt)
+                assert not devlint.audit(model, opt)
+
+    @pytest.mark.parametrize("park", [lambda model, _: model.cpu(), lambda _, opt: devlint.move_optimizer(opt, "cpu")])
+    def test_the_models_load_is_silent_while_one_side_is_parked_on_the_cpu(self, gpu, park):
+        model, opt = trained(gpu)
+        with devlint.guard(model, opt):
+            park(model, opt)
+            assert not model.load_state_dict(network().state_dict()).missing_keys
+
     @pytest.mark.parametrize("saved", [{}, {"state": {}, "param_groups": []}, None])
     def test_a_wrong_state_dict_gets_torchs_own_error(self, guard, saved):
         model, opt = trained()

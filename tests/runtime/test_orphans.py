@@ -51,10 +51,25 @@ def test_a_replacement_under_the_guard_names_its_line(guard, replace):
 
 def test_a_part_replaced_beforehand_shows_in_the_gradients(guard):
     model, opt = trained()
-    new_weight(model)
+    model.head.bias = nn.Parameter(torch.ones(2))
     with guard(model, opt), pytest.raises(devlint.DeviceMismatchError) as caught:
         train(model, opt)
-    assert names(caught.value) == ["head.weight"]
+    assert names(caught.value) == ["head.bias"]
+
+
+def test_a_layer_replaced_beforehand_by_one_of_another_size_raises_on_entry():
+    model, opt = trained()
+    with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL001") as caught:
+        devlint.guard(new_head(model), opt).start()
+    assert names(caught.value) == ["head.weight", "head.bias"]
+
+
+def test_a_layer_of_a_model_that_the_guard_was_not_given_is_in_order():
+    model, probe = network(), nn.Linear(2, 3)
+    opt = torch.optim.Adam([*model.head.parameters(), *probe.parameters()])
+    with devlint.guard(model, opt):
+        train(nn.Sequential(model, probe), opt)
+    assert len(opt.state) == 4
 
 
 def test_training_a_deep_copy_while_the_original_lives():

@@ -5,7 +5,8 @@ offloaded one. It is an orphan only if the model has a trainable *heir* in its p
 these shows the link between the two:
 - the replacement was seen to happen;
 - the heir has the same shape, and has the gradient that the orphan lacks;
-- the optimizer holds a like-for-like copy of the whole model.
+- the optimizer holds a like-for-like copy of the whole model;
+- it holds all of a named model but one part, and in that part's place the like of it, which is in no module.
 """
 
 from __future__ import annotations
@@ -56,6 +57,8 @@ def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], 
         # Shapes say nothing about a model that has no link to this optimizer.
         fed = (heir for key, heir in heirs.items() if key in subject.owned and heir.tensor.grad is not None)
         orphans = _pair_by_shape([tensor for tensor in strangers if tensor.grad is None], fed)
+    if not orphans and named and len(strangers) < len(held):
+        orphans = _swapped_part(subject, strangers, list(heirs.values()))
     if orphans and not (named and len(orphans) == len(held)):
         # A new head with an optimizer of its own is in order, even if the guard was not told of it.
         updated = {id(tensor) for optimizer in live_optimizers() for tensor in held_by(optimizer)}
@@ -94,6 +97,20 @@ def _whole_copy(models: Sequence[Model], candidates: Sequence[Tensor], heirs: di
             if len(pairs) == len(trainable) and all(_same_kind(pair.tensor, pair.heir.tensor) for pair in pairs):
                 return pairs
     return []
+
+
+def _swapped_part(subject: Subject, strangers: Sequence[Tensor], heirs: Sequence[Owned]) -> list[_Orphan]:
+    """A layer that was replaced before the guard started, perhaps by one of another size."""
+    if len(strangers) != len(heirs):
+        return []
+    pairs = [_Orphan(tensor, heir) for tensor, heir in zip(strangers, heirs, strict=True)]
+    alike = all(old.dim() == new.tensor.dim() and _same_kind(old, new.tensor) for old, new, _ in pairs)
+    # Nothing computes with a parameter that was let go of, so a fresh gradient shows that it is in use.
+    in_use = any(old.grad is not None and new.tensor.grad is not None for old, new, _ in pairs)
+    # A lone vector is as likely a learned scale.
+    if not alike or in_use or all(tensor.dim() < 2 for tensor in strangers):
+        return []
+    return [] if subject.census.models_holding([id(tensor) for tensor in strangers]) else pairs
 
 
 def _copy_in_training(

@@ -11,7 +11,9 @@ from torch.optim import Adagrad, Optimizer
 from devlint.runtime import placement
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Event, Finding, Offender, listing
+from devlint.runtime.history import Move
 from devlint.runtime.objects import CPU, held_by, tensors_in
+from devlint.runtime.offloading import may_offload
 from devlint.runtime.placement import Slot
 from devlint.runtime.places import user_place
 
@@ -50,13 +52,26 @@ def check(subject: Subject, *, failed: bool = False) -> Iterator[Finding]:
             stranded.append(slot)
         elif builtin and placement.slows_step(slot, optimizer):
             slow.append(slot)
-    if stranded and not failed and placement.may_offload(optimizer):
+    on_host = [slot for slot in stranded if slot.tensor.device == CPU]
+    if on_host and not failed and may_offload(optimizer, subject.wrappers, left_behind=bool(_move(subject, on_host))):
         stranded = [slot for slot in stranded if slot.tensor.device != CPU]
     if stranded:
         yield _stranded(subject, stranded)
     elif slow and not _counters_placed_by_others(subject):
         yield _slow_counters(subject, slow)
     yield from _gradients(subject)
+
+
+def check_between_steps(subject: Subject) -> Iterator[Finding]:
+    """At a model's load. One side may be parked on the CPU: the model to be saved, or the state to free the GPU."""
+    away = [slot for slot in placement.slots(subject.optimizer) if slot.tensor.device != slot.parameter.device]
+    past = subject.history.state(subject.optimizer)
+    if move := _move(subject, away):
+        parked = move.target == CPU
+    else:
+        parked = not past.fresh_load and all(slot.tensor.device == CPU for slot in away)
+    if not parked:
+        yield from (finding for finding in check(subject) if finding.severity == "error")
 
 
 def check_load(subject: Subject, saved: object) -> Iterator[Finding]:
@@ -110,12 +125,16 @@ def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
     )
 
 
+def _move(subject: Subject, stranded: list[Slot]) -> Move | None:
+    """The move that took the parameters away from this state, if one was seen."""
+    move = subject.last_move(slot.parameter for slot in stranded)
+    return move if move and move.time > subject.history.state(subject.optimizer).sound_at else None
+
+
 def _why_stranded(subject: Subject, stranded: list[Slot]) -> tuple[str, list[Event], str]:
     """Either the state left the parameters or they left it. Returns the rule, the lines to blame and the remedy."""
     past = subject.history.state(subject.optimizer)
-    move = subject.last_move(slot.parameter for slot in stranded)
-    if move is not None and move.time < past.sound_at:
-        move = None
+    move = _move(subject, stranded)
     overwritten = past.overwritten()
     trail = [
         Event("state loaded", past.loaded if past.fresh_load else None),
@@ -176,7 +195,7 @@ def _gradients(subject: Subject) -> Iterator[Finding]:
         if gradient is not None and gradient.device != parameter.device:
             name = subject.name(parameter)
             offenders.append(Offender(f"{name}.grad", gradient.device, parameter.device, (name,)))
-    if offenders and not placement.may_offload(subject.optimizer):
+    if offenders and not may_offload(subject.optimizer, subject.wrappers):
         yield Finding(
             "DVL011",
             f"{subject.title}.step() would fail: {{count}} "

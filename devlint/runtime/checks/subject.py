@@ -10,14 +10,22 @@ from torch.optim import Optimizer
 
 from devlint.runtime.census import Census
 from devlint.runtime.history import History, Move
-from devlint.runtime.objects import Model, Owned, held_by, parameters
+from devlint.runtime.objects import Model, Owned, held_by, parameters, with_inner
 
 
 class Subject:
     """An optimizer under examination. Names are worked out only when a finding needs them."""
 
-    def __init__(self, optimizer: Optimizer, models: Sequence[Model], history: History, census: Census) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        models: Sequence[Model],
+        peers: Sequence[Optimizer],
+        history: History,
+        census: Census,
+    ) -> None:
         self.optimizer = optimizer
+        self.peers = peers  # The optimizers that the user named.
         self.title = type(optimizer).__name__
         self.history = history
         self.census = census
@@ -27,6 +35,10 @@ class Subject:
     def models(self) -> Sequence[Model]:
         """The models that the user named, or else those that own the optimizer's parameters."""
         return self._given or self.census.models_holding([id(parameter) for parameter in held_by(self.optimizer)])
+
+    @property
+    def wrappers(self) -> list[Optimizer]:
+        return [peer for peer in self.peers if any(inner is self.optimizer for inner in with_inner(peer)[1:])]
 
     @cached_property
     def owned(self) -> dict[int, Owned]:

@@ -15,12 +15,8 @@ from devlint.runtime.session import Session
 _WORDINGS = re.compile(
     "|".join(
         (
-            r"Expected all tensors to be on the same device",
+            r"(on|at|have) (the )?same device",
             r"Input type \(.+\) and (weight|bias) type \(.+\) should be the same",
-            r"indices should be either on cpu or on the same device",
-            r"Tensors of the same index must be on the same device",
-            r"tensors are not at the same device",
-            r"to be on the same device",
             r"module must have its parameters and buffers on device",
             r"is not on the expected device",
             r"Placeholder storage has not been allocated on MPS device",

@@ -67,8 +67,8 @@ def blame(scene: Scene, models: Sequence[Model], stated: torch.device | None, hi
     operands = sized if len({each.tensor.device for each in sized}) > 1 else operands
     devices = {each.tensor.device for each in operands}
     devices |= scene.devices
-    if len(devices) < 2 and "indices should be" in scene.message and scene.calls:
-        # That wording leaves out the index's device, and an index computed on the spot has no name.
+    if len(devices) < 2 and re.search("indices should be|is not an? (lazy|XLA) tensor", scene.message) and scene.calls:
+        # Those wordings leave out one device, and a tensor computed on the spot has no name.
         devices |= {each.tensor.device for each in members(scene.calls[-1].module, recurse=True)}
     if len(devices) < 2:
         return  # Some wordings also cover dtypes.
@@ -77,7 +77,7 @@ def blame(scene: Scene, models: Sequence[Model], stated: torch.device | None, hi
     astray = [each for each in operands if each.tensor.device != expected]
     where = f"{paths.title(scene.calls[-1].module)} failed" if scene.calls else "an operation failed"
     if not astray:
-        if operands:
+        if operands or not scene.by_raise_statement:
             yield _unnamed(scene, where, min(devices - {expected}, key=str), expected)
         return
     move = history.last_move(each.owner for each in astray if each.owner and each.kind in _OF_THE_MODEL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import re
 from collections.abc import Iterator
@@ -45,6 +46,8 @@ class Scene:
         outside = [entry for entry in entries if author(entry.tb_frame.f_code.co_filename) in ("user", "library")]
         users = [entry for entry in outside if author(entry.tb_frame.f_code.co_filename) == "user"] or outside
         self.place = Place(users[-1].tb_frame.f_code.co_filename, users[-1].tb_lineno) if users else None
+        # An error from a worker is raised anew, by a line that computed nothing.
+        self.by_raise_statement = bool(entries) and _is_raise(entries[-1])
         self.operands = self._operands(entries, outside[-1] if outside else None)
 
     def _visit(self, frame: FrameType) -> None:
@@ -74,7 +77,21 @@ class Scene:
         best = {id(each.tensor): each for each in reversed(known)}
         for each in named:
             best.setdefault(id(each.tensor), Operand("variable", each.text, each.tensor))
-        return [best[identity] for identity in dict.fromkeys(id(each.tensor) for each in named)]
+        # One of torch's functions, such as a loss, also has names for the arguments that were computed on the spot.
+        received = [each for entry in entries[entries.index(outside) + 1 :][:1] for each in _arguments(entry.tb_frame)]
+        for operand in received:
+            best.setdefault(id(operand.tensor), operand)
+        identities = [id(each.tensor) for each in named] + [id(each.tensor) for each in received]
+        return [best[identity] for identity in dict.fromkeys(identities)]
+
+
+def _arguments(frame: FrameType) -> Iterator[Operand]:
+    code = frame.f_code
+    for name in (
+        code.co_varnames[: code.co_argcount] if frame.f_globals.get("__name__") == "torch.nn.functional" else ()
+    ):
+        if isinstance(value := frame.f_locals.get(name), Tensor):
+            yield Operand("variable", f"{name} of {code.co_name}()", value)
 
 
 def members(module: nn.Module, *, recurse: bool = False) -> Iterator[Operand]:
@@ -89,6 +106,10 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
         if author(entry.tb_frame.f_code.co_filename) != "devlint":
             yield entry
         entry = entry.tb_next
+
+
+def _is_raise(entry: TracebackType) -> bool:
+    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _runs_module(frame: FrameType) -> bool:
