@@ -115,6 +115,8 @@ def _label(key: object) -> str:
 def _kind(value: object, role: Role | None) -> str:
     if isinstance(value, Instance):
         name = printable(value.kind.rpartition(".")[2])
+        if value.kind.startswith("numpy.") and name in ("_reconstruct", "_frombuffer"):
+            name = "NumPy array"  # Pickled as a call of the function that rebuilds it.
         return f"pickled {name}" if role == "module" else role or name
     return type(value).__name__.lower() if isinstance(value, Tensor | Storage) else type(value).__name__
 

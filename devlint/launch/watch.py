@@ -71,7 +71,7 @@ class Watch:
         try:
             on_mismatch = "warn" if options.keep_going else options.on_mismatch
             self._guard = guard(device=options.device, on_mismatch=on_mismatch, ignore=options.ignore)
-        except (TypeError, ValueError) as error:
+        except TypeError as error:
             say(f"devlint: error: {error}")
             raise SystemExit(2) from None
         self._guard.on_warning = self._on_warning

@@ -92,6 +92,24 @@ def test_ctrl_c(run):
     assert stderr.splitlines()[-1].startswith("devlint: no findings")
 
 
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_killed_program_still_gets_its_closing_line_and_leaves_nothing(run, tmp_path, name):
+    source = f"""
+        import os, signal
+        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        try:
+            os.wait()
+        except ChildProcessError:
+            os.kill(os.getpid(), signal.{name})
+    """
+    (tmp_path / "tmp").mkdir()
+    result = run("", source, env={"TMPDIR": str(tmp_path / "tmp")})
+    assert result.returncode == -getattr(signal, name)
+    assert "no findings in 0 steps" in result.stderr and "was killed" in result.stderr
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
 def test_nothing_is_left_in_the_temporary_folder(run, tmp_path):
     (tmp_path / "tmp").mkdir()
     assert run("", "pass", env={"TMPDIR": str(tmp_path / "tmp")}).returncode == 0

@@ -172,6 +172,12 @@ def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
     assert (result.returncode, "Traceback" in result.stderr) == (0, False)
 
 
+@pytest.mark.slow
+def test_what_both_the_guard_and_the_simulator_recognise_is_reported_once(run):
+    result = run("--simulate 1", "from trainer import *\ntrainer()[0].load_state_dict(trainer()[0])", files=FILES)
+    assert (result.returncode, result.stderr.count("DVL006")) == (1, 1)
+
+
 RANKS = """
     import os, sys, torch, torch.distributed as dist
     def work(rank):

@@ -60,8 +60,9 @@ def test_the_whole_report(program):
     assert (
         str(error) == "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
     )
-    # This test's own frames count as the user's too.
-    lines = [re.sub(" +", " ", line) for line in report_for(error).splitlines() if "test_reports.py" not in line]
+    # This test's own frames count as the user's too, as does the `python -c` that starts a pytest-xdist worker.
+    lines = report_for(error).splitlines()
+    lines = [re.sub(" +", " ", line) for line in lines if not re.search("test_reports.py|<string>", line)]
     assert lines == [
         "error[DVL013]: add() got tensors on cuda:0 and cpu",
         " --> main.py:10 return x + self.pos_table[: len(x)] # fails",
