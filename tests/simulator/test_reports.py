@@ -83,6 +83,13 @@ def test_the_whole_report(program):
     ]
 
 
+def test_the_arrow_marks_the_users_line_when_a_library_fails(program):
+    marks, error = program("np.mean([torch.ones((), device='cuda')])  # fails")
+    report = report_for(error)
+    assert re.findall(r"--> +(\S+)", report) == [f"main.py:{marks['fails']}"]
+    assert re.search(r"failed in +\S*numpy", report)
+
+
 # The rule, a name that the report must give, and a program.
 CASES = {
     "a batch from a loader": ("DVL011", "`batch` is on cpu", """

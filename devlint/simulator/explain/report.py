@@ -49,7 +49,7 @@ def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     message = failure.message or f"{failure.operation}() got tensors on {devices}"
 
     lines = [f"error[{diagnosis.code}]: {message}"]
-    lines += _table([("-->" if site is sites[0] else "called from", site) for site in sites], "  ")
+    lines += _whereabouts(sites, failing)
     for operand in operands:
         is_misplaced = operand is diagnosis.misplaced
         rows = list(_history(operand.tag, sites[0], brief=not is_misplaced))
@@ -69,6 +69,14 @@ def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     filename = failing[0].co_filename
     cause = repr(_cause(diagnosis, failing, len(operands)))
     return errors.Mismatch(diagnosis.code, message, filename, line_of(failing), records, "\n".join(lines), cause)
+
+
+def _whereabouts(sites: Sequence[Site], failing: Site) -> list[str]:
+    """The arrow marks the user's own line, which is the one they can change, also if a library failed below it."""
+    at = sites.index(failing)
+    own = [("-->", failing), *(("called from", site) for site in sites[at + 1 :])]
+    # A table of its own, since a library's long path would push the user's source off the screen.
+    return _table(own, "  ") + _table([("failed in", site) for site in sites[:at]], "  ")
 
 
 def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Diagnosis]:
