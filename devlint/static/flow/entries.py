@@ -107,8 +107,9 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
     m.memo["entries"] = number = m.memo.get("entries", 0) + 1
     in_module = isinstance(receiver, Instance) and receiver.is_module
     folder, file = os.path.split(m.checked.path)
+    in_test = _is_in_test(function)
     host_side = (
-        name.startswith("test")
+        in_test
         or bool(_HOST_SIDE_NAME.search(name))
         or (
             not in_module
@@ -125,8 +126,13 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
         in_module,
         host_side,
         m.memo.get(("built in", receiver)),
-        function.decorated or name.startswith("test"),
+        function.decorated or in_test,
     )
+
+
+def _is_in_test(function: Function) -> bool:
+    outer = function.closure.function
+    return function.node.name.startswith("test") or (outer is not None and _is_in_test(outer))
 
 
 def _is_data_class(m: Machine, cls: Class) -> bool:

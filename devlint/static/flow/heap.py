@@ -74,6 +74,9 @@ class Parameter(Scope):
 class Seq(Scope):
     """A list, tuple, set or iterator. Unless it is exact, its entries say what may be in it, not where or how often."""
 
+    # The values before and after the part of unknown length, in a tuple such as `(*x.shape, x.device)`.
+    ends: tuple[tuple[Value, ...], tuple[Value, ...]] = ((), ())
+
     def __init__(self, birth: Condition, kind: str, entries: Alternatives, exact: bool) -> None:
         self.cells = {CONTENTS: (entries, exact)}
         self.birth = birth

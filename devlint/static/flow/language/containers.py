@@ -135,6 +135,9 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
         return [m.merge([(when, found[at]) for when, found in parts]) for at in range(count)]
     if isinstance(value, Unknown):
         return [unknowns.item(m, value, None if at == starred else at, unpacked=True) for at in range(count)]
+    if isinstance(value, Seq) and starred is None and 0 < sum(map(len, value.ends)) <= count:
+        head, tail = ([m.narrow(one) for one in end] for end in value.ends)
+        return [*head, *(Unknown() for _ in range(count - len(head) - len(tail))), *tail]
     entries, exact = elements(m, value, value.site if isinstance(value, Instance) else Site(m.frame.unit.path, 0))
     values = [m.narrow(one) for _, one in entries]
     if exact and starred is None and len(values) == count:

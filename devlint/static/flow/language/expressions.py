@@ -107,15 +107,19 @@ def _conditional(m: Machine, node: ir.IfExp) -> Value:
 
 def _display(m: Machine, node: ir.Display) -> Value:
     entries: list[tuple[Condition, Value]] = []
-    exact = True
+    uncounted: list[int] = []  # Where the runs of unknown length start and end.
     for item in node.items:
         if isinstance(item, ir.Starred):
             more, counted = containers.elements(m, evaluate(m, item.value), m.site(item))
+            uncounted += [] if counted else [len(entries), len(entries) + len(more)]
             entries += more
-            exact = exact and counted
         else:
             entries.append((TRUE, evaluate(m, item)))
-    return Seq(m.guard, node.kind, tuple(entries), exact)
+    seq = Seq(m.guard, node.kind, tuple(entries), not uncounted)
+    if uncounted and node.kind == "tuple":
+        values = tuple(value for _, value in entries)
+        seq.ends = values[: uncounted[0]], values[uncounted[-1] :]
+    return seq
 
 
 def _dict(m: Machine, node: ir.DictDisplay) -> Value:

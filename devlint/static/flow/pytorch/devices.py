@@ -6,10 +6,10 @@ import re
 
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import FALSE, SUSPECT, TRUE, Condition
-from devlint.static.flow.heap import Parameter, Unknown
+from devlint.static.flow.heap import Instance, Parameter, Unknown
 from devlint.static.flow.language import strings
 from devlint.static.flow.machine import Machine
-from devlint.static.flow.pytorch import tensors
+from devlint.static.flow.pytorch import tensors, weights
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Tensor, Value
 from devlint.static.torch_api.cuda import DEVICE_TYPES
@@ -81,6 +81,8 @@ def of_tensor(m: Machine, value: Value) -> Value:
         if not isinstance(tensor, Tensor):
             return UNKNOWN_DEVICE
         if tensor.device.kind in ("unknown", "initial"):
+            if _called_with_cpu_tensors(m):
+                return UNKNOWN_DEVICE
             # Code that asks for a tensor's device expects that it may be a GPU.
             symbol = Unknown(name="device", role="device")
             symbol.carried = True
@@ -88,6 +90,17 @@ def of_tensor(m: Machine, value: Value) -> Value:
         return DeviceValue(tensor.device, of_weights=tensor.origin.weights, left=tensor.origin.left)
 
     return m.map(tensors.view(m, value), device_of)
+
+
+def _called_with_cpu_tensors(m: Machine) -> bool:
+    """Whether the running function's caller works on the CPU, so that a tensor that was not followed may be there."""
+    frame = m.frame
+    if m.calls is None or frame.function is None:
+        return False
+    given = [frame.cells.get(param.name) for param in frame.function.node.params]
+    if isinstance(frame.receiver, Instance) and frame.receiver.is_module:
+        given.append(weights.placement(m, frame.receiver))
+    return any(isinstance(one, Tensor) and one.device == CPU and one.rank != 0 for one in given)
 
 
 def of_unknown(m: Machine, unknown: Unknown) -> Value:
