@@ -9,7 +9,7 @@ from devlint import catalog
 from devlint.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
 from devlint.static.flow import syntax
-from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
+from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.flow.events import Point
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import Marker, Value
@@ -51,7 +51,7 @@ class Run:
             alive = TRUE
             for stop in sorted(stops, key=lambda stop: (self.logic.weight(stop), stop)):
                 if self.logic.weight(stop) <= _SIMPLE_STOP and self.logic.weight(alive) <= _MAX_STOPS:
-                    alive = self.logic.unless(alive, stop)
+                    alive = self.logic.unless(alive, self.logic.for_all(stop, INTRICATE))
             self._reach[key] = self.logic.both(point.guard, alive)
         return self._reach[key]
 

@@ -14,6 +14,7 @@ FREE: Final = 0  # The host or an option: it really can go either way.
 FLAG: Final = 1  # A caller decides it, and may keep it in step with other things.
 OPAQUE: Final = 2  # Computed by code that was not followed.
 SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
+INTRICATE: Final = 4  # Stands for a condition that was too large to keep.
 
 _MAX_NODES_PER_ENTRY = 150_000
 _MAX_WEIGHT = 160
@@ -140,7 +141,7 @@ class Logic:
         if self._weights[a] <= _MAX_WEIGHT:
             return a
         if a not in self._stand_ins:
-            self._stand_ins[a] = fact = self.fact(SUSPECT)
+            self._stand_ins[a] = fact = self.fact(INTRICATE)
             self._stand_ins[self.negate(a)] = self.negate(fact)
         return self._stand_ins[a]
 
@@ -155,7 +156,7 @@ class Logic:
         """`a and not b`."""
         return self.both(a, self.negate(b))
 
-    def for_some(self, a: Condition, trust: int, up_to: int = SUSPECT) -> Condition:
+    def for_some(self, a: Condition, trust: int, up_to: int = INTRICATE) -> Condition:
         """Where `a` holds for some value of the facts that are at least as doubtful as `trust`."""
         done: dict[Condition, Condition] = {FALSE: FALSE, TRUE: TRUE}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Label, Site, Sources
-from devlint.static.flow.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition, Logic
+from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, TRUE, Condition, Logic
 from devlint.static.flow.events import Calls, Ended, Entry, Event, Loaded, Point, Saved
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
 from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, DeviceValue, Tensor, Value, is_constant
@@ -161,7 +161,7 @@ class Machine:
         if len(found) > MAX_ALTERNATIVES or (len(found) > 1 and any(logic.is_large(when) for when, _ in found)):
             found = self._coarsen(found)
             if len(found) > 1 and any(logic.is_large(when) for when, _ in found):
-                return self.one_of(tuple((TRUE, value) for _, value in found), SUSPECT)
+                return self.one_of(tuple((TRUE, value) for _, value in found), INTRICATE)
         if len(found) == 1:
             return found[0][1]
         return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else _lost(found)
@@ -197,7 +197,7 @@ class Machine:
         """Any of these, with nothing to say which."""
         if len(entries) == 1:
             return self.narrow(entries[0][1])
-        if not entries or len(entries) > (MAX_ALTERNATIVES if trust == SUSPECT else 2 * MAX_ALTERNATIVES):
+        if not entries or len(entries) > (MAX_ALTERNATIVES if trust == INTRICATE else 2 * MAX_ALTERNATIVES):
             return _lost(entries)
         pairs: list[tuple[Condition, Value]] = []
         rest = TRUE

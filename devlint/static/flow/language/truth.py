@@ -152,7 +152,11 @@ def _ordered(m: Machine, op: str, a: Value, b: Value) -> Condition:
         above = facts.exceeds(m, a, b if op in (">", "<=") else b - 1)
         return above if op in (">", ">=") else m.logic.negate(above)
     if a is m.gpu_count or b is m.gpu_count:
-        return m.logic.fact(SUSPECT)
+        # Whatever number the code asks for, a machine with no GPU does not have enough.
+        op, wanted = (op, b) if a is m.gpu_count else (_MIRRORED[op], a)
+        question = strings.computed_from(m, "enough GPUs", (wanted, op in (">", "<=")))
+        enough = m.logic.both(facts.has_gpu(m), facts.ask(m, question, "#holds", OPAQUE))
+        return enough if op in (">", ">=") else m.logic.negate(enough)
     # Which of two numbers is larger says nothing about devices.
     return facts.ask(m, strings.computed_from(m, op, (a, b)), "#holds", DATA)
 

@@ -8,7 +8,7 @@ import re
 from devlint.static.flow.events import Operand
 from devlint.static.flow.heap import Class, Instance, Seq, Unknown
 from devlint.static.flow.language import calls, classes, containers, escapes, methods
-from devlint.static.flow.machine import Machine
+from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import arrays, construction, forward, frameworks, functions, host, optimizers, tensors
 from devlint.static.flow.registry import Call, Model, models
 from devlint.static.flow.values import MISSING, SOME, Method, Value, is_constant
@@ -17,6 +17,7 @@ from devlint.static.torch_api import libraries, operations
 # An unread function with such a name may choose this process's GPU.
 _SETS_UP = re.compile(r"init|setup|set_up|dist|launch|device|gpu", re.IGNORECASE)
 _PREDICATE = re.compile(r"_?(is|has|on|uses?|needs?)_")
+_ABOUT_DEVICES = re.compile(r"dev|[cgxnt]pu|cuda|mps|host|accel|parallel|ddp|dist|wrap", re.IGNORECASE)
 _STARTS_PROCESSES = ("subprocess.", "multiprocessing.", "torch.multiprocessing.", "os.system", "os.exec", "concurrent.")
 
 
@@ -58,13 +59,25 @@ def call_unread(m: Machine, name: str, arguments: Call) -> Value:
     result = calls.unfollowed(m, arguments)
     if "device" in arguments.keywords or any(map(host.is_device, arguments.args)):
         result.derived["#given a device"] = True
-    if _PREDICATE.match(name) and not all(map(is_constant, arguments.values())):
+    if _PREDICATE.match(name) and _may_ask_about_devices(name, arguments):
         result.source = "device"  # It may be asking where something is, or whether it is wrapped.
     if name[:1].isupper() and not any(
         isinstance(value, Instance) or getattr(value, "weights", None) for value in arguments.values()
     ):
         result.derived["#fresh"] = arguments.site  # A class's own instance, and so no wrapper.
     return result
+
+
+def _may_ask_about_devices(name: str, arguments: Call) -> bool:
+    """Options, numbers and strings have no device, so a test of them alone is about one only if its name says so."""
+    given = [one for value in arguments.values() for _, one in alternatives(value) if not is_constant(one)]
+    return bool(given) and (bool(_ABOUT_DEVICES.search(name)) or not all(map(_has_no_device, given)))
+
+
+def _has_no_device(value: Value) -> bool:
+    if not isinstance(value, Unknown) or value.source == "device" or _ABOUT_DEVICES.search(value.name):
+        return False
+    return value.role in ("plain", "number", "shape") or value.source in ("option", "rank")
 
 
 def _starts_process(m: Machine, arguments: Call) -> Value:
