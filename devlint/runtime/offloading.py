@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 
+import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 from devlint.runtime.places import author
 
-_TRANSFERS = frozenset({"cpu", "cuda", "pin_memory", "non_blocking", "move_optimizer"})
-# These can cross devices too, but in an optimizer they nearly always cast or assign.
-_COPIES = frozenset({"to", "type_as", "copy_", "_foreach_copy_"})
+_FETCHES = frozenset({"to", "cuda", "type_as", "as_tensor", "new_tensor", "move_optimizer", "load_state_dict"})
+# These can cross devices too, but in an optimizer they nearly always assign.
+_COPIES = frozenset({"copy_", "_foreach_copy_"})
+_HOST = frozenset({"cpu", "pin_memory", "non_blocking"})
+_CASTS = frozenset({"dtype", *(name for name, value in vars(torch).items() if isinstance(value, torch.dtype))})
 _SEARCHED = 5000
 
 
@@ -25,12 +29,12 @@ def may_offload(optimizer: Optimizer, wrappers: Iterable[object] = (), *, left_b
     """
     # Hooks run after the guard's.
     hooks = [*_global_optimizer_pre_hooks.values(), *getattr(optimizer, "_optimizer_step_pre_hooks", {}).values()]
-    for words in _reachable([*hooks, *wrappers, optimizer, *vars(optimizer).values()]):
-        if words & _TRANSFERS or any("offload" in word.lower() for word in words):
-            return True
-        if words & _COPIES and ("device" in words or not left_behind):
-            return True
-    return False
+    words = set[str]().union(*_reachable([*hooks, *wrappers, optimizer, *vars(optimizer).values()]))
+    if words & _FETCHES or any("offload" in word.lower() for word in words):
+        return True
+    if words & _HOST:  # Reading a value on the CPU, as for a log, is not enough: a result has to come back.
+        return bool(words & {*_COPIES, "device"})
+    return bool(words & _COPIES) and not left_behind
 
 
 def _reachable(pending: list[object]) -> Iterator[set[str]]:
@@ -46,7 +50,7 @@ def _reachable(pending: list[object]) -> Iterator[set[str]]:
                 yield {value.__name__}
                 unnamed += (member for base in value.__mro__ for member in vars(base).items())
             elif isinstance(value, FunctionType) and author(value.__code__.co_filename) in ("user", "library"):
-                words = _words(value.__code__)
+                words = set(_words(value.__code__))
                 yield words
                 called |= words
                 pending += _referred_to(value, words)
@@ -68,20 +72,39 @@ def _behind(value: object) -> list[object]:
     return [type(value)]
 
 
-def _words(code: CodeType) -> set[str]:
-    """Its names, and the keywords of its calls and its devices, which are among the constants."""
-    words = {*code.co_names, *code.co_varnames, *code.co_freevars}
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Its own, and those of the functions and comprehensions in it."""
+    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            words |= _words(constant)
-        elif isinstance(constant, tuple | str):
-            words |= {*_TRANSFERS, "device"}.intersection(constant if isinstance(constant, tuple) else [constant])
-    return words
+            yield from _instructions(constant)
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    """The names that it uses, and the devices and keywords among its constants."""
+    program = list(_instructions(code))
+    for index, each in enumerate(program):
+        if each.opcode in dis.hasconst:
+            constants = each.argval if isinstance(each.argval, tuple) else [each.argval]
+            yield from {*_HOST, "device"}.intersection(word for word in constants if isinstance(word, str))
+        elif each.opcode in dis.hasname + dis.haslocal + dis.hasfree and not _only_looks_like_a_move(program, index):
+            yield from each.argval if isinstance(each.argval, tuple) else [each.argval]
+
+
+def _only_looks_like_a_move(program: list[dis.Instruction], index: int) -> bool:
+    """`torch.cuda`, and a cast such as `.to(torch.float32)` or `.to(p.dtype)`."""
+    if program[index].argval == "cuda":
+        return bool(program[index - 1].argval == "torch")
+    match program[index : index + 4]:
+        case [method, holder, attribute, call] if method.argval == "to" and "CALL" in call.opname:
+            return isinstance(holder.argval, str) and attribute.opname == "LOAD_ATTR" and attribute.argval in _CASTS
+    return False
 
 
 def _referred_to(function: FunctionType, words: set[str]) -> list[object]:
     """Its globals, closure and defaults, and those of their attributes that it names."""
-    found = [function.__globals__.get(word) for word in words] + list(function.__defaults__ or ())
+    names = (each.argval for each in _instructions(function.__code__) if each.opname == "LOAD_GLOBAL")
+    found = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
     for cell in function.__closure__ or ():
         try:
             found.append(cell.cell_contents)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dis
 import functools
 import linecache
 import os
@@ -86,17 +85,6 @@ def called_by_user() -> bool:
     """Whether the user's code, not a library's, made the call into torch that is running."""
     authors = (author(frame.f_code.co_filename) for frame in stack())
     return next((who for who in authors if who in ("library", "user")), None) == "user"
-
-
-def names_ahead() -> Iterator[str]:
-    """The names that the user's running functions may yet use: after the current call, or in a loop around it."""
-    for frame in stack():
-        if author(frame.f_code.co_filename) == "user":
-            code, now = list(dis.get_instructions(frame.f_code)), frame.f_lasti
-            loops = (each.argval for each in code if each.offset > now and each.opcode in dis.hasjrel + dis.hasjabs)
-            start = min([now, *loops])
-            named = (each for each in code if each.opcode in dis.hasname + dis.haslocal + dis.hasfree)
-            yield from (str(each.argval) for each in named if each.offset >= start)
 
 
 def _is_entry_script(frame: FrameType) -> bool:

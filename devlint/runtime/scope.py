@@ -198,7 +198,7 @@ def _read_ignore(function: str, ignore: object) -> tuple[frozenset[str], tuple[s
             raise TypeError(f"{function}: ignore takes rule codes and name patterns, not {type(entry).__name__}")
         if rule := catalog.find(entry):
             codes.add(rule.code)
-        elif re.fullmatch(r"DVL\d+", entry, re.IGNORECASE):
+        elif re.match(r"DVL\d", entry, re.IGNORECASE):
             raise ArgumentError(f"{function}: there is no rule {entry}; `devlint rule` lists them")
         else:
             patterns.append(entry)

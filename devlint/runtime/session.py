@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +11,18 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from devlint.runtime import objects
+from devlint.runtime import objects, resuming
 from devlint.runtime.census import Census, is_replica
 from devlint.runtime.checks import ddp, models, orphans, state, weights
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Finding
 from devlint.runtime.history import History, Replacement, Seen, look
 from devlint.runtime.objects import CPU, Model
-from devlint.runtime.places import called_by_user, names_ahead, user_place
+from devlint.runtime.places import called_by_user, user_place
 from devlint.runtime.scope import Policy, Scope, Verdict
 from devlint.runtime.weak import WeakIdMap
 
 _SETTLING_STEPS = 4
-# A model's load is often followed by the optimizer's, or by something else that puts stranded state right.
-_REPAIR = re.compile(r"load|res(ume|tore|et)|move|prepare|repair|(^|_)(to|fix|cpu|cuda|clear)(_|$)|^optim$")
 
 
 @dataclass
@@ -224,10 +221,12 @@ class Session:
         if policy is None or not isinstance(saved, Mapping):
             return Verdict()
         findings = [] if assign else list(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
+        loaded = objects.parameters([Model(module)])
         for optimizer in objects.working_optimizers(*policy.optimizers()):
-            stranded = list(state.check_between_steps(self.subject(optimizer, policy)))
-            if stranded and called_by_user() and not any(map(_REPAIR.search, names_ahead())):
-                findings += stranded
+            if any(id(parameter) in loaded for parameter in objects.held_by(optimizer)):
+                stranded = list(state.check_between_steps(self.subject(optimizer, policy)))
+                if stranded and called_by_user() and not resuming.is_under_way():
+                    findings += stranded
         return policy.verdict(findings)
 
     def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:

@@ -115,7 +115,46 @@ class MovableAdam(torch.optim.Adam):
         devlint.move_optimizer(self, "cuda")
 
 
-@pytest.mark.parametrize("kind", [torch.optim.Adam, CastingSignum, MovableAdam])
+class LoggingAdam(torch.optim.Adam):
+    """Its attribute `train` has nothing to do with this module's function of that name."""
+
+    train = True
+
+    def step(self):
+        if self.train and torch.cuda.is_available():
+            self.norm = self.param_groups[0]["params"][0].grad.norm().cpu()
+        super().step()
+
+
+class FollowingSignum(Signum):
+    def update(self, parameter, state):
+        state["velocity"] = state.get("velocity", torch.zeros_like(parameter)).to(parameter)
+        super().update(parameter, state)
+
+
+class RetypingSignum(Signum):
+    def update(self, parameter, state):
+        state["velocity"] = state.get("velocity", torch.zeros_like(parameter)).type_as(parameter)
+        super().update(parameter, state)
+
+
+@pytest.mark.parametrize("kind", [FollowingSignum, RetypingSignum])
+def test_an_optimizer_whose_state_follows_its_parameters_is_silent(gpu, guard, kind):
+    model, opt = trained(kind=kind)
+    with guard(model, opt):
+        train(model.to(gpu), opt)
+    assert opt.state[model.head.bias]["velocity"].device == gpu
+
+
+@pytest.mark.parametrize("kind", [LoggingAdam, MovableAdam])
+def test_a_subclass_with_a_scheduler_is_checked_on_entry(gpu, kind):
+    model, opt = trained(kind=kind)
+    torch.optim.lr_scheduler.StepLR(opt, 1)
+    with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"), devlint.guard(model.to(gpu), opt):
+        pass
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, CastingSignum, MovableAdam, LoggingAdam])
 def test_hooks_and_casts_that_fetch_nothing_excuse_nothing(gpu, guard, kind):
     (model, opt), calls = trained(kind=kind), []
     opt.register_step_pre_hook(lambda *_: calls.append("hook"))
@@ -126,7 +165,7 @@ def test_hooks_and_casts_that_fetch_nothing_excuse_nothing(gpu, guard, kind):
 
 def test_state_that_was_given_the_benefit_of_the_doubt_is_explained_when_the_step_fails(gpu, guard):
     model, opt = trained()
-    opt.register_step_pre_hook(lambda *_: torch.ones(1).cpu().zero_().item() or None)
+    opt.register_step_pre_hook(lambda *_: torch.ones(1).to("cpu").zero_().item() or None)
     with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004") as caught, guard(model, opt):
         train(model.to(gpu), opt)
     assert type(caught.value.__cause__) is RuntimeError

@@ -223,6 +223,7 @@ def test_devlint_disable(gpu, guard, monkeypatch):
         (lambda model, opt: devlint.guard(on_mismatch=True), TypeError, '"raise" or "warn"'),
         (lambda model, opt: devlint.guard(ignore=[4]), TypeError, "not int"),
         (lambda model, opt: devlint.guard(ignore="DVL777"), ValueError, "no rule DVL777"),
+        (lambda model, opt: devlint.guard(ignore="DVL002,DVL004"), ValueError, "no rule DVL002,DVL004"),
         (lambda model, opt: devlint.audit(3), TypeError, r"devlint\.audit"),
         (lambda model, opt: devlint.move_optimizer(model), TypeError, "takes an optimizer"),
         (lambda model, opt: devlint.cpu_state_dict("model.pt"), TypeError, "not str"),

@@ -84,6 +84,32 @@ class TestOptimizerState:
             model.to(gpu).load_state_dict(saved)
         assert model.head.bias.tolist() != saved["head.bias"].tolist()
 
+    def test_the_models_load_reports_it_whatever_else_the_program_goes_on_to_do(self, gpu):
+        def script(model, opt, loader):
+            model.load_state_dict(saved)
+
+            def never_called():
+                opt.load_state_dict({})
+
+            for batch in loader:
+                model(batch.to(gpu))
+            model.load_state_dict(saved)
+
+        (model, opt), saved = trained(), network().state_dict()
+        with devlint.guard(model, opt):
+            model.to(gpu)
+            with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+                script(model, opt, [])
+            with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+                model.load_state_dict(saved)
+            devlint.move_optimizer(opt)
+            model.load_state_dict(saved)
+
+    def test_a_models_load_is_no_concern_of_another_models_optimizer(self, gpu):
+        (model, opt), average = trained(), network()
+        with devlint.guard(model, average, opt):
+            assert not average.load_state_dict(model.to(gpu).state_dict()).missing_keys
+
     def test_the_models_load_is_silent_if_the_program_goes_on_to_repair_the_state(self, gpu):
         def in_a_loop(model, opt):
             for part in (model, opt):
@@ -93,7 +119,17 @@ class TestOptimizerState:
             model.load_state_dict(model.state_dict())
             devlint.move_optimizer(opt)
 
-        for repair in (in_a_loop, by_a_move):
+        def after_a_helper(model, opt):
+            load_weights(model)
+            if opt is not None:
+                opt.load_state_dict(opt.state_dict())
+
+        def load_weights(model):
+            model.load_state_dict(
+                model.state_dict(),
+            )
+
+        for repair in (in_a_loop, by_a_move, after_a_helper):
             model, opt = trained()
             with devlint.guard(model, opt):
                 repair(model.to(gpu), opt)
