@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.autograd.graph import get_gradient_edge, saved_tensors_hooks
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -35,6 +36,49 @@ def test_gradients_return_to_the_cpu_without_a_move(gpu, way_in):
         result[:] = hidden
     result.sum().backward()
     assert leaf.grad.is_cpu and seen == ["cpu"]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_plain_backward_leaves_gradients_on_the_gpu(gpus, sparse):
+    model = nn.Sequential(nn.Embedding(5, 4, sparse=sparse), nn.Linear(4, 3)).to(gpus[1])
+    words = torch.tensor([0, 2], device=gpus[1])
+    for _ in range(2):  # The second pass accumulates.
+        F.cross_entropy(model(words), words).backward()
+        assert {parameter.grad.device for parameter in model.parameters()} == {gpus[1]}
+    with pytest.raises(RuntimeError, match="same device"):
+        model[1].bias.grad + torch.ones(3)
+
+
+WAYS_INTO_A_GRAPH = {
+    "tensor hook": lambda leaf, hidden, see: hidden.register_hook(see),
+    "node hook": lambda leaf, hidden, see: hidden.grad_fn.register_hook(lambda inputs, _: see(inputs[0])),
+    "node prehook": lambda leaf, hidden, see: hidden.grad_fn.register_prehook(lambda outputs: see(outputs[0])),
+    "accumulator": lambda leaf, hidden, see: get_gradient_edge(leaf).node.register_prehook(lambda got: see(got[0])),
+    "accumulated": lambda leaf, hidden, see: leaf.register_post_accumulate_grad_hook(lambda leaf: see(leaf.grad)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_INTO_A_GRAPH)
+def test_every_kind_of_hook_sees_the_gpu(gpu, way):
+    leaf, seen = torch.ones(2, device=gpu, requires_grad=True), []
+    hidden = leaf.sin()
+    WAYS_INTO_A_GRAPH[way](leaf, hidden, lambda gradient: seen.append((gradient * 2).device))
+    hidden.cos().sum().backward()
+    assert seen == [gpu]
+
+
+def test_a_retained_gradient_is_on_the_gpu(gpu):
+    hidden = torch.ones(2, device=gpu, requires_grad=True).sin()
+    hidden.retain_grad()
+    hidden.cos().sum().backward()
+    assert hidden.grad.device == gpu
+
+
+def test_what_a_loss_saves_is_on_the_gpu(gpu):
+    scores, seen = torch.ones(2, 3, device=gpu, requires_grad=True), set()
+    with saved_tensors_hooks(lambda tensor: seen.add(tensor.device) or tensor, lambda tensor: tensor):
+        F.cross_entropy(scores, torch.tensor([0, 1], device=gpu))
+    assert seen == {gpu}
 
 
 def test_a_leaf_hook_sees_its_own_device(gpu):

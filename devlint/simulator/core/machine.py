@@ -33,6 +33,7 @@ class Machine:
     mismatches: dict[str, Mismatch] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
+    must_follow_backward: bool = False  # A graph may hold something that a walk over it would not show.
     cuda_made_default_type: Origin | None = None
     # Like the driver, the machine reads CUDA_VISIBLE_DEVICES once, and cannot be used in a fork made after that.
     visible: tuple[int, ...] | None = None
@@ -114,6 +115,12 @@ machines: list[Machine] = []
 
 # By the address of their C++ object: an operator is handed a new Python object for it.
 gpu_generators: WeakValueDictionary[int, torch.Generator] = WeakValueDictionary()
+
+
+def follow_every_backward() -> None:
+    """For when the program hooks a graph, or gets hold of a node, which it could hook unseen."""
+    for machine in machines:
+        machine.must_follow_backward = True
 
 
 def address_of(generator: Any) -> int:

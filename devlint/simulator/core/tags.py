@@ -53,8 +53,9 @@ class Tag:
 
 
 UNTAGGED: Final = Tag(CPU)
-_PLAIN: Final = frozenset([torch.Tensor, torch.nn.Parameter])
-_NEVER_TENSORS: Final = frozenset([int, float, bool, type(None)])
+PLAIN_TYPES: Final = frozenset([torch.Tensor, torch.nn.Parameter])
+_NEVER_TENSORS: Final = frozenset([int, float, bool, str, type(None)])
+_SEQUENCES: Final = (list, tuple)  # `list | tuple` would build a union at each use.
 
 
 @functools.cache
@@ -65,7 +66,7 @@ def gpu(index: int) -> torch.device:
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """The storage that carries this tensor's tag."""
-    if type(tensor) not in _PLAIN and hasattr(tensor, "__tensor_flatten__"):
+    if type(tensor) not in PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
         parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         inner = next((part for part in parts if isinstance(part, torch.Tensor)), None)
         return None if inner is None else storage_of(inner)
@@ -82,7 +83,7 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 
 def tag_of(tensor: torch.Tensor) -> Tag:
-    if type(tensor) in _PLAIN:
+    if type(tensor) in PLAIN_TYPES:
         try:
             return getattr(tensor.untyped_storage(), TAG, UNTAGGED)
         except RuntimeError:
@@ -125,7 +126,7 @@ def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
     try:
         for value in values:
             kind = type(value)
-            if kind in _PLAIN:
+            if kind in PLAIN_TYPES:
                 tag = getattr(value.untyped_storage(), TAG, UNTAGGED)
                 if lead is None:
                     lead = tag
@@ -134,10 +135,10 @@ def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
                 elif lead.doubt > tag.doubt or lead.origin is None:
                     lead = tag
             elif kind not in _NEVER_TENSORS:
-                if isinstance(value, torch.Tensor):
-                    return None
-                if isinstance(value, list | tuple):
+                if isinstance(value, _SEQUENCES):
                     values += value
+                elif isinstance(value, torch.Tensor):
+                    return None
     except RuntimeError:
         return None
     return lead
@@ -149,7 +150,7 @@ def tag_new(result: Any, tag: Tag) -> None:
         storage = storage_of(result)
         if storage is not None and not hasattr(storage, TAG):
             tag_storage(storage, tag)
-    elif isinstance(result, list | tuple):
+    elif isinstance(result, _SEQUENCES):
         for item in result:
             tag_new(item, tag)
 
@@ -157,7 +158,9 @@ def tag_new(result: Any, tag: Tag) -> None:
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, _SEQUENCES):
         for item in value:
-            if isinstance(item, torch.Tensor | list | tuple):
+            if isinstance(item, torch.Tensor):
+                yield item
+            elif isinstance(item, _SEQUENCES):
                 yield from tensors_in(item)

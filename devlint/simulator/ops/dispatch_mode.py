@@ -38,6 +38,7 @@ from devlint.simulator.ops.call import Args, Kwargs, argument, guess_for
 from devlint.simulator.ops.operators import Argument, Kind, Operator, describe
 
 _NO_KWARGS: Kwargs = {}
+_TRACING_TYPES = (FakeTensor, FunctionalTensor)
 _PLAIN, _VIEW, _LISTS = Kind.PLAIN, Kind.VIEW, Kind.LISTS
 _without_function_modes = torch._C.DisableTorchFunction
 
@@ -48,7 +49,7 @@ def _dispatch(
     __tracebackhide__ = True
     kwargs = kwargs or _NO_KWARGS
     for subclass in types:
-        if issubclass(subclass, FakeTensor | FunctionalTensor):
+        if issubclass(subclass, _TRACING_TYPES):
             return overload(*args, **kwargs)
         if subclass.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl:  # type: ignore[attr-defined]
             return NotImplemented  # A wrapper such as DTensor goes first. The plain operators it runs come back here.

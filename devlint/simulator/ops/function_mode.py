@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from devlint.simulator.core.machine import machines, thread
+from devlint.simulator.core.tags import PLAIN_TYPES
 from devlint.simulator.ops import composites, factories, gradients, host, moves, queries, shortcuts
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
@@ -31,11 +32,11 @@ class FunctionMode(TorchFunctionMode):
         self, function: Function, types: tuple[type, ...], args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         __tracebackhide__ = True
-        kwargs = kwargs or _NO_KWARGS
         if function in _INDIFFERENT or not machines:
-            return function(*args, **kwargs)
+            return function(*args, **kwargs) if kwargs else function(*args)
+        kwargs = kwargs or _NO_KWARGS
         for kind in types:
-            if kind is not torch.Tensor and _overrides_functions(kind):
+            if kind not in PLAIN_TYPES and _overrides_functions(kind):
                 # The subclass goes first, and sees the call as it was written. What it then calls comes back here.
                 return NotImplemented
         handler = _HANDLERS.get(function)

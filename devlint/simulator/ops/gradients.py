@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.core.tags import Tag, set_tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
@@ -73,6 +74,7 @@ def _set_data(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def _register_hook(function: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, hook = args[0], argument(args, kwargs, 1, "hook")
+    follow_every_backward()
     # A leaf may be moved later on. Any other tensor stays where it is, and must not be kept alive by its hook.
     leaf, tag = tensor if tensor.is_leaf else None, tag_of(tensor)
 
@@ -85,6 +87,18 @@ def _register_hook(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, (tensor, with_settled_gradient), {})
 
 
+def _get_grad_fn(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    node = function(*args)
+    if node is not None:
+        follow_every_backward()
+    return node
+
+
+def _retain_grad(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    follow_every_backward()
+    return run(function, args, kwargs)
+
+
 def _setter(name: str) -> Function:
     return getattr(Tensor, name).__set__  # type: ignore[no-any-return]
 
@@ -94,5 +108,7 @@ HANDLERS: dict[Function, Handler] = {
     getter("_grad"): _get_grad,
     _setter("grad"): _set_grad,
     _setter("data"): _set_data,
+    getter("grad_fn"): _get_grad_fn,
+    Tensor.retain_grad: _retain_grad,
     Tensor.register_hook: _register_hook,
 }

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.core.tags import Tag
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
@@ -25,6 +26,7 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
     __tracebackhide__ = True
     if not tag.on_gpu:
         raise error
+    follow_every_backward()  # Its backward is likely to lack a kernel too.
     if "with arguments from the 'CPU' backend" in str(error):
         if operator.namespace == "aten" and operator.overload_name in sync_batch_norm.KERNELS:
             return sync_batch_norm.KERNELS[operator.overload_name](*args, **kwargs)
@@ -33,10 +35,7 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
             raise cannot_simulate(f"{operator.overload.name()}, which has no kernel for the CPU") from None
     if operator.namespace != "aten" and WANTS_GPU_TENSOR.search(str(error)):
         raise cannot_simulate(f"{operator.overload.name()}, which needs real CUDA tensors") from error
-    if "DefaultCPUAllocator" in str(error):
-        raise cannot_simulate(
-            "memory limits", "This tensor does not fit in the host's memory: use a smaller size."
-        ) from error
+    refuse_if_out_of_memory(error)
     missing = _NO_HALF_KERNEL.search(str(error))
     if missing is None or _FULL_PRECISION_ONLY.search(operator.name):
         raise error
@@ -46,3 +45,10 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
     args, kwargs = tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype is half else t, (args, kwargs))
     result = operator.run(*args, **kwargs)
     return tree_map_only(torch.Tensor, lambda t: t.to(half) if t.dtype is torch.float32 else t, result)
+
+
+def refuse_if_out_of_memory(error: RuntimeError) -> None:
+    __tracebackhide__ = True
+    if "DefaultCPUAllocator" in str(error):
+        advice = "This tensor does not fit in the host's memory: use a smaller size."
+        raise cannot_simulate("memory limits", advice) from error

@@ -83,7 +83,7 @@ HANDLERS: dict[Function, Handler] = {
 
 # Questions that have nothing to do with devices, and are asked so often that they skip all bookkeeping.
 INDIFFERENT: list[Function] = [
-    *map(getter, ["dtype", "shape", "ndim", "layout", "requires_grad", "is_sparse", "is_leaf", "is_nested", "grad_fn"]),
+    *map(getter, ["dtype", "shape", "ndim", "layout", "requires_grad", "is_sparse", "is_leaf", "is_nested"]),
     *(Tensor.dim, Tensor.size, Tensor.numel, Tensor.stride, Tensor.__len__, Tensor.__hash__, Tensor.is_contiguous),
     *(Tensor.is_complex, Tensor.is_floating_point, torch.is_complex, torch.is_floating_point),
     torch._C._set_grad_enabled,

@@ -16,15 +16,16 @@ from torch.nn import functional
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.origin import user_site
 from devlint.simulator.core.tags import FIRM, Tag, common_tag, tag_new
+from devlint.simulator.ops import kernels
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 
-def _only_we_are_watching() -> bool:
+def only_we_are_watching() -> bool:
     return torch._C._len_torch_dispatch_stack() == 1 and not machines[-1].in_bad_fork
 
 
 def _without_tensors(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not _only_we_are_watching():
+    if not only_we_are_watching():
         return run(function, args, kwargs)
     with torch._C._DisableTorchDispatch():
         return function(*args, **kwargs)
@@ -37,13 +38,18 @@ def _item(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _on_one_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     # Autocast and forward-mode AD make tensors besides the result, and those need tags too.
-    is_simple = _only_we_are_watching() and not torch.is_autocast_enabled("cuda") and forward_ad._current_level < 0
+    is_simple = only_we_are_watching() and not torch._C._is_any_autocast_enabled() and forward_ad._current_level < 0
     with torch._C.DisableTorchFunction():
         lead = common_tag(args, kwargs) if is_simple else None
     if lead is None or lead.doubt:
         return run(function, args, kwargs)
-    with torch._C._DisableTorchDispatch():
-        result = function(*args, **kwargs)
+    try:
+        with torch._C._DisableTorchDispatch():
+            result = function(*args, **kwargs)
+    except RuntimeError as error:
+        if lead.on_gpu:
+            kernels.refuse_if_out_of_memory(error)
+        raise
     thread.activity.last_device = lead.device
     if not args or result is not args[0]:
         with torch._C.DisableTorchFunction():
@@ -51,6 +57,15 @@ def _on_one_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
+def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    # The tensors that it saves for backward get no tag, which a hook would notice. Half precision may need the mode.
+    with torch._C.DisableTorchFunction():
+        is_simple = not machines[-1].must_follow_backward and args and getattr(args[0], "dtype", None) is torch.float32
+    return (_on_one_device if is_simple else run)(function, args, kwargs)
+
+
+_LOSSES = "cross_entropy nll_loss mse_loss binary_cross_entropy_with_logits"
 _LAYERS = "linear conv1d conv2d conv3d relu gelu silu"
 _OPTIMIZER_STEPS = "add_ mul_ div_ lerp_ addcmul_ addcdiv_ sqrt"
 
@@ -59,5 +74,6 @@ HANDLERS: dict[Function, Handler] = {
     torch.ops.profiler._record_function_enter_new: _without_tensors,
     torch.ops.profiler._record_function_exit._RecordFunction: _without_tensors,
     **{getattr(functional, name): _on_one_device for name in _LAYERS.split()},
+    **{getattr(functional, name): _loss for name in _LOSSES.split()},
     **{getattr(torch, f"_foreach_{name}"): _on_one_device for name in _OPTIMIZER_STEPS.split()},
 }

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, Function
 
-from devlint.simulator.core.machine import machines, thread
+from devlint.simulator.core.machine import follow_every_backward, machines, thread
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
-from devlint.simulator.ops import function_mode
+from devlint.simulator.ops import function_mode, plain_backward
 from devlint.simulator.ops.gradients import settled
 
 _TAGS = "_devlint_tags"  # On a Function's context: the tags of its inputs and of its outputs.
@@ -41,6 +41,10 @@ def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     __tracebackhide__ = True
     _check_seeds(args[0], args[1] if len(args) > 1 else kwargs.get("grad_tensors", ()))
     activity = thread.activity
+    # As backward() passes them: outputs, seeds, retain_graph, create_graph, inputs.
+    only_fills_leaves = len(args) == 5 and not args[3] and not args[4] and kwargs.get("accumulate_grad")
+    if only_fills_leaves and not activity.in_backward and (leaves := plain_backward.leaves_if_plain(args[0])):
+        return plain_backward.run(lambda: run_engine(*args, **kwargs), leaves)
     was_in_backward, activity.in_backward = activity.in_backward, True
     try:
         with function_mode.resumed():
@@ -64,6 +68,7 @@ def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], 
 
         return run
 
+    follow_every_backward()
     push(*map(resuming, hooks))
 
 
