@@ -76,7 +76,7 @@ def _audit(scope: Scope) -> Audit:
         models, optimizers = objects.labelled([("", root) for root in roots]), live_optimizers()
     findings = [*session.survey(policy, optimizers), *check_buffers(models)]
     for wrapper in ddp.wrappers_among(module for _, module in objects.named_modules(models)):
-        findings += filter(None, [session.unhooked.get(wrapper) or ddp.check_device(wrapper)])
+        findings += filter(None, [session.unhooked.get(wrapper) or ddp.check_past(wrapper)])
 
     holdings = []
     for model in models:

@@ -65,7 +65,7 @@ class Session:
         own = Policy([scope])
         findings = [each for each in self.survey(own, scope.optimizers()) if each.severity == "error"]
         for wrapper in ddp.wrappers_among(module for _, module in objects.named_modules(scope.models())):
-            if wrapper not in self.unhooked and (finding := ddp.check_device(wrapper)):
+            if wrapper not in self.unhooked and (finding := ddp.check_past(wrapper)):
                 self.unhooked.set(wrapper, finding)
         return policy.verdict(findings)
 

@@ -27,7 +27,9 @@ def cpu_state_dict(obj: object) -> dict[Any, Any]:
         raise TypeError(
             f"devlint.cpu_state_dict() takes a module, an optimizer or a checkpoint dict, not {type(obj).__name__}"
         )
-    snapshot: dict[Any, Any] = _Copier().copy(obj, "")
+    # An optimizer keeps the tensors that it loads, and could never update those made in inference mode.
+    with torch.inference_mode(False):
+        snapshot: dict[Any, Any] = _Copier().copy(obj, "")
     return snapshot
 
 

@@ -63,6 +63,17 @@ def ddp_cast_and_back():
                 assert blamed(caught.value, "model moved") == "model.head.double()"
             backward(DistributedDataParallel(model))  # Wrapping it anew is the cure.
 
+    wrapper = DistributedDataParallel(network(DEVICE))
+    with torch.inference_mode():
+        assert not devlint.audit(wrapper)
+    wrapper.double().float()
+    with devlint.guard(wrapper), pytest.raises(devlint.DeviceMismatchError, match="before the guard started"):
+        backward(wrapper)
+
+    model = network(DEVICE)
+    model.encoder.requires_grad_(False)
+    assert not devlint.audit(DistributedDataParallel(model).requires_grad_())
+
 
 def zero():
     model = DistributedDataParallel(network(DEVICE))
@@ -98,6 +109,12 @@ def fsdp2():
             trains_and_resumes(model, opt)
         with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL001"):
             devlint.guard(model, too_early).start()
+    layers = fsdp.fully_shard(network(DEVICE), mesh=mesh)
+    with torch.no_grad():
+        its_opt = torch.optim.Adam(layers.parameters())
+        layers(torch.ones(1, 4, device=DEVICE))  # With no backward pass to follow, the root stays unsharded.
+    with devlint.guard(layers, its_opt):
+        its_opt.load_state_dict(its_opt.state_dict())
     for sharded in (model, opt, {"model": model.state_dict()}):
         with pytest.raises(TypeError, match="is sharded"):
             devlint.cpu_state_dict(sharded)

@@ -155,6 +155,14 @@ class TestCpuStateDict:
         assert {key: view.tolist() for key, view in snapshot.items()} == {k: v.tolist() for k, v in views.items()}
         assert set(made) == {grid.untyped_storage().data_ptr()}
 
+    def test_a_snapshot_taken_in_inference_mode_can_be_trained_on(self):
+        model, opt = trained()
+        with torch.inference_mode():
+            saved = devlint.cpu_state_dict(opt)
+        opt.load_state_dict(saved)
+        train(model, opt)
+        assert opt.state[model.head.bias]["step"] == 2
+
     @pytest.mark.parametrize(("model", "reason"), [(network("meta"), "meta device"), (nn.LazyLinear(2), "lazy")])
     def test_tensors_without_data_are_refused(self, model, reason):
         with pytest.raises(ValueError, match=f"weight.*{reason}"):

@@ -7,9 +7,11 @@ not restore them, so the damage is noted when it is done and reported when train
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
 from devlint.runtime.findings import Event, Finding, Offender
@@ -40,13 +42,31 @@ def check_conversion(wrapper: DistributedDataParallel, changes: list[tuple[Seen,
     return _finding(offenders, user_place())
 
 
-def check_device(wrapper: DistributedDataParallel) -> Finding | None:
-    """A move from before the guard started shows only if the model is still away."""
+def check_past(wrapper: DistributedDataParallel) -> Finding | None:
+    """What shows of a change that no guard saw."""
+    reduced = list(_reduced(wrapper).values())
     home = vars(wrapper).get("device")
-    if not isinstance(home, torch.device):  # The model spans several.
+    if isinstance(home, torch.device) and (away := [each for each in reduced if each.tensor.device != home]):
+        return _finding([Offender(each.name, each.tensor.device, home) for each in away], None)
+    if vars(wrapper).get("mixed_precision") or vars(wrapper).get("_use_python_reducer"):
+        return None  # These hook the gradients in their own way.
+    wrapped = {id(tensor) for tensor in vars(wrapper).get("_module_parameters", ())}
+    # Only if all are loose: a layer that was frozen when DDP wrapped it never had hooks.
+    if not all(id(each.tensor) in wrapped and _is_loose(each.tensor) for each in reduced):
         return None
-    away = [each for each in _reduced(wrapper).values() if each.tensor.device != home]
-    return _finding([Offender(each.name, each.tensor.device, home) for each in away], None)
+    problem = "was moved or cast before the guard started"
+    return _finding([Offender(name, each.device, each.device, problem=problem) for name, each, _ in reduced], None)
+
+
+def _is_loose(parameter: Tensor) -> bool:
+    """Whether nothing holds its gradient accumulator, which is then made anew each time that it is asked for."""
+
+    def notes() -> Any:
+        return get_gradient_edge(parameter).node.metadata
+
+    with torch.inference_mode(False):
+        notes()["devlint"] = True
+        return not notes().pop("devlint", False)
 
 
 def _reduced(wrapper: DistributedDataParallel) -> dict[int, Owned]:

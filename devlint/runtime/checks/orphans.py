@@ -59,6 +59,8 @@ def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], 
         orphans = _pair_by_shape([tensor for tensor in strangers if tensor.grad is None], fed)
     if not orphans and named and len(strangers) < len(held):
         orphans = _swapped_part(subject, strangers, list(heirs.values()))
+    # FSDP swaps stand-ins in and out, and hands their gradients to the parameters that the optimizer holds.
+    orphans = [each for each in orphans if each.heir.tensor.grad is not None or not is_sharded(each.tensor)]
     if orphans and not (named and len(orphans) == len(held)):
         # A new head with an optimizer of its own is in order, even if the guard was not told of it.
         updated = {id(tensor) for optimizer in live_optimizers() for tensor in held_by(optimizer)}
@@ -81,10 +83,7 @@ def _seen_replaced(
         current = {each.name: key for key, each in parameters([Model(module, path)]).items()} if replacements else {}
         for name, old in ((name, old) for name, earlier in replacements.items() for old in earlier):
             tensor, heir = by_identity.get(old.identity), heirs.get(current.get(join(path, name), 0))
-            if tensor is None or heir is None or tensor.shape != old.shape:
-                continue
-            # FSDP swaps stand-ins in and out, and hands their gradients to the parameters that the optimizer holds.
-            if heir.tensor.grad is not None or not is_sharded(tensor):
+            if tensor is not None and heir is not None and tensor.shape == old.shape:
                 orphans.append(_Orphan(tensor, heir, old.place))
     return orphans
 
