@@ -16,6 +16,13 @@ Role = Literal["state dict", "optimizer state", "module"]
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _NODES = (Instance, Tensor, Storage, list, tuple)
+# These are pickled as a call of the function that rebuilds them.
+_REBUILT_BY = {
+    ("numpy", "_reconstruct"): "NumPy array",
+    ("numpy", "_frombuffer"): "NumPy array",
+    ("numpy", "scalar"): "NumPy scalar",
+    ("_codecs", "encode"): "bytes",
+}
 _PATH_SHOWN = 6
 _PARTS_KEPT = 1000
 
@@ -115,8 +122,7 @@ def _label(key: object) -> str:
 def _kind(value: object, role: Role | None) -> str:
     if isinstance(value, Instance):
         name = printable(value.kind.rpartition(".")[2])
-        if value.kind.startswith("numpy.") and name in ("_reconstruct", "_frombuffer"):
-            name = "NumPy array"  # Pickled as a call of the function that rebuilds it.
+        name = _REBUILT_BY.get((value.kind.partition(".")[0], name), name)
         return f"pickled {name}" if role == "module" else role or name
     return type(value).__name__.lower() if isinstance(value, Tensor | Storage) else type(value).__name__
 
@@ -130,7 +136,7 @@ def _inside(value: Instance | list[object] | tuple[object, ...]) -> list[object]
 def _children(value: object) -> Iterable[tuple[object, object]]:
     """What a value holds, each with its key or index; None for the scaffolding of a pickled object."""
     if isinstance(value, Instance):
-        return [*value.pairs(), *((None, part) for part in (value.args, value.state, value.items) if part)]
+        return [*value.pairs(), *((None, part) for part in (*value.args, value.state, value.items) if part)]
     return enumerate(value) if isinstance(value, list | tuple) else ()
 
 
@@ -168,7 +174,7 @@ def _find_parts(root: object, contents: Contents) -> None:
                 contents.parts.append(Part(role, path, value))
             within = role
         children = [(key, child) for key, child in _children(value) if isinstance(child, Instance | list | tuple)]
-        contents.spend(len(children))
+        contents.spend(len(children) + len(value.args) if isinstance(value, Instance) else len(children))
         for key, child in reversed(children):
             if child and id(child) not in seen:
                 hidden = key is None or len(path) >= _PATH_SHOWN or (isinstance(key, str) and key in _MODULE_TABLES)
@@ -184,8 +190,9 @@ def _role(value: Instance, within: Role | None, contents: Contents) -> Role | No
     if {"state", "param_groups"} <= (entries or attributes).keys():
         return "optimizer state"
     tensors = sum(isinstance(item, Tensor) for item in entries.values())
-    # A state dict may hold extra state beside its tensors; a checkpoint may hold a loss beside its dicts.
-    is_state_dict = tensors > 0 and ("_metadata" in attributes or tensors == len(entries))
+    scalars = sum(isinstance(item, int | float | str) for item in entries.values())
+    # A state dict may hold extra state or an epoch beside its tensors; a checkpoint may hold a loss beside its dicts.
+    is_state_dict = tensors > 0 and ("_metadata" in attributes or len(entries) - scalars == tensors > scalars)
     return "state dict" if is_state_dict and within is None else None
 
 

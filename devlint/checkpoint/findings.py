@@ -86,7 +86,7 @@ def _wrapper(part: Part, contents: Contents) -> Iterator[Finding]:
 
 
 def _prefixes(part: Part, contents: Contents) -> Iterator[Finding]:
-    keys = list(contents.fields(part.value))
+    keys = [key for key, value in contents.fields(part.value).items() if isinstance(value, Tensor)]
     # One key without it, such as AveragedModel's `n_averaged`, shows that `module` is an ordinary submodule.
     leading = min((match[0] for key in keys if (match := _LEADING_PREFIXES.match(key))), key=len)
     if leading and all(key.startswith(leading) for key in keys):

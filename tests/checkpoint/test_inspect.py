@@ -197,6 +197,23 @@ def test_prefixes(save, report, keys, expected):
     assert [expected in message for message in messages] == ([True] if expected else [])
 
 
+def test_an_epoch_among_the_weights_hides_no_prefix(save, report):
+    assert codes(report(save({**nn.DataParallel(trained()[0]).state_dict(), "epoch": 3}))) == ["DVL023"]
+
+
+class Holder:
+    """Pickled as a call with the model for an argument, as a compiled model is."""
+
+    def __reduce__(self):
+        return Holder, (nn.Linear(1, 1),)
+
+
+def test_values_that_are_pickled_as_calls(save, report):
+    found = report(save({"net": Holder(), "best": np.float64(1), "blob": b"x"}))
+    assert [each["key"] for each in found["pickled_modules"]] == ["net"]
+    assert [each["kind"] for each in found["keys"]] == ["Holder", "NumPy scalar", "bytes"]
+
+
 def test_optimizer_state_apart_from_its_weights(save, report):
     model, optimizer = trained()
     saved = {"model": model.state_dict(), "opts": [optimizer.state_dict()], "rng": {"cpu": torch.get_rng_state()}}
