@@ -15,13 +15,15 @@ from devlint.static.source.positions import Locator
 from tests.check.samples import notebook
 
 
-def apply(kind, data, at, text="", anchor=None, name="a.py"):
-    """The file after the fix at the last expression that is written `at`, or None if the fixer declines."""
+def apply(kind, data, at, text="", anchor=None, name="a.py", offset=None):
+    """The file after the fix at the expression that is written `at`, or None if the fixer declines."""
     source = read_source(name, data)
     module, locator = lower(parse(source)), Locator(source)
     ids = sorted(node.id for node in walk(module) if hasattr(node, "id"))
     sites = {source.text[slice(*locator.span(node_id))]: Site(name, node_id) for node_id in ids}
-    fix = plan(FixHint(kind, sites[at], text, anchor and sites[anchor]), locator, module)
+    spans = {locator.span(node_id): Site(name, node_id) for node_id in ids}
+    site = sites[at] if offset is None else spans[offset, offset + len(at)]
+    fix = plan(FixHint(kind, site, text, anchor and sites[anchor]), locator, module)
     if fix is None:
         return None
     result = apply_edits(name, data, fix.edits)
@@ -32,7 +34,7 @@ def apply(kind, data, at, text="", anchor=None, name="a.py"):
 def fixed(kind, marked, text="", anchor=None):
     """The hint's node stands between « and »."""
     before, at, after = textwrap.dedent(marked).replace("»", "«").split("«")
-    result = apply(kind, (before + at + after).encode(), at, text, anchor)
+    result = apply(kind, (before + at + after).encode(), at, text, anchor, offset=len(before))
     return result and result.decode()
 
 
@@ -46,6 +48,18 @@ def fixed(kind, marked, text="", anchor=None):
         ("«load(p,)»", 'load(p, map_location="cpu",)'),
         ("«load(p, map_location=None)»", 'load(p, map_location="cpu")'),
         ("«load(p, map_location=where)»", None),
+        ("«torch.load(p, None)»", 'torch.load(p, "cpu")'),
+        ("«torch.load(p, where)»", None),
+        ("«hub.load_url(u, None)»", 'hub.load_url(u, None, map_location="cpu")'),
+        ("«hub.load_url(u, d, None)»", 'hub.load_url(u, d, "cpu")'),
+        (
+            "from a import load_url as load\n«load(u, None)»",
+            'from a import load_url as load\nload(u, None, map_location="cpu")',
+        ),
+        ("«unknown(p, None)»", None),
+        ("if cached: b = «load(p)»\nelse:\n  b = embed()\n  save(b, p)", None),
+        ("save(a, p)\nb = «load(p)»\nassert_close(a.x, b.x)", None),
+        ("save(a, p)\nb = «load(p)»\nprint(b)", 'save(a, p)\nb = load(p, map_location="cpu")\nprint(b)'),
         ("«load(p for p in q)»", None),
         ('f"{«load(p)»}"', None),
     ],
@@ -63,6 +77,11 @@ def test_map_location(before, after):
         ("«torch.LongTensor([1])»", "torch.LongTensor([1]).to(x.device)"),
         ("«torch.zeros(3, device='cpu')»", None),
         ("«torch.zeros(3, **options)»", None),
+        ("«torch.zeros(3, out=y)»", None),
+        ("«torch.from_numpy(x)»", None),
+        ("«torch.zeros(x.shape)»", "torch.zeros(x.shape, device=x.device)"),
+        ("«torch.zeros(3, pin_memory=True)»", "torch.zeros(3, pin_memory=True).to(x.device)"),
+        ("«torch.rand(3, generator=g, requires_grad=True)»", None),
     ],
 )
 def test_device(before, after):
@@ -91,6 +110,12 @@ def test_cpu(before, after):
         ("save(«net».state_dict(), p)", "always", "save(net.module.state_dict(), p)"),
         ("save(«build()», p)", "sometimes", None),
         ("save(«net», p)\nm = load(p)\nm(x)", "always", "save(net.module, p)\nm = load(p)\nm(x)"),
+        ("save(«net», p)\nload(p).to(d)", "always", "save(net.module, p)\nload(p).to(d)"),
+        (
+            "save([«net»], p)\nc = load(p)\nm = c[0]\nm(x)",
+            "always",
+            "save([net.module], p)\nc = load(p)\nm = c[0]\nm(x)",
+        ),
         ("save(«net», p)\ndef f(): return torch.load(p).module", "always", None),
     ],
 )
@@ -111,6 +136,17 @@ def test_unwrapping(before, wrapped, after):
         ("«x.sum().to(d)»", None),
         ("«next(xs).to(d)»", None),
         ("«x[1:].to(d)»", None),
+        ("a.to(d), «b.cuda()»", "a, b = a.to(d), b.cuda()"),
+        ("«a.to(d)»,", "a, = a.to(d),"),
+        ("«a.to(d)», go()", None),
+        ("b = [x, y]\n«b[0].to(d)»", "b = [x, y]\nb[0] = b[0].to(d)"),
+        ("for k in b: «b[k].to(d)»", "for k in b: b[k] = b[k].to(d)"),
+        ("b = x, y\n«b[0].to(d)»", None),
+        ("b = torch.ones(2)\n«b[0].to(d)»", None),
+        ("b.x = 1\n«b.x.to(d)»", "b.x = 1\nb.x = b.x.to(d)"),
+        ("«x.T.to(d)»", None),
+        ("class A:\n  def f(s): «s.x.to(d)»", "class A:\n  def f(s): s.x = s.x.to(d)"),
+        ("class A:\n  def f(s): «s.x.to(d)»\n  @property\n  def x(s): pass", None),
     ],
 )
 def test_assigning_a_dropped_result(before, after):
@@ -135,15 +171,32 @@ def module(body, imports="from torch import nn"):
         ("«self.m» = b = a", None),
         ("«self.m», b = a", None),
         ("«self.__m» = a", None),
+        ("«self.m» = a\nif b: self.m = [a]", None),
     ],
 )
 def test_registering_a_buffer(before, after):
     assert fixed(FixKind.REGISTER_BUFFER, module(before)) == (after and module(after))
 
 
-def test_a_buffer_cannot_take_a_name_that_the_class_already_uses():
-    assert fixed(FixKind.REGISTER_BUFFER, module("«self.m» = a") + "\n  m = None") is None
-    assert fixed(FixKind.REGISTER_BUFFER, module("self.m = None") + "\n  def reset(self): «self.m» = a") is None
+@pytest.mark.parametrize(
+    ("body", "rest", "is_fixed"),
+    [
+        ("«self.m» = a", "  m = None", False),
+        ("self.m = None", "  def reset(self): «self.m» = a", False),
+        ("self.go()\n«self.m» = a", "  def go(self): self.reset()\n  def reset(self): self.m = None", False),
+        ("«self.m» = a\nself.reset()", "  def reset(self): self.m = None", True),
+        ("super().__init__()\n«self.m» = a", "class Base:\n  def __init__(this): this.m = None", False),
+        ("«self.m» = a", "class Base:\n  def m(self): pass", False),
+        ("«self.m» = a", "  def reset(self): self.m = 0", False),
+        ("«self.m» = a", "class Heir(Net):\n  def reset(self): self.m = []", False),
+        ("«self.m» = a", "import numpy as np\nnet.m = np.ones(3)", False),
+        ("«self.m» = a", "class Other:\n  def __init__(self): self.m = 0", True),
+        ("self.m = None", "«net.m» = a", False),
+        ("pass", "«net.m» = a", True),
+    ],
+)
+def test_a_buffer_needs_a_free_name_that_only_ever_holds_a_tensor(body, rest, is_fixed):
+    assert bool(fixed(FixKind.REGISTER_BUFFER, f"{module(body)}\n{rest}")) == is_fixed
 
 
 @pytest.mark.parametrize(
@@ -166,9 +219,41 @@ def test_module_list(imports, value, after):
     assert result == (after and module(f"self.layers = {after}", imports))
 
 
-def test_module_dict_needs_string_keys():
-    assert "nn.ModuleDict({'a': b})" in fixed(FixKind.USE_CONTAINER, module("«self.h» = {'a': b}"), "ModuleDict")
-    assert fixed(FixKind.USE_CONTAINER, module("«self.h» = {1: b}"), "ModuleDict") is None
+def test_a_container_corrects_its_annotation():
+    after = module("self.h: nn.ModuleList = nn.ModuleList([a])")
+    assert fixed(FixKind.USE_CONTAINER, module("«self.h»: list[L] = [a]"), "ModuleList") == after
+
+
+@pytest.mark.parametrize(
+    ("container", "body", "is_fixed"),
+    [
+        ("ModuleList", "«self.h» = [L(), None, act, *more] * 2", True),
+        ("ModuleList", "«self.h» = [L(), nn.functional.relu]", False),
+        ("ModuleList", "«self.h» = [(L(), L()) for _ in r]", False),
+        ("ModuleList", "«self.h» = []\nself.h.append(L())\nself.h += [L()]\nself.h[0] = L()", True),
+        ("ModuleList", "«self.h» = []\nself.h.append([L(), L()])", False),
+        ("ModuleList", "«self.h» = []\nself.h += [L(), nn.functional.relu]", False),
+        ("ModuleList", "«self.h» = [L()]\nself.h.reverse()", False),
+        ("ModuleList", "«self.h» = [L()]\nevery = [a] + self.h", False),
+        ("ModuleList", "«self.h» = [L()]\nif a: self.h = []", False),
+        ("ModuleList", "if a: self.h = []\nelse: «self.h» = [L()]", True),
+        ("ModuleList", "h = []\nh.append(L())\n«self.h» = h", True),
+        ("ModuleList", "h = []\n«self.h» = h\nh.append(L())", False),
+        ("ModuleList", "h = [L(), lambda x: x]\n«self.h» = h", False),
+        ("ModuleDict", "«self.h» = {'a': b, f'h{i}': c, str(i): d}", True),
+        ("ModuleDict", "«self.h» = {task: L() for task in tasks}", True),
+        ("ModuleDict", "«self.h» = {1: b}", False),
+        ("ModuleDict", "«self.h» = {'train': b}", False),
+        ("ModuleDict", "«self.h» = dict(type=b)", False),
+        ("ModuleDict", "«self.h» = {i: L() for i in range(2)}", False),
+        ("ModuleDict", "«self.h» = {}\nfor i, n in enumerate(ns): self.h[i] = L(n)", False),
+        ("ModuleDict", "«self.h» = {}\nfor k in (2, 4): self.h[k] = L()", False),
+        ("ModuleDict", "«self.h» = {}\nself.h[f'a.{i}'] = L()", False),
+        ("ModuleDict", "«self.h» = {'a': b}\nself.h.get('a')", False),
+    ],
+)
+def test_a_container_must_take_all_that_goes_in_and_do_all_that_is_asked(container, body, is_fixed):
+    assert bool(fixed(FixKind.USE_CONTAINER, module(body), container)) == is_fixed
 
 
 @pytest.mark.parametrize(
@@ -181,6 +266,12 @@ def test_module_dict_needs_string_keys():
         ("o = SGD(m)\nd = torch.device(n)\n«m.to(d)»\n", "d = torch.device(n)\nm.to(d)\no = SGD(m)\n"),
         ("self.o = SGD(m)\n«self.m.to(self.d)»\n", "self.m.to(self.d)\nself.o = SGD(m)\n"),
         ("o = SGD(m)\nm = DDP(m)\n«m.cuda()»\n", "m.cuda()\no = SGD(m)\nm = DDP(m)\n"),
+        ("o = SGD(m)\nif gpu:\n  «m.cuda()»\n  n.cuda()", "if gpu:\n  m.cuda()\n  n.cuda()\no = SGD(m)"),
+        ("o = SGD(m)\nn = Loss()\nif gpu:\n  «m.cuda()»\n  n.cuda()", None),
+        ("o = SGD(m)\nshow(x)\nif gpu:\n  «m.cuda()»\n  x = x.cuda()", None),
+        ("def f():\n  o = SGD(m)\n  global d\n  d = 'cuda'\n  «m.to(d)»", None),
+        ("o = SGD(m)\nassert torch.cuda.is_available()\n«m.cuda()»", None),
+        ("o = SGD(m)\nif not gpu:\n  sys.exit(1)\n«m.cuda()»", None),
         ("o = SGD(m)\nd = choose()\n«m.to(d)»", None),
         ("o = SGD(m)\nprint(d)\nd = 'cuda'\n«m.to(d)»", None),
         ("o = SGD(m)\nm.head = Linear()\n«m.cuda()»", None),

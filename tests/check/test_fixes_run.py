@@ -59,6 +59,16 @@ PROGRAMS = {
         NET.format("self.heads = {'a': nn.Linear(3, 1)}", "return self.heads['a'](x)"),
     ),
     "dropped move": ("y = y.to(device)", "y = torch.ones(3)\ny.to(device)\nprint(x + y)\n"),
+    "dropped moves in a row": (
+        "y, z = y.to(device)",
+        "y, z = torch.ones(3), torch.ones(3)\ny.to(device), z.to(device)\nprint(x + y + z)\n",
+    ),
+    "draw from a CPU generator": ("=g).to(", "g = torch.Generator()\nprint(x + torch.rand(3, generator=g))\n"),
+    "two models moved together": (
+        "other.cuda()\noptimizer",
+        "model, other = nn.Linear(3, 1), nn.Linear(3, 1)\noptimizer = torch.optim.Adagrad(model.parameters())\n"
+        f"if torch.cuda.is_available():\n    model.cuda()\n    other.cuda()\n{STEP}",
+    ),
     "numpy": ("(x + 1).cpu().numpy()", "print((x + 1).numpy())\n"),
     "implicit numpy": ("np.asarray(x.cpu())", "import numpy as np\nprint(np.asarray(x))\n"),
 }

@@ -66,6 +66,31 @@ def test_a_fix_for_a_warning_is_taken_back_if_it_brings_an_error(work):
         assert work.read("a.py") == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "w = torch.ones(3, requires_grad=True)\nw.to('cuda')\ntorch.optim.SGD([w])\nprint(x * w)\n",
+        "net = torch.nn.Linear(3, 1)\nopt = torch.optim.Adagrad(net.parameters())\nold = copy.deepcopy(net)\n"
+        "net.cuda()\nnet(x).backward()\nopt.step()\nold(torch.ones(3, device='cpu'))\n",
+    ],
+)
+def test_a_fix_for_an_error_is_taken_back_if_it_makes_one_that_has_no_fix(work, text):
+    opening = "import copy, torch\nx = torch.ones(3, device='cuda')\nprint(x + torch.ones(\n    3,\n{}))\n"
+    work.write("a.py", opening.format("") + text)
+    for _ in range(2):
+        assert work.check(*FIX).exit_code == 1
+        assert work.read("a.py") == opening.format("    device=x.device,\n") + text
+
+
+@pytest.mark.parametrize(
+    ("use", "applicability"),
+    [("a = x.numpy()\nprint(a[0])", "safe"), ("a = x.numpy()\na[0] = 1", "unsafe"), ("x.numpy()[0] = 1", "unsafe")],
+)
+def test_a_copy_for_numpy_is_unsafe_where_the_array_is_written_to(work, use, applicability):
+    work.write("a.py", f"import torch\nx = torch.ones(3, device='cuda')\n{use}\n")
+    assert [finding["fix"]["applicability"] for finding in work.findings()] == [applicability]
+
+
 def test_a_fix_at_a_cause_in_another_file_is_made_only_if_that_file_is_named(work):
     net = """\
         import torch

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint, FixKind
-from devlint.static.fixes import attributes, calls, hoist
+from devlint.static.fixes import attributes, calls, dropped, hoist
 from devlint.static.fixes.target import Target
 from devlint.static.source.positions import Locator
 
@@ -19,7 +19,7 @@ _FIXERS: dict[FixKind, Callable[[Target], Fix | None]] = {
     FixKind.ADD_DEVICE: calls.add_device,
     FixKind.ADD_CPU: calls.add_cpu,
     FixKind.SAVE_UNWRAPPED: calls.save_unwrapped,
-    FixKind.ASSIGN_RESULT: calls.assign_result,
+    FixKind.ASSIGN_RESULT: dropped.assign_result,
     FixKind.REGISTER_BUFFER: attributes.register_buffer,
     FixKind.USE_CONTAINER: attributes.use_container,
     FixKind.MOVE_BEFORE: hoist.move_before,

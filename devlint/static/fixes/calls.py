@@ -8,21 +8,33 @@ import libcst as cst
 
 from devlint.report.finding import Fix
 from devlint.static import ir
-from devlint.static.fixes.structure import dotted, overlap, reads, walk, writes
-from devlint.static.fixes.target import Replacement, Target
+from devlint.static.fixes.names import meaning
+from devlint.static.fixes.structure import blocks, dotted, stored, walk, writes
+from devlint.static.fixes.target import Replacement, Target, is_plain_reference
 
 # These take no `device=`, or only their own.
 _WITHOUT_DEVICE = re.compile(r"\w*Tensor|from_numpy|frombuffer|from_dlpack|r?sample")
-# Methods that change only a tensor's type or place, so that their result can take the tensor's name.
-_CONVERSIONS = frozenset(
-    {"to", "cuda", "cpu", "type", "contiguous", "float", "double", "half", "bfloat16", "long", "int"}
-)
-_MODEL_METHODS = frozenset({"__call__", "eval", "train", "parameters", "state_dict"})
+# A CPU generator and pinned memory work only where the tensor is made on the CPU.
+_MADE_ON_CPU = frozenset({"generator", "pin_memory"})
+_MAP_LOCATION_AT = {"load": 1, "load_state_dict_from_url": 2, "load_url": 2}
+_MODEL_METHODS = frozenset({"__call__", "eval", "train", "parameters", "state_dict", "to", "cuda", "cpu", "half"})
 
 
 def add_map_location(target: Target) -> Fix | None:
-    value = target.quoted("cpu")
+    call, value = target.node, target.quoted("cpu")
+    if not isinstance(call, cst.Call) or (
+        not target.hint.safe and (_is_round_trip(target, call) or _is_cached(target))
+    ):
+        return None
     change = _with_keyword(target, "map_location", value)
+    positional = [arg.value for arg in call.args if arg.keyword is None and not arg.star]
+    if len(positional) > 1:
+        callee = target.text(call.func)
+        at = _MAP_LOCATION_AT.get((meaning(target, callee) or callee).rpartition(".")[2])
+        if at is None:
+            return None
+        if at < len(positional):
+            change = _in_place_of_none(target, positional[at], value)
     return change and target.fix(f"add `map_location={value}`", change)
 
 
@@ -31,7 +43,14 @@ def add_device(target: Target) -> Fix | None:
     if not isinstance(call, cst.Call) or not device:
         return None
     callee = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
-    if isinstance(callee, cst.Name) and _WITHOUT_DEVICE.fullmatch(callee.value):
+    keywords = {arg.keyword.value for arg in call.args if arg.keyword is not None}
+    if "out" in keywords:
+        return None
+    if any(f"{target.text(arg.value)}.device" == device for arg in call.args):
+        return None  # What a tensor is made from, such as an array, cannot say where the tensor belongs.
+    if keywords & _MADE_ON_CPU or (isinstance(callee, cst.Name) and _WITHOUT_DEVICE.fullmatch(callee.value)):
+        if keywords & {"requires_grad", "device"}:
+            return None  # The copy would be no leaf, or the author has chosen a device.
         return _with_suffix(target, f"add `.to({device})`", f".to({device})")
     if any(arg.star == "**" for arg in call.args):
         return None  # It may hold a device too, and Python refuses two.
@@ -40,7 +59,8 @@ def add_device(target: Target) -> Fix | None:
 
 
 def add_cpu(target: Target) -> Fix | None:
-    return _with_suffix(target, "add `.cpu()`", ".cpu()")
+    fix = _with_suffix(target, "add `.cpu()`", ".cpu()")
+    return fix._replace(safe=False) if fix and fix.safe and _may_write_through(target) else fix
 
 
 def save_unwrapped(target: Target) -> Fix | None:
@@ -55,70 +75,91 @@ def save_unwrapped(target: Target) -> Fix | None:
         suffix, message = "", "save the unwrapped model"  # This file loads a whole model back, and would break.
     if target.hint.text == "always":
         return _with_suffix(target, message, ".module" + suffix)
-    if not isinstance(node, cst.BaseExpression) or not _is_plain_reference(node):
+    if not isinstance(node, cst.BaseExpression) or not is_plain_reference(node):
         return None  # It would be evaluated twice.
     model = target.text(node)
     unwrapped = f"getattr({model}, {target.quoted('module')}, {model})"
     return target.fix(message, (*target.line.outer_span(node), unwrapped + suffix))
 
 
-def assign_result(target: Target) -> Fix | None:
-    statement, receiver = target.line.parent(target.node), target.node
-    if not isinstance(statement, cst.Expr) or not isinstance(receiver, cst.Call):
-        return None
-    while isinstance(receiver, cst.Call) and isinstance(method := receiver.func, cst.Attribute):
-        if method.attr.value not in _CONVERSIONS:
-            return None
-        receiver = method.value
-    if not _is_plain_reference(receiver) or (
-        isinstance(receiver, cst.Name) and not _can_rebind(target, receiver.value)
-    ):
-        return None
-    name, start = target.text(receiver), target.line.span(statement)[0]
-    return target.fix(f"assign the result to `{name}`", (start, start, f"{name} = "))
+def _is_round_trip(target: Target, load: cst.Call) -> bool:
+    """Whether what is loaded then meets the object that was saved there, as in a test. They need one device."""
+    path = target.text(load.args[0].value) if load.args else None
+    if not target.path or path not in target.about_file(_paths_saved_to):
+        return False
+    saved = {_root(save.args[0]) for save in _saves(target.earlier) if dotted(save.args[1]) == path} - {None}
+    loaded = writes(target.path[-1].statement)
+    for node in walk(target.later) if saved else ():
+        if isinstance(node, ir.Call | ir.BinOp | ir.Compare):
+            operands = node.args if isinstance(node, ir.Call) else (node.left, node.right)
+            names = {inner.name for inner in walk(operands) if isinstance(inner, ir.Name)}
+            if names & loaded and names & (saved - loaded):
+                return True
+    return False
+
+
+def _is_cached(target: Target) -> bool:
+    """Whether another branch computes and saves what this one loads. The code below expects one device from both."""
+    if len(target.path) < 2:
+        return False
+    outer, step = target.path[-2:]
+    others = tuple(block for block in blocks(outer.statement) if block is not step.block)
+    return any(dotted(save.args[0]) in writes(step.statement) for save in _saves(others))
+
+
+def _saves(code: object) -> list[ir.Call]:
+    calls = (node for node in walk(code) if isinstance(node, ir.Call) and len(node.args) > 1)
+    return [call for call in calls if (dotted(call.func) or "").rpartition(".")[2] == "save"]
+
+
+def _paths_saved_to(module: ir.Module) -> set[str]:
+    return set(filter(None, (dotted(save.args[1]) for save in _saves(module))))
+
+
+def _root(value: ir.Expr) -> str | None:
+    return (dotted(value) or "").partition(".")[0] or None
+
+
+def _may_write_through(target: Target) -> bool:
+    """`x.numpy()` shares the tensor's memory. A write to the array of a copy would be lost without a word."""
+    statement = target.path[-1].statement if target.path else None
+    if not isinstance(statement, ir.Assign | ir.AugAssign):
+        return False
+    if any(getattr(node, "id", None) == target.hint.site.node for node in walk(_changed_in_place(statement))):
+        return True
+    return not writes(statement).isdisjoint(target.about_file(_names_changed_in_place))
+
+
+def _changed_in_place(node: object) -> tuple[ir.Expr, ...]:
+    if isinstance(node, ir.Assign):
+        return tuple(part for part in stored(node.targets) if isinstance(part, ir.Subscript))
+    return (node.target,) if isinstance(node, ir.AugAssign) else ()
+
+
+def _names_changed_in_place(module: ir.Module) -> set[str | None]:
+    return {dotted(part) for node in walk(module) for part in _changed_in_place(node)}
 
 
 def _uses_of_loaded(module: ir.Module) -> set[str]:
     """The attributes that this file takes from what a `load(...)` gave, with "__call__" for a call."""
 
-    def is_load(value: ir.Expr) -> bool:
-        return isinstance(value, ir.Call) and (dotted(value.func) or "").rpartition(".")[2] == "load"
+    def is_loaded(value: ir.Expr, names: set[str]) -> bool:
+        while isinstance(value, ir.Subscript):
+            value = value.value
+        if isinstance(value, ir.Call):
+            return (dotted(value.func) or "").rpartition(".")[2] == "load"
+        return dotted(value) in names
 
     uses: set[str] = set()
     for body in (module.body, *(node.body for node in walk(module) if isinstance(node, ir.FunctionDef))):
         nodes = list(walk(tuple(one for one in body if not isinstance(one, ir.FunctionDef | ir.ClassDef))))
-        loads = tuple(node for node in nodes if isinstance(node, ir.Assign) and is_load(node.value))
-        names = writes(loads)
-        uses |= {"__call__" for node in nodes if isinstance(node, ir.Call) and dotted(node.func) in names}
-        attributes = (node for node in nodes if isinstance(node, ir.Attribute))
-        uses |= {node.attr for node in attributes if is_load(node.value) or dotted(node.value) in names}
+        names: set[str] = set()
+        for node in sorted((node for node in nodes if isinstance(node, ir.Assign)), key=lambda node: node.id):
+            if is_loaded(node.value, names):
+                names |= writes(node)
+        uses |= {"__call__" for node in nodes if isinstance(node, ir.Call) and is_loaded(node.func, names)}
+        uses |= {node.attr for node in nodes if isinstance(node, ir.Attribute) and is_loaded(node.value, names)}
     return uses
-
-
-def _can_rebind(target: Target, name: str) -> bool:
-    scope = target.scopes[-1] if target.scopes else None
-    if isinstance(scope, ir.FunctionDef) and name not in scope.local_names | scope.global_names | scope.nonlocal_names:
-        return False  # The assignment would make it local, and unbound where it is read.
-    # A loop's variable or a parameter is another name for the caller's tensor, so rebinding helps only the code below.
-    later: set[str] = set()
-    for outer, step in zip(reversed(target.path[:-1]), reversed(target.path), strict=False):
-        later |= reads(step.block[step.at + 1 :])
-        holder = outer.statement
-        if isinstance(holder, ir.For) and name in reads(holder.target):
-            return overlap({name}, later)
-        if isinstance(holder, ir.FunctionDef):
-            return overlap({name}, later) or all(param.name != name for param in holder.params)
-    return True
-
-
-def _is_plain_reference(node: cst.BaseExpression) -> bool:
-    """A name, an attribute or an item, which can be assigned to, and read twice without effect."""
-    if isinstance(node, cst.Attribute):
-        return _is_plain_reference(node.value)
-    if isinstance(node, cst.Subscript) and len(node.slice) == 1 and isinstance(index := node.slice[0].slice, cst.Index):
-        is_literal = isinstance(index.value, cst.SimpleString | cst.Integer)
-        return (is_literal or _is_plain_reference(index.value)) and _is_plain_reference(node.value)
-    return isinstance(node, cst.Name)
 
 
 def _with_suffix(target: Target, message: str, suffix: str) -> Fix | None:
@@ -141,8 +182,7 @@ def _with_keyword(target: Target, keyword: str, value: str) -> Replacement | Non
         return None
     for arg in call.args:
         if arg.keyword is not None and arg.keyword.value == keyword:
-            is_none = isinstance(arg.value, cst.Name) and arg.value.value == "None"
-            return (*line.outer_span(arg.value), value) if is_none else None
+            return _in_place_of_none(target, arg.value, value)
     argument, closing = f"{keyword}={value}", line.span(call)[1] - 1
     if not call.args:
         return closing, closing, argument
@@ -155,3 +195,7 @@ def _with_keyword(target: Target, keyword: str, value: str) -> Replacement | Non
     if "," in source.scan.code[end:closing_row] and not indent.strip():  # One argument to a row.
         return closing_row, closing_row, f"{indent}{argument},\n"
     return end, end, f", {argument}"
+
+
+def _in_place_of_none(target: Target, old: cst.BaseExpression, new: str) -> Replacement | None:
+    return (*target.line.outer_span(old), new) if isinstance(old, cst.Name) and old.value == "None" else None

@@ -18,6 +18,10 @@ _CHANGES = _MOVES | {"add_module", "append", "extend", "insert", "register_buffe
 _WRAPPERS = frozenset({"DataParallel", "DistributedDataParallel", "DDP", "compile"})
 # A move must stay below a call that chooses the GPU, and below training that was done where the model was.
 _BARRIERS = frozenset({"set_device", "set_device_index", "backward"})
+# Nor may it pass the test that stops a program which has no GPU.
+_EXITS = ("exit", "quit", "sys.exit")
+_GPU_QUERIES = ("is_available", "device_count")
+_SCOPE = re.compile(r"\b(?:global|nonlocal)\b")
 _NEXT_CLAUSE = re.compile(r"(?:elif|else)\b")
 
 
@@ -33,41 +37,48 @@ def move_before(target: Target) -> Fix | None:
     (block, first), (move_block, last) = anchor_path[depth], target.path[depth]
     if block is not move_block or first > last or isinstance(block[first], ir.FunctionDef | ir.ClassDef):
         return None
-    model = _moved_model(block[last])
-    moving = model and _with_prerequisites(block[last], model, block[first:last])
-    if not moving or block[first] is moving[0]:
+    models = _moved(block[last])
+    moving = models and _with_prerequisites(block[last], models, block[first:last])
+    if not moving or block[first] is moving[0] or _declares_a_scope(target.source, block[first], block[last]):
         return None
     changes = _relocation(target.source, block[max(first - 1, 0) : last + 2], block[first], moving)
-    return target.fix(f"move `{model}` first", *changes) if changes else None
+    return (
+        target.fix(f"move {' and '.join(f'`{model}`' for model in sorted(models))} first", *changes)
+        if changes
+        else None
+    )
 
 
-def _moved_model(statement: ir.Stmt) -> str | None:
-    """The model's name, if this statement only moves it: `m.to(d)`, `m = m.to(d).eval()`, or an `if` around such."""
+def _moved(statement: ir.Stmt) -> set[str]:
+    """What it moves, if it does nothing else: `m.to(d)`, `m = m.to(d).eval()`, or an `if` around such."""
     if isinstance(statement, ir.If):
-        models = {_moved_model(inner) for inner in (*statement.body, *statement.orelse)}
-        return models.pop() if len(models) == 1 else None
+        each = [_moved(inner) for inner in (*statement.body, *statement.orelse)]
+        return set().union(*each) if all(each) else set()
     if not isinstance(statement, ir.ExprStmt | ir.Assign):
-        return None
+        return set()
     receiver = statement.value
     while isinstance(receiver, ir.Call) and isinstance(callee := receiver.func, ir.Attribute):
         receiver, method = callee.value, callee.attr
-        if method in _MOVES and dotted(receiver):
-            return dotted(receiver)
+        if method in _MOVES and (name := dotted(receiver)):
+            return {name}
         if method not in _CHAINABLE:
-            return None
-    return None
+            break
+    return set()
 
 
-def _with_prerequisites(move: ir.Stmt, model: str, above: ir.Block) -> list[ir.Stmt] | None:
+def _with_prerequisites(move: ir.Stmt, moved: set[str], above: ir.Block) -> list[ir.Stmt] | None:
     """The move, after the statements such as `device = ...` that must go up with it. None if it cannot go up."""
+    # `m = m.cuda()` binds a model to itself. Among several names, some may be tensors, which are replaced.
+    optimized = {receiver for receiver, method in methods_called(above) if method.endswith("parameters")}
+    models = moved if len(moved) == 1 else {name for name in moved if name in optimized}
     moving = [move]
-    needed, bound = reads(move), writes(move) - {model}
+    needed, bound = reads(move), writes(move) - models
     for statement in reversed(above):
-        if _is_barrier(statement, model):
+        if any(_is_barrier(statement, name) for name in moved):
             return None
-        written = writes(statement) - ({model} if _only_wraps(statement, model) else set())
+        written = writes(statement) - {model for model in models if _only_wraps(statement, model)}
         if overlap(written, needed):
-            if not _only_names_a_device(statement) or overlap(written, {model}):
+            if not _only_names_a_device(statement) or overlap(written, moved):
                 return None
             moving.insert(0, statement)
             needed, bound = needed | reads(statement), bound | written
@@ -76,11 +87,20 @@ def _with_prerequisites(move: ir.Stmt, model: str, above: ir.Block) -> list[ir.S
     return moving
 
 
+def _declares_a_scope(source: Source, first: ir.Stmt, last: ir.Stmt) -> bool:
+    """A name cannot be used above its `global`, which the IR does not keep as a statement."""
+    lines = source.scan.lines
+    start, end = lines[logical_line(first.id)][0], lines[logical_line(last.id)][0]
+    return _SCOPE.search(source.scan.code, start, end) is not None
+
+
 def _is_barrier(statement: ir.Stmt, model: str) -> bool:
     for node in walk(statement):
         if isinstance(node, ir.Return | ir.Raise | ir.Break | ir.Continue):
             return True
-        if isinstance(node, ir.Call) and dotted(node.func) == model:
+        if isinstance(node, ir.Call) and dotted(node.func) in (model, f"{model}.forward", *_EXITS):
+            return True
+        if isinstance(node, ir.Assert) and any(method in _GPU_QUERIES for _, method in methods_called(node)):
             return True
         if isinstance(node, ir.Const) and node.value == "CUDA_VISIBLE_DEVICES":
             return True

@@ -78,11 +78,11 @@ def writes(root: Any) -> set[str]:
     found: list[str | None] = []
     for node in walk(root):
         if isinstance(node, ir.Assign | ir.Delete):
-            found += _stored(node.targets)
+            found += map(dotted, stored(node.targets))
         elif isinstance(node, ir.AugAssign | ir.For) or (isinstance(node, ir.AnnAssign) and node.value is not None):
-            found += _stored((node.target,))
+            found += map(dotted, stored((node.target,)))
         elif isinstance(node, ir.With):
-            found += _stored(tuple(target for _, target in node.items if target is not None))
+            found += map(dotted, stored(tuple(target for _, target in node.items if target is not None)))
         elif isinstance(node, ir.Import | ir.ImportFrom):
             found += [alias or name.partition(".")[0] for name, alias in node.names]
         elif isinstance(node, ir.NamedExpr | ir.FunctionDef | ir.ClassDef | ir.Handler):
@@ -102,11 +102,12 @@ def methods_called(root: Any) -> Iterator[tuple[str | None, str]]:
             yield dotted(node.func.value), node.func.attr
 
 
-def _stored(targets: tuple[ir.Expr, ...]) -> Iterator[str | None]:
+def stored(targets: tuple[ir.Expr, ...]) -> Iterator[ir.Expr]:
+    """The names, attributes and items among these targets, however they are nested."""
     for target in targets:
         if isinstance(target, ir.Display):
-            yield from _stored(target.items)
+            yield from stored(target.items)
         elif isinstance(target, ir.Starred):
-            yield from _stored((target.value,))
+            yield from stored((target.value,))
         else:
-            yield dotted(target)
+            yield target
