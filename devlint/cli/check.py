@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,10 @@ _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _comma_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
-    return [item.strip() for value in values for item in value.split(",") if item.strip()] if values else None
+    items = [item.strip() for value in values for item in re.split(r",(?![^{]*\})", value) if item.strip()]
+    if values and not items and option.name == "select":
+        raise click.BadParameter("it names no rule")  # An unset variable in CI must not turn every rule off.
+    return items if values else None
 
 
 def _list_option(name: str, metavar: str, text: str) -> _Decorator:

@@ -18,7 +18,7 @@ from devlint.report.summary import statistics, summary
 from devlint.static.driver import config, discovery
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.checker import Checker, Progress, available_cores
-from devlint.static.driver.errors import UsageError, reason
+from devlint.static.driver.errors import UsageError, reason, require_working_directory
 from devlint.static.driver.project import Project, merged
 from devlint.static.driver.rewrite import Change, Rewriter
 from devlint.static.driver.settings import Resolver
@@ -62,7 +62,9 @@ class _Run:
         for one, other in _EXCLUSIVE:
             if options[one] and options[other]:
                 raise UsageError(f"--{one} cannot be used with --{other}".replace("_", "-"))
+        require_working_directory()
         self.options = options
+        self.output_file: str | None = None if options["output_file"] == "-" else options["output_file"]
         named = list(options["paths"])
         self.stdin_path: str | None = None
         if "-" in named or options["stdin_filename"]:
@@ -81,7 +83,7 @@ class _Run:
         self.writes: bool = options["add_ignore"] or is_fixing
         # With standard input, standard output carries the changed source.
         self.stream = sys.stderr if self.stdin_path and self.writes else sys.stdout
-        color = wants_color(self.settings.get("color", "auto"), None if options["output_file"] else self.stream)
+        color = wants_color(self.settings.get("color", "auto"), None if self.output_file else self.stream)
         self.style = Style(color, self.settings.get("unsafe-fixes"))
 
     def finish(self) -> int:
@@ -92,6 +94,8 @@ class _Run:
         if not paths and not self.options["quiet"]:
             say("warning", "no Python files or notebooks found under the given paths")
         self.style = self.style._replace(named=frozenset(paths))
+        if self.stdin_path and sys.__stdin__ is None:
+            raise UsageError("standard input is closed")
         stdin = {self.stdin_path: sys.stdin.buffer.read()} if self.stdin_path else {}
         with self._progress() as progress:
             checker = Checker(
@@ -219,7 +223,7 @@ class _Run:
             write(sys.stderr, line + "\n")
 
     def _output(self, text: str) -> None:
-        path = self.options["output_file"]
+        path = self.output_file
         try:
             if path is None:
                 write(self.stream, text)

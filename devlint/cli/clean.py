@@ -16,10 +16,11 @@ from devlint.report.style import relative, shown
 def command(cache_dir: str | None) -> None:
     """Delete this project's cache, and any in the folders below this one. Only devlint's own files are deleted."""
     from devlint.static.driver import cache
-    from devlint.static.driver.errors import UsageError, reason
+    from devlint.static.driver.errors import UsageError, reason, require_working_directory
     from devlint.static.driver.settings import DEFAULT_EXCLUDE, Resolver
 
     try:
+        require_working_directory()
         folders = [os.path.abspath(cache_dir)] if cache_dir else [Resolver().for_run(["."]).cache_folder]
         for parent, names, _ in () if cache_dir else os.walk(os.getcwd()):
             folders += [os.path.join(parent, name) for name in names if name == cache.DEFAULT_NAME]

@@ -29,11 +29,14 @@ def command(rule: str | None, every_page: bool, output_format: str) -> None:
         from devlint.report.json import document
 
         records = [one._asdict() for one in rules]
-        write(sys.stdout, document(records if rule is None else records[0]))
+        text = document(records if rule is None else records[0])
     elif rule is not None or every_page:
-        write(sys.stdout, "\n".join(one.page for one in rules))
+        text = "\n".join(one.page for one in rules)
     else:
         width = max(len(one.name) for one in rules)
-        write(
-            sys.stdout, "".join(f"{one.code}  {one.severity:<7}  {one.name:<{width}}  {one.summary}\n" for one in rules)
-        )
+        text = "".join(f"{one.code}  {one.severity:<7}  {one.name:<{width}}  {one.summary}\n" for one in rules)
+    try:
+        write(sys.stdout, text)
+    except OSError as error:
+        say("error", f"cannot write to standard output: {str(error.strerror).lower()}")
+        raise SystemExit(2) from None

@@ -156,3 +156,16 @@ def test_the_examples_on_the_pages_of_these_rules(work, code):
     work.write("wrong.py", wrong)
     work.write("right.py", right)
     assert (work.codes("wrong.py"), work.codes("right.py")) == ([code], [])
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        ("x =\xa01", "a.py:2:4: DVL900 syntax error: invalid character U+00A0 no-break space"),
+        ("x = \u201ca\u201d", "a.py:2:5: DVL900 syntax error: invalid character U+201C left double quotation mark"),
+        ("\\\nx = 1", "a.py:2:1: DVL900 syntax error: libcst does not support this"),
+    ],
+)
+def test_a_syntax_error_that_is_hard_to_see_is_spelt_out(work, line, found):
+    work.write("a.py", f"import torch\n{line}\n")
+    assert work.check("--output-format", "concise").stdout.startswith(found)

@@ -28,6 +28,9 @@ def test_cells_are_one_module_and_findings_are_placed_by_cell(work):
         "%%writefile other.py\nimport torch\ntorch.load('x')",
         "pip install torch==2.6",
         "cd ../data",
+        "ls *.py\nautoreload 2\ntensorboard --logdir runs",
+        "found['a b'] = !ls\nnames: list = !ls",
+        ">>> for x in y:\n...     print(x)\n>>> z = 1",
         "  x = 1\n  y = 2",
         "%time for i in range(3): pass",
         "# Comment\n%%capture\nx = 1;",
@@ -45,6 +48,7 @@ def test_ipython_syntax_is_tolerated(work, cell):
         (f"%time {LOADS}", 1, 11),
         ('s = %time torch.load("a.pt")', 1, 11),
         (f"  {LOADS}", 1, 7),
+        (f">>> {LOADS}", 1, 9),
     ],
 )
 def test_python_under_a_magic_is_checked_and_fixed(work, cell, row, column):
@@ -96,8 +100,11 @@ def test_suppressions_work_in_cells(work):
         (b'{"cells": "\xff"}', "UTF-8"),
         (b"[" * 200_000, "not valid JSON"),
         (notebook("x = 1", "def f(:"), "n.ipynb:cell 2:1:7"),
+        (notebook("x = f(", "y = 1\nimport z"), "n.ipynb:cell 1:1:1"),
+        (b'{"cells": [{"cell_type": "Code", "source": ""}]}', "unknown `cell_type`"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_broken_notebook_is_a_finding(work, data, cause):
     work.write("n.ipynb", data)

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from devlint.cli import main
 from tests.check.samples import HELPER, LOAD, SCRIPT
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the workers have to inherit a patch")
@@ -88,3 +89,15 @@ def test_only_what_is_needed_is_imported(work, arguments, loaded):
     prelude = "import atexit; atexit.register(lambda: print(sorted({'libcst', 'torch'} & set(sys.modules))))"
     out, err = start(*arguments.split(), prelude=prelude).communicate()
     assert (out.splitlines()[-1], err) == (str(loaded), "")
+
+
+@pytest.mark.parametrize(
+    ("stream", "path", "status"), [("stdin", "-", 2), ("stdout", "a.py", 1), ("stderr", "no.py", 2)]
+)
+def test_a_closed_stream_changes_no_exit_status(work, monkeypatch, capsys, stream, path, status):
+    work.write("a.py", LOAD)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit) as stopped:
+        patch.setattr(sys, stream, None)
+        patch.setattr(sys, f"__{stream}__", None)
+        main(["check", path])
+    assert stopped.value.code == status and "internal error" not in capsys.readouterr().err

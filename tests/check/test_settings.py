@@ -1,5 +1,7 @@
 """Discovery, configuration and the selection of rules."""
 
+import os
+
 import pytest
 
 from tests.check.samples import CLEAN, HELPER, LOAD, SCRIPT
@@ -16,6 +18,18 @@ def test_python_files_and_notebooks_are_found_but_not_environments(work):
     create(work, "a.py", "b.ipynb", "c.txt", "dist/d.py", ".hidden/e.py", ".venv/f.py", "env/pyvenv.cfg", "env/g.py")
     assert work.files() == [".hidden/e.py", "a.py", "b.ipynb", "dist/d.py"]
     assert work.files("c.txt", ".venv", "a.py", "./a.py") == [".venv/f.py", "a.py", "c.txt"]
+
+
+def test_a_suffix_has_any_case_and_what_editors_leave_is_no_source(work):
+    create(work, "A.PY", ".#a.py", "._a.py")
+    assert work.files() == ["A.PY"]
+
+
+def test_braces_in_a_glob_are_a_choice(work):
+    create(work, "a.py", "docs/b.py", "src/tests/c.py", "src/d.ipynb", "{{name}}/e.py")
+    work.write("pyproject.toml", '[tool.devlint]\nextend-exclude = ["**/{tests,docs}/*", "{{name}}"]\n')
+    assert work.files() == ["a.py", "src/d.ipynb"]
+    assert work.files("--extend-exclude", "d.{py,ipynb},none") == ["a.py"]
 
 
 def test_gitignore(work, monkeypatch):
@@ -108,6 +122,20 @@ def test_bad_usage(work, flags):
     work.write("a.py", LOAD)
     result = work.check(*flags.split())
     assert (result.exit_code, result.stdout) == (2, "") and result.stderr.startswith("error: ")
+
+
+def test_an_empty_selection_is_bad_usage_and_a_dash_is_standard_output(work):
+    work.write("a.py", LOAD)
+    assert work.check("--select", "").exit_code == 2
+    assert work.codes("-o", "-") == ["DVL002"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a folder in use cannot be deleted")
+@pytest.mark.parametrize("command", ["check", "clean"])
+def test_a_deleted_working_directory_is_named(work, command):
+    work.root.rmdir()
+    result = work.devlint(command)
+    assert result.exit_code == 2 and result.stderr.startswith("error: the working directory")
 
 
 def test_exit_status(work):

@@ -10,6 +10,7 @@ from devlint.static.driver.globs import Globs, ancestors
 from devlint.static.driver.settings import Resolver, Settings
 
 SUFFIXES = (".py", ".ipynb")
+_LITTER = (".#", "._")  # Emacs's lock on an open file, and the metadata that macOS puts beside a copied one.
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 
 
@@ -76,7 +77,8 @@ def _walk(top: str, resolver: Resolver) -> Iterator[str]:
             ignores = [_ignore_file(folder, ".gitignore"), *ignores]
         active = ignores if settings.get("respect-gitignore", True) else []
         for name, is_dir in entries.items():
-            if (is_dir or name.endswith(SUFFIXES)) and name not in settings.excluded_names:
+            is_source = name.lower().endswith(SUFFIXES) and not name.startswith(_LITTER)
+            if (is_dir or is_source) and name not in settings.excluded_names:
                 path = os.path.join(folder, name)
                 if any(globs.verdict(path, is_dir) for globs in excludes[settings]) or _ignored(active, path, is_dir):
                     continue

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
+
+_CHOICE = re.compile(r"\{([^{},]*,[^{}]*)\}")
 
 
 class Globs:
@@ -19,11 +22,12 @@ class Globs:
 
     @classmethod
     def from_setting(cls, root: str, patterns: Iterable[str]) -> Globs:
-        """In a setting, people also write "./build", "build\\old" on Windows, or an absolute path."""
+        """In a setting, people also write "./build", "build\\old" on Windows, an absolute path, or "{a,b}"."""
         prefix = os.path.join(root, "")
         anchored = (
             "/" + pattern.removeprefix(prefix) if pattern.startswith(prefix) else pattern for pattern in patterns
         )
+        anchored = (choice for pattern in anchored for choice in _choices(pattern))
         slashed = (pattern.replace(os.sep, "/") for pattern in anchored)
         return cls(root, (pattern[1:] if pattern.startswith("./") else pattern for pattern in slashed))
 
@@ -55,6 +59,15 @@ class Globs:
             return GitIgnoreSpec.from_lines(self.patterns)
         except Exception:  # git skips a line that it cannot read. pathspec raises, with no one type for it.
             return GitIgnoreSpec.from_lines(filter(is_valid, self.patterns))
+
+
+def _choices(pattern: str) -> list[str]:
+    """Only braces around a comma are a choice, so that a folder named `{{cookiecutter.name}}` can be excluded."""
+    found = _CHOICE.search(pattern)
+    if found is None:
+        return [pattern]
+    before, after = pattern[: found.start()], pattern[found.end() :]
+    return [choice for word in found[1].split(",") for choice in _choices(before + word + after)]
 
 
 def is_valid(pattern: str) -> bool:

@@ -11,6 +11,7 @@ from devlint.static.source import limits
 from devlint.static.source.file import Cell, Source, Unreadable, with_plain_newlines
 from devlint.static.source.magics import mask_magics
 
+_LFS_POINTER = b"version https://git-lfs."
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SEPARATOR = re.compile(r"[ \t\r\n,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half a character; the parser cannot.
@@ -65,6 +66,8 @@ def _load(data: bytes) -> dict[str, Any]:
     try:
         document = json.loads(data)
     except json.JSONDecodeError as error:
+        if data.startswith(_LFS_POINTER):
+            raise Unreadable("this is a Git LFS pointer, not the notebook", help="run `git lfs pull`") from None
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         raise Unreadable(f"the notebook is not valid JSON: {cause if data.strip() else 'it is empty'}") from None
     except UnicodeError:
@@ -92,6 +95,8 @@ def _code_cells(document: dict[str, Any]) -> Iterator[tuple[int, str]]:
     for number, cell in enumerate(document["cells"], 1):
         if not isinstance(cell, dict) or "cell_type" not in cell:
             raise Unreadable(f"cell {number} of the notebook has no `cell_type`")
+        if cell["cell_type"] not in ("code", "markdown", "raw", "heading"):
+            raise Unreadable(f"cell {number} of the notebook has an unknown `cell_type`")
         if cell["cell_type"] == "code":
             source = cell.get("source")
             parts: list[Any] = source if isinstance(source, list) else [source]
