@@ -26,6 +26,9 @@ def evaluate(code, names):
 
 
 ON_THE_GPU = """
+torch.autograd.functional.jacobian(torch.sin, g, vectorize=True)
+torch.autograd.functional.hessian(lambda x: x.sin().sum(), g, vectorize=True)
+torch.autograd.functional.jacobian(torch.sin, g, vectorize=True, strategy="forward-mode")
 g + s
 s * g
 gs + s
@@ -199,6 +202,8 @@ REFUSED = {
     "torch.randperm(2, generator=torch.Generator(gpu))": (RuntimeError, "'cpu' device type for generator"),
     "g.grad = c; g": (RuntimeError, "attempting to assign a gradient with device type 'cpu'"),
     "c.to(torch.cuda.device_count())": (RuntimeError, "invalid device ordinal"),
+    "torch.meshgrid(g[0], c[0], indexing='ij')": (RuntimeError, "meshgrid expects all tensors to have the same device"),
+    "torch.cartesian_prod(c[0], g[0])": (RuntimeError, "meshgrid expects all tensors to have the same device"),
     "c.cuda('cpu')": (RuntimeError, "must be cuda device"),
 }
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import itertools
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -76,6 +77,12 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         pass
     if _functorch.is_functorch_wrapped_tensor(tensor):
         return storage_of(_functorch.get_unwrapped(tensor))
+    if _functorch.is_legacy_batchedtensor(tensor):  # As in jacobian(vectorize=True). Its levels count from 1.
+        with torch._C._DisableTorchDispatch(), torch.no_grad():
+            for level in itertools.count(1):
+                tensor = torch._remove_batch_dim(tensor, level, 1, 0)
+                if not _functorch.is_legacy_batchedtensor(tensor):
+                    return storage_of(tensor)
     if tensor.layout is torch.strided or tensor.is_mkldnn:
         return None
     with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch(), torch.no_grad():

@@ -93,6 +93,18 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, args, kwargs)
 
 
+def _meshgrid(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    tensors = list(tensors_in(args))
+    stray = next((tensor for tensor in tensors if device_of(tensor) != device_of(tensors[0])), None)
+    if stray is None:
+        return run(function, args, kwargs)
+    suspects = (Suspect("the first axis", tensors[0]), Suspect("another axis", stray))
+    error = RuntimeError("meshgrid expects all tensors to have the same device")
+    fail(error, Failure("", suspects, operation=function.__name__))
+    return _run_beside(stray if device_of(tensors[0]) is CPU else tensors[0], function, args, kwargs)
+
+
 def _on_host(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, args, kwargs, devices.tag_for(CPU, How.NAMED))
 
@@ -101,6 +113,7 @@ HANDLERS: dict[Function, Handler] = {
     **dict.fromkeys([torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu], _recurrent),
     **dict.fromkeys([torch.ctc_loss, torch.nn.functional.ctc_loss], _ctc_loss),
     **dict.fromkeys([torch.tensor_split, Tensor.tensor_split], _tensor_split),
+    **dict.fromkeys([torch.meshgrid, torch.cartesian_prod], _meshgrid),
     torch._pad_packed_sequence: _pad_packed_sequence,
     torch.nn.functional.scaled_dot_product_attention: _attention,
     torch._shape_as_tensor: _on_host,

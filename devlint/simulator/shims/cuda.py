@@ -28,6 +28,7 @@ _NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: 
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties:
     uuid: uuid.UUID
+    pci_bus_id: int
     name: str = "devlint simulated GPU"
     major: int = 8
     minor: int = 0
@@ -36,6 +37,14 @@ class DeviceProperties:
     max_threads_per_multi_processor: int = 2048
     regs_per_multiprocessor: int = 65536
     shared_memory_per_block: int = 49152
+    shared_memory_per_block_optin: int = 166912
+    shared_memory_per_multiprocessor: int = 167936
+    max_threads_per_block: int = 1024
+    clock_rate: int = 1410000
+    memory_clock_rate: int = 1593000
+    memory_bus_width: int = 5120
+    pci_domain_id: int = 0
+    pci_device_id: int = 0
     L2_cache_size: int = 40 * 2**20
     warp_size: int = 32
     is_integrated: int = 0
@@ -111,7 +120,7 @@ def install(patches: Patches) -> None:
         "_device_count_nvml": lambda: len(machines[-1].visible_now()),
         "_exchange_device": _exchange_device,
         "_maybe_exchange_device": lambda index: _exchange_device(index),
-        "_get_device_properties": lambda index: DeviceProperties(uuid.UUID(uuid_of(machine.start_driver()[index]))),
+        "_get_device_properties": lambda index: _properties(machine.start_driver()[index]),
         "default_generators": generators.defaults(machine.gpus),
     }
     for name, stand_in in state.items():
@@ -126,7 +135,7 @@ _NOTHING_TO_DO = """
     _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
     _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
     _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache
-    _cuda_set_cudnn_benchmark_limit
+    _cuda_set_cudnn_benchmark_limit _cuda_cudaCachingAllocator_enable
     _accelerator_emptyCache _accelerator_emptyHostCache _accelerator_resetPeakStats _accelerator_resetAccumulatedStats
 """
 _READINGS = "utilization memory_usage temperature power_draw clock_rate device_memory_used"
@@ -139,6 +148,9 @@ def _install_surroundings(patches: Patches) -> None:
     patches.replace(torch.mps, "is_available", lambda: False)
     cudnn = torch.backends.cudnn.m  # type: ignore[attr-defined]
     patches.set(cudnn, "is_available", lambda: True)
+    old_names = getattr(torch, "_deprecated_attrs", {})  # It holds the functions that were just replaced.
+    for name in old_names.keys() & {"has_cuda", "has_cudnn"}:
+        patches.set_item(old_names, name, lambda: True)
     patches.set(cudnn, "version", lambda: _CUDNN_VERSION)
     patches.set(cudnn, "is_acceptable", lambda tensor: False)  # RNNs ask this before they hand over their weights.
     patches.wrap(torch.autograd.profiler.profile, "__init__", _profile_the_cpu)
@@ -172,6 +184,10 @@ def _refusal(what: str, original: Any) -> Any:
 
     # A class stays a class, for annotations and isinstance().
     return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else refuse
+
+
+def _properties(physical_index: int) -> DeviceProperties:
+    return DeviceProperties(uuid.UUID(uuid_of(physical_index)), pci_bus_id=physical_index + 1)
 
 
 def _initialise() -> None:
