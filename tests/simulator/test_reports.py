@@ -3,6 +3,7 @@
 import pickle
 import re
 import runpy
+import sys
 import textwrap
 
 import pytest
@@ -232,6 +233,47 @@ def test_keep_going_lists_each_bug_once_and_computes_the_right_values(program):
     assert [found.line for found in simulation.mismatches] == [marks["model"], marks["offset"], marks["numpy"]]
     assert heard == simulation.mismatches == pickle.loads(pickle.dumps(heard))
     assert heard[1].operands == (("hidden", "cuda:0"), ("offset", "cpu"))
+
+
+def test_keep_going_tells_apart_bugs_that_share_a_batch_or_a_call(program):
+    simulation = simulate(gpus=1, keep_going=True)
+    _, error = program(
+        """
+        model, weights = nn.Linear(2, 2).cuda(), torch.ones(2)
+        for data, labels in torch.utils.data.DataLoader([(np.ones(2, "f"), 1)] * 2):
+            nn.functional.cross_entropy(model(data) + data, labels, weights)
+        """,
+        simulation,
+    )
+    misplaced = [name for found in simulation.mismatches for name, device in found.operands if device == "cpu"]
+    assert (error, misplaced) == (None, ["data", "labels", "weights"])
+
+
+@pytest.mark.parametrize("misplaced", ["layer", "input"])
+def test_keep_going_casts_the_misplaced_operand_under_autocast(misplaced):
+    with simulate(gpus=1, keep_going=True) as simulation, torch.autocast("cuda"):
+        layer, data = nn.Linear(2, 2), torch.ones(1, 2)
+        result = layer(data.cuda()) if misplaced == "layer" else layer.cuda()(data)
+        assert (result.dtype, result.is_cuda) == (torch.float16, True)
+    assert len(simulation.mismatches) == 1
+
+
+def test_a_pinned_batch_names_the_loop_that_took_it(program):
+    marks, error = program("""
+        loader = torch.utils.data.DataLoader([{"mask": np.ones(2)}], num_workers=1, pin_memory=True)
+        for batch in loader:  # cause
+            torch.ones(2).cuda() * batch["mask"]
+    """)
+    assert re.search(rf"taken from a DataLoader +main.py:{marks['cause']} ", report_for(error))
+
+
+def test_an_uncaught_error_about_shapes_shows_no_frame_of_the_simulators(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+    with simulate(gpus=1):
+        with pytest.raises(RuntimeError) as raised:
+            torch.ones(2, 3).cuda() @ torch.ones(2, 3).cuda()
+        sys.excepthook(raised.type, raised.value, raised.tb)
+    assert re.findall(r'File "(.*)"', capsys.readouterr().err) == [__file__]
 
 
 @pytest.mark.parametrize("options", [{}, {"foreach": False}, {"fused": True}])

@@ -38,6 +38,7 @@ class Origin(NamedTuple):
     assumed_gpu: bool = False  # No index was named, so it went to the current GPU.
     moved_from: torch.device | None = None
     default_set: Origin | None = None  # Where the default device that it went to was chosen.
+    part: int = 0  # Which of a batch's tensors it is. They share a line, but each needs a move of its own.
 
 
 class Code(enum.Enum):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterator
+from traceback import walk_tb
 from types import TracebackType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from devlint.simulator.explain.limits import limit_behind
 
 _PACKAGE = "devlint.simulator"
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+_KERNEL_ERRORS = (RuntimeError, IndexError, ValueError)
 _QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
 
 _wrapped_at: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
@@ -83,12 +85,22 @@ def _print_uncaught(
     hook: Callable[..., None], kind: type[BaseException], error: BaseException, traceback: TracebackType | None
 ) -> None:
     report = annotate(error)
-    hook(kind, error, traceback)
     limit = None if report else limit_behind(error)
+    if limit is None and _is_the_programs_own(error):
+        _drop_own_frames(traceback)
+    hook(kind, error, traceback)
     if limit is not None and limit is not error:
         print(f"\n{limit}", file=sys.stderr)
     if report and sys.version_info < (3, 11):  # Later tracebacks show the report as a note.
         print(f"\n{report}", file=sys.stderr)
+
+
+def _is_the_programs_own(error: BaseException) -> bool:
+    """Whether it only passed through the simulator, as an error about shapes does. A fault of ours keeps its frames."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not frames or not frames[-1].f_globals.get("__name__", "").startswith(_PACKAGE):
+        return True
+    return isinstance(error, _KERNEL_ERRORS) and "__tracebackhide__" in frames[-1].f_locals
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

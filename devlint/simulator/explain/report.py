@@ -106,7 +106,7 @@ def _cause(diagnosis: Diagnosis, failing: Site, operand_count: int) -> Hashable:
     tag = diagnosis.misplaced.tag if diagnosis.misplaced and operand_count > 1 else None
     if tag is None or tag.origin is None or not tag.origin.sites:
         return diagnosis.code, place(failing)
-    return place(tag.origin.sites[0]), tag.computed_at and place(tag.computed_at)
+    return place(tag.origin.sites[0]), tag.origin.part, tag.computed_at and place(tag.computed_at)
 
 
 def _name(operand: Operand) -> str:

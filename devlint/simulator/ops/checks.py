@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -37,15 +37,16 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
                 rule.words(operator, known, lead, argument)
             )
             fail(error, Failure(message, (Suspect(argument.name, argument.tensor),), "DVL016"))
-    stray = _first_stray(rule, bound, lead) if lead.tag.doubt != GUESS else None
-    stray = stray or next((a for a in known if a.name in rule.indices and a.device not in (CPU, lead.device)), None)
-    if stray is not None and lead.tag.doubt != GUESS:
+    if lead.tag.doubt == GUESS:
+        return lead.tag
+    strays = [*_strays(rule, bound, lead)]
+    strays += [a for a in known if a.name in rule.indices and a.device not in (CPU, lead.device)]
+    for stray in strays:  # Only keep_going gets past the first. Each may be a bug of its own.
         shown = [argument for argument in known if argument is lead or argument is stray]
         suspects = tuple(Suspect(_role(argument), argument.tensor) for argument in shown)
         words = rule.words(operator, bound if rule is STRICT else known, lead, stray)
         fail(RuntimeError(words), Failure("", suspects, operation=_operation(operator)))
-        return stray.tag if stray.tag.on_gpu and not lead.tag.on_gpu else lead.tag
-    return lead.tag
+    return next((argument.tag for argument in (lead, *strays) if argument.tag.on_gpu), lead.tag)
 
 
 def check_generator(operator: Operator, generator: torch.Generator, result: Tag) -> None:
@@ -84,14 +85,14 @@ def _lead(rule: Rule, bound: Sequence[Argument], everything: Sequence[Argument])
     return everything[0]
 
 
-def _first_stray(rule: Rule, bound: Sequence[Argument], lead: Argument) -> Argument | None:
+def _strays(rule: Rule, bound: Sequence[Argument], lead: Argument) -> Iterator[Argument]:
     scalars = 0
     for argument in bound:
         if argument.device is not lead.device:
-            scalars += 1
-            if not _may_be_scalar(rule, argument) or scalars > rule.scalars:
-                return argument
-    return None
+            may_be_scalar = _may_be_scalar(rule, argument)
+            scalars += may_be_scalar
+            if not may_be_scalar or scalars > rule.scalars:
+                yield argument
 
 
 def _role(argument: Argument) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devlint.simulator.core.machine import machines
 from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.ops.call import Args, Kwargs
@@ -50,14 +51,21 @@ REFUSED = "binary_cross_entropy"
 Policy = Callable[[Any, Args, Kwargs], Any]
 
 
-def _is_eligible(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.dtype is not torch.float64 and tag_of(tensor).on_gpu
+def _is_eligible(tensor: Tensor, as_if_moved: bool = False) -> bool:
+    has_eligible_dtype = tensor.is_floating_point() and tensor.dtype is not torch.float64
+    return has_eligible_dtype and (tag_of(tensor).on_gpu or (as_if_moved and tensor.dim() > 0))
 
 
-def _cast(value: Any, dtype: torch.dtype) -> Any:
-    if isinstance(value, list | tuple):
-        return [_cast(item, dtype) for item in value]
-    return value.to(dtype) if isinstance(value, Tensor) and _is_eligible(value) else value
+def _cast(args: Args, dtype: torch.dtype) -> Any:
+    # A mismatch that is passed over must not come back as an error about dtypes.
+    as_if_moved = bool(machines) and machines[-1].keep_going and any(tag_of(t).on_gpu for t in tensors_in(args))
+
+    def cast(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [cast(item) for item in value]
+        return value.to(dtype) if isinstance(value, Tensor) and _is_eligible(value, as_if_moved) else value
+
+    return cast(args)
 
 
 def _lower_precision(operator: Any, args: Args, kwargs: Kwargs) -> Any:
