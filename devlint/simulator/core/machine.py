@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -33,6 +34,7 @@ class Machine:
     mismatches: dict[str, Mismatch] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
+    memory_readers: set[CodeType] = field(default_factory=set)  # The user's functions that asked how much is in use.
     must_follow_backward: bool = False  # A graph may hold something that a walk over it would not show.
     cuda_made_default_type: Origin | None = None
     # Like the driver, the machine reads CUDA_VISIBLE_DEVICES once, and cannot be used in a fork made after that.

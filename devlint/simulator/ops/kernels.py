@@ -17,6 +17,7 @@ from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import Operator
 
 _NO_HALF_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
+_ONLY_CUDA_CAN = re.compile(r"(not supported|not implemented|unsupported) (on|for) CPU")
 # CUDA has no half-precision kernels for these either.
 _FULL_PRECISION_ONLY = re.compile(r"linalg|cholesky|^lu_|geqrf|ormqr|triangular_solve|cdist|pdist|ctc_loss|histc")
 
@@ -36,6 +37,8 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
     if operator.namespace != "aten" and WANTS_GPU_TENSOR.search(str(error)):
         raise cannot_simulate(f"{operator.overload.name()}, which needs real CUDA tensors") from error
     refuse_if_out_of_memory(error)
+    if operator.namespace == "aten" and _ONLY_CUDA_CAN.search(str(error)):
+        raise cannot_simulate(f"this use of {operator.overload.name()}, which its CPU kernel lacks") from error
     missing = _NO_HALF_KERNEL.search(str(error))
     if missing is None or _FULL_PRECISION_ONLY.search(operator.name):
         raise error
