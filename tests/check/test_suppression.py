@@ -113,6 +113,15 @@ def test_a_baseline_hides_old_findings_through_edits_and_shows_new_ones(work):
     assert work.spots() == ["a.py:5:9 DVL002", "b.py:2:9 DVL002"]
 
 
+def test_a_baseline_survives_a_row_broken_before_the_finding_and_still_tells_twins_apart(work):
+    work.write("a.py", CLEAN + "net.load_state_dict(torch.load(p))\n")
+    work.check("--baseline", "b.json", "--update-baseline")
+    work.write("a.py", CLEAN + "net.load_state_dict(\n    torch.load(p)\n)\n")
+    assert work.spots("--baseline", "b.json") == []
+    work.write("a.py", CLEAN + "new = torch.load(p)\nnet.load_state_dict(torch.load(p))\n")
+    assert work.spots("--baseline", "b.json") == ["a.py:2:7 DVL002"]
+
+
 def test_updating_a_baseline_drops_what_was_fixed_and_keeps_what_was_not_checked(work):
     def update(*arguments):
         work.check("--baseline", "b.json", "--update-baseline", *arguments)

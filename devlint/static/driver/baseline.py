@@ -35,12 +35,25 @@ class Baseline:
 
     def new_among(self, findings: Iterable[Finding]) -> list[Finding]:
         left = self._counts.copy()
-        new = []
+        unmatched = []
         for finding in findings:
             entry = self._entry(finding)
             left[entry] -= 1
-            if left[entry] < 0 or finding.code == UNREADABLE:
+            if left[entry] < 0:
+                unmatched.append(finding)
+        # What precedes the flagged code on its row tells like findings apart, but a formatter may break the row there.
+        spare: dict[tuple[str, str], list[str]] = {}
+        for entry, count in left.items():
+            spare.setdefault((entry.path, entry.code), []).extend([entry.source] * min(count, len(unmatched)))
+        new = []
+        for finding in unmatched:
+            path, code, flagged = self._entry(finding, finding.place.column - 1)
+            sources = spare.get((path, code), [])
+            match = next((source for source in sources if flagged and source.endswith(flagged)), None)
+            if match is None:
                 new.append(finding)
+            else:
+                sources.remove(match)
         return new
 
     def update(self, findings: Iterable[Finding], was_checked: Callable[[str, str], bool]) -> int:
@@ -61,11 +74,11 @@ class Baseline:
         self._counts = counts
         return counts.total()
 
-    def _entry(self, finding: Finding) -> Entry:
+    def _entry(self, finding: Finding, start: int = 0) -> Entry:
         place = finding.place
         flagged = "\n".join([*place.lines[:-1], *(line[: place.end_column - 1] for line in place.lines[-1:])])
         path = os.path.relpath(place.path, self._folder).replace(os.sep, "/")
-        return Entry(path, finding.code, _LAYOUT.sub("", flagged).replace("'", '"'))
+        return Entry(path, finding.code, _LAYOUT.sub("", flagged[start:]).replace("'", '"'))
 
 
 def _has_content(path: str) -> bool:
@@ -80,7 +93,8 @@ def _read(path: str) -> Counter[Entry]:
             raise UsageError(f"{path}: this baseline has version {document['version']}, and devlint reads {VERSION}")
         counts = Counter[Entry]()
         for item in document["findings"]:
-            counts[Entry(str(item["path"]), str(item["code"]), str(item["source"]))] += int(item["count"])
+            if item["code"] != UNREADABLE:  # A file that was not checked never passes as clean.
+                counts[Entry(str(item["path"]), str(item["code"]), str(item["source"]))] += int(item["count"])
     except FileNotFoundError:
         raise UsageError(f"{path}: there is no such baseline; make it with --update-baseline") from None
     except OSError as error:
