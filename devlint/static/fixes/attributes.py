@@ -92,18 +92,16 @@ def _is_already_an_attribute(target: Target, found: _Assignment) -> bool:
     # Before `__init__` gets here, only a base's `__init__` and the methods that it calls have run.
     ran = members.called_from(target.earlier, lineage) if method.name == "__init__" else None
     return any(
-        store.method is not method and store.within(lineage) and (ran is None or store.in_any(ran))
-        for store in members.stores[found.name]
+        store.method is not method and (ran is None or store.in_any(ran))
+        for store in members.stores_by(found.name, lineage)
     )
 
 
 def _is_not_always_a_tensor(target: Target, found: _Assignment) -> bool:
     """Only a tensor or None can be assigned to a buffer."""
     members, place = target.about_file(Members), target.method_of(found.owner)
-    family = place and members.family(place[0])
-    for store in members.stores[found.name]:
-        if family and store.owner is not None and not store.within(family):
-            continue
+    stores = members.stores_by(found.name, [*members.family(place[0]), None]) if place else members.stores[found.name]
+    for store in stores:
         value = store.value
         if place and store.method is place[1] and not any(value is node for node in walk(target.later)):
             continue  # It is in another branch.

@@ -13,11 +13,7 @@ from devlint.static.fixes.structure import blocks, dotted, methods_called, store
 
 class Store(NamedTuple):
     value: ir.Expr | None  # None where it is unpacked.
-    owner: ir.ClassDef | None  # Of `self.name = ...` in a method. None for any other object.
     method: ir.FunctionDef | None
-
-    def within(self, classes: Iterable[ir.ClassDef]) -> bool:
-        return any(self.owner is one for one in classes)
 
     def in_any(self, names: set[str]) -> bool:
         return self.method is not None and self.method.name in names
@@ -28,9 +24,14 @@ class Members:
 
     def __init__(self, module: ir.Module) -> None:
         self.stores: defaultdict[str, list[Store]] = defaultdict(list)
+        self._by_owner: defaultdict[tuple[str, int | None], list[Store]] = defaultdict(list)
         self._classes: defaultdict[str, list[ir.ClassDef]] = defaultdict(list)
         self._heirs: defaultdict[str, list[ir.ClassDef]] = defaultdict(list)
         self._read(module.body, None, None)
+
+    def stores_by(self, name: str, owners: Iterable[ir.ClassDef | None]) -> list[Store]:
+        """Those in these classes' methods. None stands for those on any other object than `self`."""
+        return [store for owner in owners for store in self._by_owner.get((name, owner.id if owner else None), ())]
 
     def lineage(self, start: ir.ClassDef) -> list[ir.ClassDef]:
         """The class and its bases."""
@@ -90,9 +91,9 @@ class Members:
                 for part in stored(targets):
                     if isinstance(part, ir.Attribute):
                         value = statement.value if any(part is whole for whole in targets) else None
-                        self.stores[part.attr].append(
-                            Store(value, owner if dotted(part.value) == this else None, method)
-                        )
+                        holder = owner if dotted(part.value) == this else None
+                        self.stores[part.attr].append(store := Store(value, method))
+                        self._by_owner[part.attr, holder.id if holder else None].append(store)
             else:
                 for inner in blocks(statement):
                     self._read(inner, owner, method)
