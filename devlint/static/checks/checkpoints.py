@@ -8,8 +8,9 @@ from devlint.static.checks.placement import tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
 from devlint.static.flow.conditions import FLAG, TRUE
-from devlint.static.flow.events import Loaded, Saved, WeightsLoaded
+from devlint.static.flow.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 from devlint.static.flow.machine import alternatives
+from devlint.static.flow.pytorch import checkpoints
 from devlint.static.flow.values import Marker, StateDict, Tensor
 
 
@@ -19,6 +20,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     for event in run.events(WeightsLoaded):
         if event.state is not None or event.into_meta is not None:
             yield _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
+        elif event.source is not None:
+            yield _resumed(run, event, event.source)
 
 
 def _load(run: Run, event: Loaded) -> Diagnostic | None:
@@ -63,7 +66,7 @@ def _whole_module(run: Run, event: WeightsLoaded) -> Diagnostic | None:
         if run.happens(reach, when, firm):
             message = "`load_state_dict` is given a whole module, not a state dict"
             related = [(module.site, "this is the module itself")]
-            remedy = "save `model.state_dict()`, or pass the loaded module's `.state_dict()`"
+            remedy = "pass the module's `.state_dict()`; if it comes from a file, better save only that"
             return run.report(
                 "DVL006", message, event.point, "expects a dict of tensors", related, remedy, cause=event.point.site
             )
@@ -95,6 +98,18 @@ def _prefixes(run: Run, event: WeightsLoaded) -> Diagnostic | None:
                     cause=event.point.site,
                 )
     return None
+
+
+def _resumed(run: Run, event: WeightsLoaded, source: EarlierFile) -> Diagnostic | None:
+    """A program that loads before it saves reads what its last run wrote. Every save that can be it must misfit."""
+    saves = [one for one in run.events(Written) if source.key in one.contents]
+    same_file = [one for one in saves if one.file == source.file]
+    # Where the paths differ, as `--resume` and a numbered file do, the keys show that it is the program's own format.
+    read = checkpoints.keys_read(source.whole)
+    same_format = [one for one in saves if len(read) > 1 and read <= one.contents.keys()]
+    loads = [event._replace(state=one.contents[source.key]) for one in same_file or same_format]
+    found = [_whole_module(run, load) or _prefixes(run, load) for load in loads]
+    return found[0] if found and all(found) else None
 
 
 def _into_meta(run: Run, event: WeightsLoaded) -> Diagnostic | None:

@@ -25,7 +25,7 @@ from devlint.static.flow.events import Meeting, Point, Replicated
 from devlint.static.flow.heap import Instance, Unknown
 from devlint.static.flow.machine import alternatives
 from devlint.static.flow.pytorch import devices, tensors, weights
-from devlint.static.flow.values import META, DeviceValue, Left, Tensor
+from devlint.static.flow.values import CPU, META, DeviceValue, Left, Tensor
 
 
 class Cause(NamedTuple):
@@ -50,7 +50,9 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
 
 def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     stray, other = clash.stray, clash.other
-    first = _is_on(name_of(clash.stray_operand, stray, "one operand"), stray)
+    first = name_of(clash.stray_operand, stray, "one operand")
+    model = _unmoved_model(event.point, clash)
+    first = _is_on(f"{first} in `{model}`" if model else first, stray)
     second = _is_on(
         name_of(
             clash.other_operand, other, "its input" if clash.stray_operand.role == "weights" else "the other operand"
@@ -58,6 +60,9 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
         other,
     )
     cause = _cause(run, event.point, clash)
+    if ("made of tensors", stray.origin.site) in run.machine.memo:
+        # Adding `device=` would stop the crash, and leave a model that silently does not train.
+        cause = cause._replace(help="use `torch.stack`, which keeps their device and their gradients", fix=None)
     label = f"{event.operation} needs them on one device"
     related = [*cause.labels, why(other)]
     run.explained.add(stray.origin.site)
@@ -66,6 +71,13 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     return run.report(
         cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )
+
+
+def _unmoved_model(point: Point, clash: Clash) -> str:
+    """The name under which the running model was called, if the whole of it is what was left on the CPU."""
+    if point.model is None or clash.stray_operand.role != "weights" or clash.stray.origin.left is not None:
+        return ""
+    return point.model.name if tensors.devices_of(point.model.weights) == {CPU} == {clash.stray.device} else ""
 
 
 def _is_on(name: str, tensor: Tensor) -> str:
@@ -112,11 +124,21 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
         return _made_without_device(run, clash)
     if origin.weights and origin.scope == "forward":
         return Cause("DVL012", [why(stray)], "build it in `__init__`, so that it is trained and moves with the module")
+    if origin.weights and clash.stray_operand.role != "weights" and origin.made and origin.made == other.origin.made:
+        labels = [(other.origin.site, "the weights move here, but a copy that was taken before stays on cpu")]
+        return Cause("DVL011", labels, "take the copy after the model is moved, or move the copy too")
     if origin.weights:
         labels = [(origin.model, "the model is built on cpu here"), why(stray)]
-        return Cause("DVL011", labels, "move it with `.to(device)` before it is used, after its layers are added")
+        model = f"`{name}`" if (name := _unmoved_model(point, clash)) else "it"
+        return Cause("DVL011", labels, f"move {model} with `.to(device)` before it is used, after its layers are added")
     name, device = syntax.dotted(clash.stray_operand.node), _device_expression(run, clash) or "device"
     remedy = f"move it first: `{name} = {name}.to({device})`" if name else f"move it first, with `.to({device})`"
+    if clash.other_operand.role == "index" and (index := syntax.dotted(clash.other_operand.node)):
+        remedy += f"; or keep it on cpu, and index with `{index}.cpu()`"
+    elif origin.how == "moved" and origin.fixed and came_from_gpu:
+        remedy = "keep both on one device: drop the move to the CPU, or move the other operand there too"
+    elif stray.rank == 0 and clash.stray_operand.accepts == "none":
+        remedy += ". A 0-dim CPU tensor may join in arithmetic, but not here"
     return Cause("DVL011", [why(stray)], remedy, _add_device(run, clash))
 
 

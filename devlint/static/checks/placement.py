@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -169,6 +170,8 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
         return False
     if kind == "chosen" or origin.left is not None:
         return True
+    if origin.defaulted is not None and origin.how == "chosen":
+        return origin.entry == point.entry.number
     if origin.how == "moved":
         return origin.before == other.device
     if origin.how == "layer":
@@ -209,6 +212,7 @@ def device_text(device: Device) -> str:
 def name_of(operand: Operand, tensor: Tensor, fallback: str) -> str:
     text = syntax.describe(operand.node)
     if operand.role == "weights":
+        text = re.sub(r"\.(forward|generate|update)$", "", text)
         return f"the weights of `{text}`" if text else "the weights"
     return f"`{text}`" if text else fallback
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
-from devlint.static.flow.conditions import OPAQUE
-from devlint.static.flow.events import Operand, Replicated, TrainedUnhooked, WrapperRead
+from devlint.static.flow import facts
+from devlint.static.flow.conditions import OPAQUE, TRUE, Condition
+from devlint.static.flow.events import CudaUsed, Operand, Point, Replicated, TrainedUnhooked, WrapperRead
+from devlint.static.flow.language import options
+
+_GPU_COUNT = re.compile(r"(n|num)_?(gpus?|devices)|gpus|gpu_(count|num)")
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
@@ -32,8 +37,25 @@ def _unhooked(run: Run, event: TrainedUnhooked) -> Diagnostic | None:
     return None
 
 
+def _gpu_if_required(run: Run, point: Point) -> Condition:
+    """Code that always uses CUDA has no need to allow for a count of zero GPUs."""
+    entries = (point.entry.number, point.entry.constructor)
+    always = (
+        use.fixed and use.when == use.point.guard == TRUE
+        for use in run.events(CudaUsed)
+        if use.point.entry.number in entries
+    )
+    if not any(always):
+        return TRUE
+    counts = [one for one in options.parsed(run.machine) if {0, 1} <= one.derived.get("#exceeds", {}).keys()]
+    return run.all_of(
+        facts.has_gpu(run.machine),
+        *(facts.exceeds(run.machine, one, 0) for one in counts if _GPU_COUNT.fullmatch(one.name)),
+    )
+
+
 def _read(run: Run, event: WrapperRead) -> Diagnostic | None:
-    reach = run.reach(event.point)
+    reach = run.logic.both(run.reach(event.point), _gpu_if_required(run, event.point))
     firm = run.logic.negate(run.logic.for_some(run.logic.both(reach, event.otherwise), OPAQUE))
     if not run.happens(reach, event.when, firm):
         return None

@@ -12,7 +12,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import relevance, syntax
 from devlint.static.flow.conditions import TRUE, TooComplexError
 from devlint.static.flow.events import Entry, Loaded
-from devlint.static.flow.heap import TENSOR, Class, Frame, Function, Instance, Source, Unknown
+from devlint.static.flow.heap import CONTENTS, TENSOR, Class, Frame, Function, Instance, Seq, Source, Table, Unknown
 from devlint.static.flow.language import (
     arguments,
     attributes,
@@ -50,6 +50,8 @@ _HOST_SIDE_NAME = re.compile(
     re.IGNORECASE,
 )
 _HOST_SIDE_PATH = re.compile(r"(^|_)(data(sets?|loaders?)?|preprocess\w*|convert|conversion)(_|$)")
+_AUGMENTS = re.compile(r"(^|_)(augs?|augment\w*|transforms?)(_|$)")
+_SAMPLE_NAME = re.compile(r"ima?ge?s?|pic|sample|data|results|points|wave?(form)?|audio|clip")
 _LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
 
 
@@ -79,7 +81,7 @@ def _entry(m: Machine, entry: Entry, steps: int, body: ir.Block, keep: bool = Fa
     m.frame, m.guard, ended, m.entry, m.calls, m.constructing, m.host, m.trail = saved
     m.active.clear()
     m.loops = m.repeats = m.quiet = m.no_grad = 0
-    m.worker = m.replica = m.building = None
+    m.worker = m.replica = m.building = m.running = None
     m.spending = False
     if not keep:
         m.undo(mark)
@@ -115,7 +117,8 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
             not in_module
             and (
                 any(_HOST_SIDE_PATH.search(part) for part in (os.path.basename(folder), file.removesuffix(".py")))
-                or (owner is not None and _is_data_class(m, owner))
+                or (owner is not None and (_is_data_class(m, owner) or _is_transform(owner)))
+                or (_AUGMENTS.search(file.removesuffix(".py")) is not None and not _speaks_of_devices(m))
             )
         )
     )
@@ -143,6 +146,21 @@ def _is_data_class(m: Machine, cls: Class) -> bool:
         or bool(_HOST_SIDE_NAME.search(cls.node.name))
         or any(base.startswith(libraries.DATA_BASES) for base in bases)
     )
+
+
+def _is_transform(cls: Class) -> bool:
+    """A plain callable of one sample that knows nothing of devices, as is given to a dataset."""
+    call = cls.cells.get("__call__")
+    if not isinstance(call, Function) or "loss" in cls.node.name.lower() or syntax.mentions_device(cls.node.body):
+        return False
+    given = [param.name for param in call.node.params[1:]]
+    return len(given) == 1 or bool(given and _SAMPLE_NAME.fullmatch(given[0]))
+
+
+def _speaks_of_devices(m: Machine) -> bool:
+    if "speaks of devices" not in m.memo:
+        m.memo["speaks of devices"] = syntax.mentions_device(m.checked.module.body)
+    return bool(m.memo["speaks of devices"])
 
 
 def _run_function(m: Machine, function: Function, receiver: Value, done: set[Site]) -> None:
@@ -238,6 +256,10 @@ def _send_anywhere(m: Machine, module: Instance, site: Site) -> None:
         m.set(one, TENSOR, seen)
     if module.open or any(classes.method_of(m, module, name) for name in ("cuda", "__setattr__")):
         escapes.escape_attributes(m, module)
+    if classes.method_of(m, module, "cuda"):
+        for key, value in list(module.cells.items()):
+            if isinstance(value, Seq | Table) and key != CONTENTS:
+                escapes.escape(m, value, None)
 
 
 def _forget_what_others_set(m: Machine, instance: Instance, entry: Function, ran: set[Site]) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow.conditions import Condition
+from devlint.static.flow.heap import Unknown
 from devlint.static.flow.values import Value
 
 
@@ -34,6 +35,13 @@ class Ended(NamedTuple):
     earlier: Ended | None
 
 
+class Running(NamedTuple):
+    """The outermost model whose `forward` is running."""
+
+    name: str
+    weights: Value
+
+
 class Point(NamedTuple):
     site: Site
     calls: Calls | None
@@ -41,6 +49,7 @@ class Point(NamedTuple):
     ended: Ended | None
     entry: Entry
     replica: Site | None  # The DataParallel whose replica is running.
+    model: Running | None
 
 
 Accepts = Literal["none", "scalar", "any"]  # Which CPU tensors an operation takes in this place beside a GPU one.
@@ -179,6 +188,22 @@ class Saved(NamedTuple):
     node: ir.Expr | None
 
 
+class Written(NamedTuple):
+    """A file is saved, which a later run of the program may load."""
+
+    point: Point
+    file: Value
+    contents: dict[str | None, Value]  # By key. None is the key of the whole.
+
+
+class EarlierFile(NamedTuple):
+    """A part of a file that this run did not write."""
+
+    file: Value
+    key: str | None
+    whole: Unknown
+
+
 class WeightsLoaded(NamedTuple):
     """`load_state_dict` on a module."""
 
@@ -187,6 +212,7 @@ class WeightsLoaded(NamedTuple):
     state: Value  # StateDicts, and a Marker where it is a whole module.
     lenient: bool
     into_meta: Value
+    source: EarlierFile | None
 
 
 class WrapperRead(NamedTuple):
@@ -258,6 +284,7 @@ Event: TypeAlias = (
     | HiddenGpuUsed
     | Loaded
     | Saved
+    | Written
     | WeightsLoaded
     | WrapperRead
     | Replicated

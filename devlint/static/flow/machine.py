@@ -8,7 +8,7 @@ from typing import Any
 from devlint.static import ir
 from devlint.static.diagnostic import Label, Site, Sources
 from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, TRUE, Condition, Logic
-from devlint.static.flow.events import Calls, Ended, Entry, Event, Loaded, Point, Saved
+from devlint.static.flow.events import Calls, Ended, Entry, Event, Loaded, Point, Running, Saved
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
 from devlint.static.flow.values import MISSING, SOME, Alternatives, Choice, DeviceValue, Tensor, Value, is_constant
 
@@ -44,6 +44,7 @@ class Machine:
         self.quiet = 0  # Enclosing blocks that expect an exception.
         self.no_grad = 0
         self.replica: Site | None = None
+        self.running: Running | None = None
         self.worker: tuple[Site, Condition] | None = None  # The DataLoader that is being read, and when it has workers.
         self.constructing = False  # Building the instance on which a class's methods are checked.
         self.building: Site | None = None  # The call that builds the outermost module under construction.
@@ -62,7 +63,7 @@ class Machine:
         return Site(self.frame.unit.path, node.id)
 
     def point(self, site: Site) -> Point:
-        return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica)
+        return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica, self.running)
 
     def emit(self, event: Event) -> None:
         # Where a failure is expected there is none to report. What is saved or loaded there is as fragile as anywhere.

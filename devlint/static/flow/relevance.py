@@ -7,7 +7,7 @@ from devlint.static.flow import syntax
 from devlint.static.flow.heap import Class, Function
 from devlint.static.flow.language import arguments
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.values import Api
+from devlint.static.flow.values import Api, Imported
 from devlint.static.torch_api import cuda, layers, operations, words
 
 _SIGNS = frozenset(
@@ -24,6 +24,14 @@ _SIGNS = frozenset(
         *cuda.CUDA_ONLY,
         *cuda.COLLECTIVES,
     }
+)
+_MAKES_A_TENSOR = frozenset(
+    [
+        *words("tensor as_tensor from_numpy Tensor"),
+        *operations.FACTORIES,
+        *operations.SIZED_FACTORIES,
+        *operations.LEGACY_TYPES,
+    ]
 )
 _RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
 _ENTRY_POINTS = words("forward main train __getitem__")
@@ -45,14 +53,18 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     if function.decorated and arguments.is_command(m, function):
         return True
     methods = {} if function.owner is None else function.owner.cells
-    if isinstance(constructor := methods.get("__init__"), Function) and syntax.summarise(constructor.node.body).moves:
-        return True
+    if isinstance(constructor := methods.get("__init__"), Function):
+        built = syntax.summarise(constructor.node.body)
+        if built.moves or (not depth and strictly and not _MAKES_A_TENSOR.isdisjoint(built.calls)):
+            return True
     for name in summary.calls:
         for _, callee in alternatives(
             methods.get(name) or function.closure.cells.get(name) or function.closure.unit.cells.get(name)
         ):
             if isinstance(callee, Api) and callee.name.startswith("torch."):
                 return True
+            if isinstance(callee, Imported) and summary.reads_shape and name in summary.own_calls:
+                return True  # A helper in another file may make a tensor for it.
             if isinstance(callee, Class) and not _SIGNS.isdisjoint(syntax.summarise(callee.node.body).calls):
                 return True
             if isinstance(callee, Function) and depth < 2 and callee is not function and matters(m, callee, depth + 1):

@@ -34,6 +34,7 @@ class Summary(NamedTuple):
     calls: frozenset[str]  # The last name of each thing it calls.
     own_calls: frozenset[str]  # Those that it calls by a bare name or on `self`.
     moves: bool  # It calls something that is named like a move.
+    reads_shape: bool
 
 
 # Keyed by identity. Each value keeps its block alive, so that the key is not reused.
@@ -45,7 +46,7 @@ def summarise(block: ir.Block) -> Summary:
     known = _summaries.get(id(block))
     if known is not None:
         return known[1]
-    size = 0
+    size, reads_shape = 0, False
     calls: set[str] = set()
     own_calls: set[str] = set()
     targets: list[ir.Expr] = []
@@ -59,6 +60,7 @@ def summarise(block: ir.Block) -> Summary:
         if kind is ir.Name or kind is ir.Const:
             continue
         if kind is ir.Attribute:
+            reads_shape = reads_shape or node.attr == "shape"
             stack.append(node.value)
         elif kind is ir.Call:
             func = node.func
@@ -93,14 +95,20 @@ def summarise(block: ir.Block) -> Summary:
         size += part.size
         names, attributes, foreign = names | part.names, attributes | part.attributes, foreign | part.foreign_attributes
         calls |= part.calls
+        reads_shape = reads_shape or part.reads_shape
         own_calls |= part.own_calls
     if len(_summaries) > _MAX_SUMMARIES:
         _summaries.clear()
-    summary = Summary(
-        size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), not _MOVES.isdisjoint(calls)
-    )
+    moves = not _MOVES.isdisjoint(calls)
+    summary = Summary(size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), moves, reads_shape)
     _summaries[id(block)] = (block, summary)
     return summary
+
+
+def mentions_device(block: ir.Block) -> bool:
+    return not summarise(block).calls.isdisjoint(("to", "cuda", "type_as")) or any(
+        last_name(node) == "device" for node in walk(block) if isinstance(node, ir.Name | ir.Attribute)
+    )
 
 
 def leaves_of(targets: list[ir.Expr] | tuple[ir.Expr, ...]) -> Iterator[ir.Expr]:

@@ -12,7 +12,7 @@ from devlint.static.flow.events import DeviceDefaulted
 from devlint.static.flow.heap import REST, Frame, Function, Instance, Role, Seq, Source, Table, Unknown
 from devlint.static.flow.language import attributes, calls, classes, containers
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import devices, tensors
+from devlint.static.flow.pytorch import devices, tensors, weights
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Choice, DeviceValue, Tensor, Value
 from devlint.static.torch_api import libraries
@@ -97,6 +97,9 @@ def note_default_used(m: Machine, model: Value, target: Value) -> None:
     picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
     site = next((one.defaulted for one in found if one.defaulted), m.frame.defaulted if picked else None)
     event, only_for = m.memo.get(("defaulted", site), (None, None))
+    # A copy that is sent to the CPU is a snapshot. If it meets the caller's tensors after all, that clash is reported.
+    if not picked and isinstance(model, Instance | Unknown) and any(one.copy_of for one in weights.of(m, model)):
+        return
     if event is not None and (only_for is None or any(one is model for v in only_for for _, one in alternatives(v))):
         m.emit(event._replace(default=target, places_model=True))
 

@@ -7,7 +7,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.flow import syntax
 from devlint.static.flow.heap import CONTENTS, REST, TENSOR, Function, Instance, Parameter, Scope, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import optimizers, weights
+from devlint.static.flow.pytorch import batches, checkpoints, optimizers, weights
 from devlint.static.flow.values import SOME_TENSOR, Bound, Choice, DeviceValue, StateDict, Tensor, Value
 
 _MAX_DEPTH = 3
@@ -18,6 +18,9 @@ def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
     if value is None or isinstance(value, (str, int, Tensor)):
         return
     if isinstance(value, Unknown):
+        value.derived.pop(batches.UNMOVED, None)
+        if checkpoints.source_of(value) is not None:
+            m.memo["edited", value] = True
         if value.weights is not None and value.role not in ("tensor", "shaped", "batch"):
             _lose_module(m, value, site)
         if value.view is not None and value.role == "batch" and not value.parents:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from devlint.static import ir
@@ -113,11 +114,24 @@ def _roots(m: Machine, folder: str) -> list[str]:
             if marked or m.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
                 break
             current = parent
+        roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
         # Last, since a file in a package is seldom run as a script.
         roots.append(folder)
         m.memo[key] = [root for root in dict.fromkeys(roots) if root == folder or m.sources.is_dir(root)]
     found: list[str] = m.memo[key]
     return found
+
+
+def _added_to_path(module: ir.Module) -> Iterator[str]:
+    """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
+    for statement in module.body:
+        call = statement.value if isinstance(statement, ir.ExprStmt) else None
+        if isinstance(call, ir.Call) and syntax.dotted(call.func) in ("sys.path.insert", "sys.path.append"):
+            constants = [node for node in syntax.walk(call.args) if isinstance(node, ir.Const)]
+            texts = [node.value for node in reversed(constants) if isinstance(node.value, str)]
+            parts = [part for text in texts for part in text.split("/") if part.strip(".")]
+            if parts and all(part.isprintable() for part in parts):
+                yield os.path.join(*parts)
 
 
 def _package(m: Machine, folder: str) -> Package:

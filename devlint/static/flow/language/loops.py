@@ -14,6 +14,7 @@ from devlint.static.flow.conditions import FALSE, TRUE, Condition
 from devlint.static.flow.heap import REST, Frame, Seq, Table, Unknown
 from devlint.static.flow.language import containers, escapes, expressions, names, statements, truth
 from devlint.static.flow.machine import Machine, alternatives
+from devlint.static.flow.pytorch import batches
 from devlint.static.flow.values import MISSING, Alternatives, Marker, Tensor, Value, is_constant
 
 _MAX_UNROLLED = 8
@@ -27,6 +28,8 @@ def run_for(m: Machine, node: ir.For) -> None:
     if not entries:
         statements.skip(m, node.body)
     summary = syntax.summarise(node.body)
+    if summary.moves and not exact:
+        batches.note_loop(m, node.iterable, entries)
     entries, exact = _limit(m, entries, exact, summary.size, summary.moves)
     _iterate(m, node, entries, exact, lambda value: statements.assign(m, node.target, value))
 
@@ -64,11 +67,13 @@ def _iterate(
     outer_broken, outer_left = frame.broken, frame.left
     frame.broken = FALSE
 
-    def one_pass() -> None:
+    def one_pass(is_repeat: bool = False) -> None:
         m.repeats += len(entries) > 1
         for when, value in entries:
             frame.left = logic.either(frame.returned, frame.broken)
             m.guard = logic.unless(logic.both(guard, when), frame.left)
+            if is_repeat and isinstance(node, ir.While) and m.guard != FALSE:
+                m.guard = logic.both(m.guard, logic.bounded(truth.test(m, node.test)))
             if m.guard != FALSE:
                 bind(m.narrow(value))
                 statements.run(m, node.body)
@@ -87,7 +92,7 @@ def _iterate(
             for one in counters:
                 one.derived = {"#exceeds": {0: TRUE}} if one in compared else {}
             m.repeats += 1
-            one_pass()
+            one_pass(is_repeat=True)
             m.repeats -= 1
         m.guard = guard
         for one in counters:

@@ -40,7 +40,7 @@ def binary(
     site: Site,
     in_place: bool = False,
 ) -> Value:
-    if isinstance(left, str) or not (_may_be_tensor(left) or _may_be_tensor(right)):
+    if isinstance(left, str) or isinstance(right, str) or not (_may_be_tensor(left) or _may_be_tensor(right)):
         if isinstance(left, Choice) and isinstance(right, Choice):
             return Unknown()
         return m.map(left, lambda a: m.map(right, lambda b: _plain(m, op, a, b, site)))

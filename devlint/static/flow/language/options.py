@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from devlint.static.flow import facts
+from devlint.static.flow.conditions import TRUE
 from devlint.static.flow.heap import Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.registry import Call, models
@@ -15,6 +16,16 @@ def _read(m: Machine, call: Call) -> Value:
     return Unknown("option")
 
 
+def parsed(m: Machine) -> list[Unknown]:
+    """The command-line options that have been read."""
+    parsers = [value for key, value in m.memo.items() if type(key) is tuple and key[0] == "options"]
+    return [one for parser in parsers for one in parser.derived.values() if isinstance(one, Unknown)]
+
+
+def _has_items(call: Call, default: Value) -> bool:
+    return call.get(None, "required") is True or (isinstance(default, Seq) and bool(default.contents[0]))
+
+
 def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
     # A parser that is built again at the same place reads the same command line.
     options: Unknown = m.memo.setdefault(("options", parser.site), Unknown("option"))
@@ -23,6 +34,8 @@ def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
         flags = [flag for flag in call.args if isinstance(flag, str)]
         longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
         key, default = call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")), call.get(None, "default")
+        if isinstance(key, str) and call.get(None, "nargs") == "+" and _has_items(call, default):
+            facts.derive(facts.derive(options, key, key), "#length", "#len", "number").derived["#exceeds"] = {0: TRUE}
         if isinstance(key, str) and is_constant(default):
             defaults[key] = default
             choices = call.get(None, "choices")

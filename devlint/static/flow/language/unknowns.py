@@ -13,6 +13,7 @@ from devlint.static.flow.language import attributes, calls, escapes, strings
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
     arrays,
+    batches,
     construction,
     devices,
     forward,
@@ -31,6 +32,7 @@ from devlint.static.torch_api import layers, operations
 from devlint.static.torch_api import libraries as library_tables
 
 _MODEL_NAME = re.compile(r"(model|net|network|coder|generator|discriminator|criterion)$", re.IGNORECASE)
+_LOSS_NAME = re.compile(r"criterion|loss_f(n|unc|unction)?")
 _STRING_METHODS = frozenset(["lower", "strip", "startswith"])
 _PURE_METHODS = frozenset(["split", "endswith", "replace", "upper", "format", "join", "keys", "resolve", "with_suffix"])
 _MAYBE_MOVED = "#maybe moved"  # `.to()` was called on it, which moves some containers in place.
@@ -104,7 +106,15 @@ def attribute(m: Machine, owner: Unknown, name: str) -> Value:
     return part
 
 
+def _note_replaced_layer(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
+    """A layer that is put into a part of a library's model, as in `vgg.classifier[6] = ...`, belongs to that model."""
+    whole = owner.derived.get(construction.WHOLE)
+    if isinstance(whole, Instance) and isinstance(value, Instance) and value.is_module and is_constant(key):
+        m.write(whole, ("#replaced", owner.name, key), value)
+
+
 def store(m: Machine, owner: Unknown, name: str, value: Value, site: Site) -> None:
+    _note_replaced_layer(m, owner, name, value)
     if "#any of" in owner.derived:
         for module in weights.tree(owner.derived["#any of"]):
             if isinstance(module, Instance) and name in module.cells:
@@ -139,6 +149,7 @@ def store_item(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
     if owner.source == "option" and isinstance(key, str):
         store(m, owner, key, value, Site("", 0))
         return
+    _note_replaced_layer(m, owner, key, value)
     if is_constant(key) or isinstance(key, Unknown):
         m.write(owner, ("#item", key), value, MISSING if m.guard == TRUE else item(m, owner, key))
     if not is_constant(key):
@@ -165,6 +176,13 @@ def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
     written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
     # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
     named_as_model = (callee.source == "input" or callee.weights is not None) and _MODEL_NAME.search(written)
+    if (
+        callee.source == "input"
+        and _LOSS_NAME.fullmatch(written)
+        and len(arguments.args) == 2
+        and not arguments.keywords
+    ):
+        forward.meet_in_loss(m, arguments)
     if callee.role == "module" or construction.CHECKS_INPUT in callee.derived or submodule or named_as_model:
         facts.learn(callee, "module")
         return forward.call_unknown(m, callee, arguments)
@@ -239,6 +257,8 @@ def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
         moved.view, moved.sure = seen, receiver.sure
         return moved
     target = moves.settle(m, asked.target, arguments.site, f"`.{name}()`")
+    if asked.dtype is None:
+        batches.note_move(m, receiver, target)
     moved.view = tensors.change(m, moves.relocate(m, seen, target, arguments.site), lambda t: t._replace(claim=None))
     moved.sure = True
     weights.move(m, receiver, target, arguments.site, arguments.receiver_node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devlint.static import ir
-from devlint.static.flow.events import Loaded, Saved, WeightsLoaded
+from devlint.static.flow.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 from devlint.static.flow.heap import TENSOR, Function, Instance, Module, Seq, Table, Unknown
 from devlint.static.flow.language import copies
 from devlint.static.flow.machine import Machine, alternatives
@@ -11,6 +11,8 @@ from devlint.static.flow.pytorch import devices, host, moves, optimizers, tensor
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import SOME, SOME_TENSOR, Marker, StateDict, Tensor, Value
 from devlint.static.torch_api.cuda import LOADERS
+
+_FILE = "#file"
 
 
 def state_dict(m: Machine, module: Module, call: Call) -> Value:
@@ -32,11 +34,16 @@ def load_state_dict(m: Machine, module: Module, call: Call) -> Value:
         on_meta = next((one for one in seen if any(d.kind == "meta" for d in tensors.devices_of(one))), None)
         _note_weights_only(m, call, is_module)
     lenient = call.get(1, "strict", default=True) is False
-    m.emit(WeightsLoaded(m.point(call.site), wrappers.prefix(m, module), state, lenient, on_meta))
+    given = call.get(0, "state_dict")
+    earlier = source_of(given)
+    if earlier is not None and any(
+        one.cells or ("edited", one) in m.memo for one in (given, earlier.whole) if isinstance(one, Unknown)
+    ):
+        earlier = None  # Its keys may have been renamed.
+    m.emit(WeightsLoaded(m.point(call.site), wrappers.prefix(m, module), state, lenient, on_meta, earlier))
     if assigns is True:
         optimizers.note_replaced(m, found, Marker("assign=True", call.site))
     if assigns is not False:
-        given = call.get(0, "state_dict")
         source = (
             given.tensors[0] if isinstance(given, StateDict) and len(given.tensors) == 1 else tensors.view(m, given)
         )
@@ -47,11 +54,26 @@ def load_state_dict(m: Machine, module: Module, call: Call) -> Value:
     return Unknown()
 
 
+def source_of(value: Value) -> EarlierFile | None:
+    """The file that a value was read from, whole or by one key, if this run did not write that file."""
+    if not isinstance(value, Unknown):
+        return None
+    if _FILE in value.derived:
+        return EarlierFile(value.derived[_FILE], None, value)
+    whole = value.parents[0] if len(value.parents) == 1 and value.name else None
+    return EarlierFile(whole.derived[_FILE], value.name, whole) if whole and _FILE in whole.derived else None
+
+
+def keys_read(whole: Unknown) -> set[str]:
+    parts = (part for part in whole.derived.values() if isinstance(part, Unknown))
+    return {part.name for part in parts if part.name and part.parents == (whole,)}
+
+
 def _as_weights(tensor: Tensor) -> Value:
     return Tensor(tensor.device, SOME, tensor.origin._replace(weights=True))
 
 
-def _as_state(m: Machine, value: Value, module: Module, call: Call) -> Value:
+def _as_state(m: Machine, value: Value, module: Module | None, call: Call) -> Value:
     if isinstance(value, StateDict):
         return None if ("edited", value) in m.memo else value
     if not isinstance(value, Instance | Unknown):
@@ -102,6 +124,11 @@ def _save(m: Machine, call: Call) -> Value:
     if isinstance(saved, Unknown) and isinstance(snapshot, Unknown) and "#fresh" in saved.derived:
         snapshot.derived["#original"] = saved  # Later use may show it to be a module.
     m.write(m.host, _file(call.get(1, "f")), snapshot, None)
+    contents: dict[str | None, Value] = {None: saved}
+    if isinstance(saved, Table):
+        contents = {key: m.read(saved, key) for key in saved.cells if isinstance(key, str)}
+    contents = {key: m.map(value, lambda one: _as_state(m, one, None, call)) for key, value in contents.items()}
+    m.emit(Written(m.point(call.site), _file(call.get(1, "f"))[1], contents))
     return None
 
 
@@ -177,7 +204,9 @@ def _load(m: Machine, call: Call) -> Value:
             if isinstance(loaded, Unknown) and isinstance(saved, Unknown):
                 loaded.derived["#saved"] = saved.derived.get("#saved", call.site)
             return loaded
-        return Unknown() if given is None else tensors.wrap(place(SOME_TENSOR), sure=False)
+        unseen = Unknown() if given is None else tensors.wrap(place(SOME_TENSOR), sure=False)
+        unseen.derived[_FILE] = _file(call.get(0, "f"))[1]
+        return unseen
 
     return m.map(m.read(m.host, _file(call.get(0, "f")), None), restore)
 

@@ -13,6 +13,7 @@ from devlint.static.flow.values import SOME, SOME_TENSOR, Value
 from devlint.static.torch_api import layers, libraries
 
 CHECKS_INPUT = "#checks input"  # On a module that is not read: it has weights, and does not move what it is given.
+WHOLE = "#whole"  # On a part of such a module: the module.
 _OTHER_CLASSES = frozenset(["torch.autograd.Function", "argparse.ArgumentParser", "torch.optim.Optimizer"])
 _WEIGHTED_NAMES = layers.WEIGHTED | {"Parameter"}
 
@@ -132,6 +133,7 @@ def part_of(whole: Module, name: str = "") -> Unknown | None:
         return None
     part = Unknown(name=name)
     part.weights, part.derived[CHECKS_INPUT] = whole.weights, True
+    part.derived[WHOLE] = whole.derived.get(WHOLE, whole)
     return part
 
 

@@ -102,9 +102,10 @@ def batch(m: Machine, loader: Instance, site: Site) -> Value:
         if on_cuda != FALSE and len(m.events) == known:
             m.emit(CudaUsed(m.point(loader.site), "a dataset on the GPU", m.worker, False, on_cuda))
     m.worker, m.guard = outer, guard
-    if options["#pin_memory"] is True:
-        for part in _tensors_in(result):
-            m.emit(HostUse(m.point(site), "pin", "DataLoader(pin_memory=True)", Operand(part, None)))
+    m.guard = m.logic.both(guard, m.where(options["#pin_memory"], lambda one: one is True))
+    for part in _tensors_in(result) if m.guard != FALSE else ():
+        m.emit(HostUse(m.point(site), "pin", "DataLoader(pin_memory=True)", Operand(part, None)))
+    m.guard = guard
     return result
 
 

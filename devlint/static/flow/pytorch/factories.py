@@ -142,6 +142,8 @@ def _rank_of_data(data: Value) -> Rank:
 def _from_data(m: Machine, call: Call) -> Value:
     def convert(data: Value) -> Value:
         like: Value = None
+        if isinstance(data, Seq) and data.contents[0] and all(_is_placed(one) for _, one in data.contents[0]):
+            m.memo["made of tensors", call.site] = True
         if isinstance(data, Tensor | Parameter):
             like = tensors.view(m, data)
         elif isinstance(data, Unknown) and data.role not in ("number", "plain", "host", "shape"):
@@ -153,6 +155,10 @@ def _from_data(m: Machine, call: Call) -> Value:
         return make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
 
     return m.each(call.get(0, "data"), convert)
+
+
+def _is_placed(value: Value) -> bool:
+    return any(device.kind in ("cuda", "symbolic") for device in tensors.devices_of(value))
 
 
 @models("torch.from_numpy")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static import ir
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE
-from devlint.static.flow.events import Accepts, Operand
+from devlint.static.flow.events import Accepts, Operand, Running
 from devlint.static.flow.heap import CONTENTS, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import calls, classes, containers, unknowns
 from devlint.static.flow.machine import Machine, alternatives
@@ -14,12 +14,22 @@ from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, INITIAL, MISSING, SOME, Tensor, Value
 from devlint.static.torch_api import layers, libraries
 
+HOOK = "#forward hook"  # The latest that was registered, if it moves nothing.
+
 
 def call(m: Machine, module: Instance, arguments: Call) -> Value:
     if "#hooked" in module.cells or "forward" in module.cells:
         return Unknown()
     own = classes.method_of(m, module, "forward")
-    return built_in(m, module, arguments) if own is None else calls.invoke(m, own, arguments)
+    outer = m.running
+    if outer is None and own is not None and arguments.node is not None:
+        m.running = Running(syntax.describe(arguments.node.func), weights.placement(m, module))
+    result = built_in(m, module, arguments) if own is None else calls.invoke(m, own, arguments)
+    m.running = outer
+    if HOOK in module.cells:
+        given = Call(arguments.site, [module, m.seq(arguments.args, "tuple"), result])
+        m.each(m.read(module, HOOK), lambda hook: None if hook is None else calls.invoke(m, hook, given))
+    return result
 
 
 def built_in(m: Machine, module: Instance, arguments: Call) -> Value:
@@ -128,6 +138,15 @@ def _loss(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
     return tensors.reshape(m, seen, lambda rank: None, "")
 
 
+def meet_in_loss(m: Machine, arguments: Call) -> None:
+    """A caller's loss compares its two arguments. Only labels that come straight from a loader are held against it."""
+    predicted, labels = (tensors.view(m, value) for value in arguments.args)
+    if isinstance(labels, Tensor) and labels.origin.how == "loader":
+        first = Operand(predicted, arguments.node_of(0), "any")
+        second = Operand(labels._replace(claim=None), arguments.node_of(1))
+        tensors.meet(m, arguments.site, _operation("the loss", arguments), first, second)
+
+
 def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
     # A part that is wrapped to run in parallel takes its input from anywhere.
     parts = (one for value in module.cells.values() for _, one in alternatives(value))
@@ -142,10 +161,11 @@ def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
     if isinstance(arguments.spread, Unknown) and arguments.spread.role == "batch" and not arguments.spread.cells:
         given.append((arguments.spread, None))
     own = Operand(weights.placement(m, module), arguments.node.func if arguments.node else None, role="weights")
-    for part in module.cells.values() if module.api == "#built" else ():
+    for key, part in module.cells.items() if module.api == "#built" else ():
         # A layer that replaces one of the library model's own.
         if isinstance(part, Instance) and part.is_module and weights.of(m, part):
-            added = Operand(weights.placement(m, part), None, role="weights")
+            path = ir.Attribute(own.node.id, own.node, key) if own.node and isinstance(key, str) else None
+            added = Operand(weights.placement(m, part), path, role="weights")
             tensors.meet(m, arguments.site, _operation("the model", arguments), added, own)
     for value, node in given:
         if module.api != "#unread":
@@ -176,6 +196,8 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
                 Operand(given, arguments.node_of(0), "scalar"),
             )
             tensors.meet(m, arguments.site, _operation("the model", arguments), *operands)
+        elif module.source != "input" and not m.entry.in_module:
+            m.note(arguments.site, "this model's code was not read, so its inputs are not compared with it")
     return _output(m, own, arguments)
 
 

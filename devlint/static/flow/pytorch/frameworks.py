@@ -39,6 +39,8 @@ def model_for(name: str) -> Model | None:
         return _pretrained if "Model" in parts[-2] or "For" in parts[-2] else None
     if name.startswith(libraries.MODEL_BUILDERS) and "Weights" not in name and parts[-2] in ("models", "timm"):
         return _built_model
+    if name == "torch.hub.load":
+        return _from_hub
     if name.startswith("torchvision.datasets.") and parts[-1][0].isupper():
         return _dataset
     if name.startswith("torchvision.transforms.") and parts[-1] in (
@@ -73,6 +75,13 @@ def _pretrained(m: Machine, call: Call) -> Value:
 
 def _built_model(m: Machine, call: Call) -> Value:
     return construction.stand_in(m, "#built", call, checks_input=True)
+
+
+def _from_hub(m: Machine, call: Call) -> Value:
+    """Only torchvision's models are known: others may place themselves, and move their input."""
+    source = call.get(0, "repo_or_dir")
+    is_known = isinstance(source, str) and source.partition(":")[0] == "pytorch/vision"
+    return _built_model(m, call) if is_known and "weight" not in str(call.get(1, "model")) else Unknown()
 
 
 def _may_move(step: Value) -> bool:
@@ -115,7 +124,7 @@ def attribute(m: Machine, instance: Instance, name: str) -> Value:
     if instance.api == "#launcher" and not _is_verb(name):
         setting: Value = instance.derived.setdefault(name, Unknown(name=name))
         return setting
-    return Method(instance, name)
+    return instance if (instance.api, name) == ("#axes", "flat") else Method(instance, name)
 
 
 def _is_verb(name: str) -> bool:

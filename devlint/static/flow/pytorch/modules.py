@@ -14,6 +14,7 @@ from devlint.static.flow.pytorch import (
     devices,
     factories,
     forward,
+    host,
     moves,
     optimizers,
     tensor_methods,
@@ -52,6 +53,8 @@ def attribute(m: Machine, module: Instance, name: str) -> Value:
         half = Instance(module.birth, None, "torch.nn.TransformerEncoderLayer", module.site)
         half.is_module, half.weights = True, module.weights
         return half
+    if name == "device" and module.api == "lightning.LightningModule" and _is_being_built(m, module):
+        return host.DEFAULT
     if name == "device" and (module.api in libraries.MODULE_BASES or module.api == "#pretrained"):
         return devices.of_tensor(m, weights.placement(m, module))
     if (name, module.api) in (("generate", "#pretrained"), ("update", "#metric")):
@@ -62,6 +65,11 @@ def attribute(m: Machine, module: Instance, name: str) -> Value:
     if name in ("_modules", "_parameters", "_buffers"):
         escapes.escape(m, module, None)
     return MISSING
+
+
+def _is_being_built(m: Machine, module: Instance) -> bool:
+    in_constructor = bool(m.active) and m.active[-1].name == "__init__" and m.frame.receiver is module
+    return in_constructor and weights.PLACED not in module.cells
 
 
 def store(m: Machine, module: Instance, name: str, value: Value, site: Site) -> None:
@@ -115,6 +123,8 @@ def method(m: Machine, module: Module, name: str, call: Call) -> Value:
         return checkpoints.load_state_dict(m, module, call)
     if name.endswith("_hook") and _moves(call.get(0, "hook")):
         m.set(module, "#hooked", True)
+    elif name == "register_forward_hook" and not call.keywords.keys() - {"hook"}:
+        m.write(module, forward.HOOK, call.get(0, "hook"), None)
     if isinstance(module, Instance) and name.startswith(("register_", "add_", "__setattr__")) and "hook" not in name:
         _register(m, module, name, call)
     if name == "__getattr__" and isinstance(module, Instance) and isinstance(key := call.get(0), str):

@@ -11,7 +11,7 @@ from devlint.static.flow.events import MoveDropped, Operand, Placed
 from devlint.static.flow.heap import TENSOR, Parameter, Unknown
 from devlint.static.flow.language import expressions, statements
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import devices, factories, host, tensors
+from devlint.static.flow.pytorch import batches, devices, factories, host, tensors
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import CURRENT, Api, Choice, Device, DeviceValue, Origin, Tensor, Value
 
@@ -162,6 +162,8 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     if isinstance(receiver, Parameter) and receiver.kind == "parameter":
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(grad="leaf"))
     target = settle(m, asked.target, call.site, f"`.{name}()`")
+    if asked.dtype is None:
+        batches.note_move(m, receiver, target)
     moved = move_tensor(m, seen, target, call.site, call.receiver_node)
     if name == "type" and target is devices.HOST:  # Meant as a cast, this makes a tensor on the CPU.
         moved = tensors.change(m, moved, lambda t: t._replace(origin=factories.by_default(m, call.site)))
