@@ -96,6 +96,8 @@ def test_device(before, after):
         ("np.mean(«a > b», 0)", "np.mean((a > b).cpu(), 0)"),
         ("np.mean(await «f()»)", "np.mean((await f()).cpu())"),
         ("«x» += 1", None),
+        ("«x».numpy()[0] = 1", None),
+        ("a[«x».numpy()] = 1", "a[x.cpu().numpy()] = 1"),
     ],
 )
 def test_cpu(before, after):

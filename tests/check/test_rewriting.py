@@ -84,7 +84,7 @@ def test_a_fix_for_an_error_is_taken_back_if_it_makes_one_that_has_no_fix(work, 
 
 @pytest.mark.parametrize(
     ("use", "applicability"),
-    [("a = x.numpy()\nprint(a[0])", "safe"), ("a = x.numpy()\na[0] = 1", "unsafe"), ("x.numpy()[0] = 1", "unsafe")],
+    [("a = x.numpy()\nprint(a[0])", "safe"), ("a = x.numpy()\na[0] = 1", "unsafe")],
 )
 def test_a_copy_for_numpy_is_unsafe_where_the_array_is_written_to(work, use, applicability):
     work.write("a.py", f"import torch\nx = torch.ones(3, device='cuda')\n{use}\n")

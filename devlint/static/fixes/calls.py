@@ -59,8 +59,15 @@ def add_device(target: Target) -> Fix | None:
 
 
 def add_cpu(target: Target) -> Fix | None:
-    fix = _with_suffix(target, "add `.cpu()`", ".cpu()")
-    return fix._replace(safe=False) if fix and fix.safe and _may_write_through(target) else fix
+    """`x.numpy()` shares the tensor's memory. A write to the array of a copy no longer reaches the tensor."""
+    fix, statement = _with_suffix(target, "add `.cpu()`", ".cpu()"), target.path[-1].statement if target.path else None
+    if fix is None or not isinstance(statement, ir.Assign | ir.AugAssign):
+        return fix
+    written = tuple(part.value if isinstance(part, ir.Subscript) else part for part in _changed_in_place(statement))
+    if any(getattr(node, "id", None) == target.hint.site.node for node in walk(written)):
+        return None
+    is_only_read = writes(statement).isdisjoint(target.about_file(_names_changed_in_place))
+    return fix if is_only_read else fix._replace(safe=False)
 
 
 def save_unwrapped(target: Target) -> Fix | None:
@@ -118,16 +125,6 @@ def _paths_saved_to(module: ir.Module) -> set[str]:
 
 def _root(value: ir.Expr) -> str | None:
     return (dotted(value) or "").partition(".")[0] or None
-
-
-def _may_write_through(target: Target) -> bool:
-    """`x.numpy()` shares the tensor's memory. A write to the array of a copy would be lost without a word."""
-    statement = target.path[-1].statement if target.path else None
-    if not isinstance(statement, ir.Assign | ir.AugAssign):
-        return False
-    if any(getattr(node, "id", None) == target.hint.site.node for node in walk(_changed_in_place(statement))):
-        return True
-    return not writes(statement).isdisjoint(target.about_file(_names_changed_in_place))
 
 
 def _changed_in_place(node: object) -> tuple[ir.Expr, ...]:
