@@ -258,6 +258,18 @@ def test_keep_going_casts_the_misplaced_operand_under_autocast(misplaced):
     assert len(simulation.mismatches) == 1
 
 
+def test_a_tensor_in_a_list_names_the_line_that_added_it(program):
+    marks, error = program("""
+        history = []
+        for step in range(2):
+            loss = torch.ones(2).cuda().sum()
+            history.append(loss * 2 if step else loss)  # cause
+            del loss
+        np.mean(history)
+    """)
+    assert re.search(rf"added +main.py:{marks['cause']} ", report_for(error))
+
+
 def test_a_pinned_batch_names_the_loop_that_took_it(program):
     marks, error = program("""
         loader = torch.utils.data.DataLoader([{"mask": np.ones(2)}], num_workers=1, pin_memory=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import linecache
 import os
 import re
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _CALLERS_SHOWN = 3
 _WIDEST_SOURCE = 100
 _CALLER = "  called from"
+_LOOKUPS = ("LOAD_METHOD", "LOAD_ATTR")
+_ADDERS = ("append", "extend", "insert")
 
 _ADVICE = {
     "DVL011": "put the operands on one device",
@@ -131,10 +134,15 @@ def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row])
     if stop is None:
         return []
     code = stop.site[0]
-    stores = [i.offset for i in dis.get_instructions(code) if i.opname.startswith("STORE_") and i.argval == variable]
+    instructions = list(dis.get_instructions(code))
+    label, stores = "assigned", [i for i in instructions if i.opname.startswith("STORE_") and i.argval == variable]
+    if holding.name.startswith(f"{variable}["):  # The line that fills a list says more than the one that makes it.
+        pairs = itertools.pairwise(instructions)
+        additions = [b for a, b in pairs if a.argval == variable and b.opname in _LOOKUPS and b.argval in _ADDERS]
+        label, stores = ("added", additions) if additions else (label, stores)
     told = {place(site) for site in (stop.site, *(site for _, site in history))}
-    is_news = len(stores) == 1 and place((code, stores[0])) not in told
-    return [("assigned", (code, stores[0]))] if is_news else []
+    is_news = len(stores) == 1 and place((code, stores[0].offset)) not in told
+    return [(label, (code, stores[0].offset))] if is_news else []
 
 
 def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
