@@ -43,6 +43,11 @@ def escaped(error: BaseException) -> None:
         _watch.escaped(error)
 
 
+def before_showing(error: BaseException) -> None:
+    if _watch is not None:
+        _watch.drop_repeat(error)
+
+
 def explains(error: BaseException) -> bool:
     """Whether it is a device error, or a limit of the simulator."""
     return _watch is not None and _watch.explain(error) is not None
@@ -59,6 +64,8 @@ class Watch:
         self._ledger = Ledger(options.ledger)
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
         self._passed_over: set[places.Place | None] = set()  # Lines at which the guard would have raised.
+        self._passed_over_rules: set[tuple[places.Place | None, str]] = set()
+        self._repeats: set[str] = set()  # Reports of the simulator's that say again what the guard has said.
         self._simulator = None
         if options.gpus is not None:
             from devlint import simulator
@@ -130,6 +137,7 @@ class Watch:
         """The guard's. They bypass `warnings`, which many training scripts silence altogether."""
         if self._options.keep_going and self._options.on_mismatch == "raise" and warning.severity == "error":
             self._passed_over.add(places.user_place())
+            self._passed_over_rules.add((places.user_place(), warning.code))
             self._report("error", str(warning), "devlint.DeviceMismatchError: ")
         else:
             self._report("warning", str(warning), "devlint.DeviceWarning: ")
@@ -140,7 +148,9 @@ class Watch:
 
     def _on_mismatch(self, mismatch: Mismatch) -> None:
         """The simulator's."""
-        if not self._options.keep_going:
+        if (places.Place(mismatch.filename, mismatch.line), mismatch.code) in self._passed_over_rules:
+            self._repeats.add(mismatch.report)
+        elif not mismatch.passed_over:
             self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")
         elif mismatch.code not in self._ignored and places.user_place() not in self._passed_over:
             self._report("error", mismatch.report, cause=mismatch.cause)
@@ -151,8 +161,15 @@ class Watch:
             return
         with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
             kind, text = next(filter(None, map(self.explain, program.chain(error))), (None, ""))
-            if kind and self._ledger.record(kind, text) and not self._is_shown(text, error):
+            is_new = kind and text not in self._repeats and self._ledger.record(kind, text)
+            if is_new and not self._is_shown(text, error):
                 say(f"\n{text}\n")
+
+    def drop_repeat(self, error: BaseException) -> None:
+        """torch may go on to raise where the guard has just reported. Its traceback needs no second report."""
+        with contextlib.suppress(Exception):
+            if self._simulator and self._passed_over and (report := self._simulator.report_for(error)) in self._repeats:
+                vars(error)["__notes__"].remove(f"\n{report}")
 
     def _is_shown(self, report: str, error: BaseException) -> bool:
         """Whether the report reaches stderr without our help, as part of a traceback."""

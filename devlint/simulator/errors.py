@@ -32,6 +32,7 @@ class Mismatch(NamedTuple):
     operands: tuple[Operand, ...]
     report: str
     cause: str  # The same for every failure that this bug causes, in any process.
+    passed_over: bool = False  # The program went on, under keep_going. Otherwise an exception carries the report.
 
     def __str__(self) -> str:
         return self.report

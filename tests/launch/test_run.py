@@ -173,6 +173,14 @@ def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("line", ["torch.ones(1).cuda(5)", "model.load_state_dict(model)"])
+def test_what_keep_going_cannot_pass_is_reported_once(run, line):
+    result = run("--simulate 1 --keep-going", f"import torch\nmodel = torch.nn.Linear(1, 1)\n{line}")
+    assert len(re.findall(r"DVL\d{3}", result.stderr)) == 1
+    assert (result.returncode, closing(result)) == (1, "devlint: found 1 device error in 0 steps, 0 saves and 0 loads.")
+
+
+@pytest.mark.slow
 def test_what_both_the_guard_and_the_simulator_recognise_is_reported_once(run):
     result = run("--simulate 1", "from trainer import *\ntrainer()[0].load_state_dict(trainer()[0])", files=FILES)
     assert (result.returncode, result.stderr.count("DVL006")) == (1, 1)

@@ -54,7 +54,7 @@ def fail(error: Exception, failure: Failure) -> None:
     occasion = (failure.code, *(stop.site for stop in report.shown(stack)), *origins)
     if occasion not in machine.explained:
         machine.explained.add(occasion)
-        record(failure, stack)
+        record(failure, stack, passed_over=True)
 
 
 def abort(error: Exception, failure: Failure) -> NoReturn:
@@ -66,9 +66,9 @@ def abort(error: Exception, failure: Failure) -> NoReturn:
     raise error
 
 
-def record(failure: Failure, stack: list[Stop]) -> Mismatch:
+def record(failure: Failure, stack: list[Stop], passed_over: bool = False) -> Mismatch:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        mismatch = report.build(failure, stack)
+        mismatch = report.build(failure, stack)._replace(passed_over=passed_over)
     if machines and mismatch.cause not in machines[-1].mismatches:
         machines[-1].mismatches[mismatch.cause] = mismatch
         machines[-1].on_mismatch(mismatch)
