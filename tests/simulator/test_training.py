@@ -81,6 +81,14 @@ def test_what_a_loss_saves_is_on_the_gpu(gpu):
     assert seen == {gpu}
 
 
+def test_activations_compressed_by_hooks(gpu):
+    layer, scale = nn.Linear(2, 2).to(gpu), torch.full((1,), 2.0, device=gpu)
+    with saved_tensors_hooks(lambda tensor: (tensor / scale).half(), lambda packed: packed.float() * scale):
+        loss = layer(torch.ones(3, 2, device=gpu)).sum()
+    loss.backward()
+    assert layer.weight.grad.tolist() == [[3, 3], [3, 3]]
+
+
 def test_a_leaf_hook_sees_its_own_device(gpu):
     scale, seen = torch.ones(2, requires_grad=True), []
     scale.register_hook(lambda gradient: seen.append(gradient.device.type))

@@ -35,6 +35,7 @@ class Machine:
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
     memory_readers: set[CodeType] = field(default_factory=set)  # The user's functions that asked how much is in use.
+    has_saved_tensor_hooks: bool = False  # They run in the middle of a call, so no call may skip the dispatch mode.
     must_follow_backward: bool = False  # A graph may hold something that a walk over it would not show.
     cuda_made_default_type: Origin | None = None
     # Like the driver, the machine reads CUDA_VISIBLE_DEVICES once, and cannot be used in a fork made after that.

@@ -28,7 +28,7 @@ _FULL_PRECISION = frozenset([torch.float32, torch.float64])
 
 def leaves_if_plain(outputs: Sequence[Any]) -> Leaves | None:
     """The tensors whose gradients a backward pass from these outputs fills. None if the mode has to follow it."""
-    if not only_we_are_watching() or any(machine.must_follow_backward for machine in machines):
+    if not machines or not only_we_are_watching() or any(machine.must_follow_backward for machine in machines):
         return None
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return None  # DDP hooks the graph from C++.

@@ -21,7 +21,8 @@ from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 
 def only_we_are_watching() -> bool:
-    return torch._C._len_torch_dispatch_stack() == 1 and not machines[-1].in_bad_fork
+    machine = machines[-1]
+    return torch._C._len_torch_dispatch_stack() == 1 and not machine.in_bad_fork and not machine.has_saved_tensor_hooks
 
 
 def _without_tensors(function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -69,6 +69,8 @@ def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], 
         return run
 
     follow_every_backward()
+    for machine in machines:
+        machine.has_saved_tensor_hooks = True
     push(*map(resuming, hooks))
 
 
