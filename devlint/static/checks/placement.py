@@ -172,11 +172,20 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
         return True
     if origin.defaulted is not None and origin.how == "chosen":
         return origin.entry == point.entry.number
+    if _is_converted_input(low.tensor) and _is_converted_input(high.tensor):
+        return False  # A caller gives both as tensors, or neither.
     if origin.how == "moved":
         return origin.before == other.device
     if origin.how == "layer":
         return point.entry.in_module and origin.entry == point.entry.number
     return origin.how == "factory" and origin.entry in (0, point.entry.number)
+
+
+def _is_converted_input(value: Value) -> bool:
+    """Whether this is an input where it came as a tensor, and a new CPU tensor where it did not."""
+    found = [tensor for _, tensor in tensors_in(value)]
+    tested = any(tensor.claim is not None and "#is tensor" in tensor.claim.derived for tensor in found)
+    return tested and any(tensor.origin.how == "factory" and tensor.device.kind == "cpu" for tensor in found)
 
 
 def gpus_differ(run: Run, a: Device, b: Device) -> Condition:

@@ -6,7 +6,7 @@ import operator
 
 from devlint.static import ir
 from devlint.static.flow import facts
-from devlint.static.flow.conditions import DATA, FALSE, OPAQUE, SUSPECT, TRUE, Condition
+from devlint.static.flow.conditions import DATA, FALSE, FREE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import classes, containers, expressions, operators, strings
 from devlint.static.flow.machine import Machine, alternatives
@@ -26,6 +26,7 @@ from devlint.static.flow.values import (
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 TENSOR_TYPE = Api("torch.Tensor")
+_PYTHON_DATA = ("int", "float", "Number", "list", "tuple")
 _SEQUENCES = ("Sequence", "Iterable", "Collection", "Sized")
 _MAPPINGS = ("dict", "Dict", "Mapping", "MutableMapping", "Iterable", "Collection")
 
@@ -217,15 +218,19 @@ def _is_instance(m: Machine, value: Value, kind: Value) -> Condition:
 
 def _unknown_is_instance(m: Machine, value: Unknown, kind: Value) -> Condition:
     name = kind.name.rpartition(".")[2] if isinstance(kind, Api) else ""
+    # A caller may give a number or a list for any tensor. An array, though, tends to come with others on the CPU.
+    free = FREE if value.source in ("input", "setting") else None
     if kind == TENSOR_TYPE:
         if value.sure and value.role == "tensor":
             return TRUE
         if value.role in ("number", "shape"):
             return FALSE
-        return m.logic.unless(facts.ask(m, value, "#is tensor"), facts.is_none(m, value))
+        return m.logic.unless(facts.ask(m, value, "#is tensor", free), facts.is_none(m, value))
     if name.endswith("Tensor") or value.role == "device":
         return facts.ask(m, value, ("#is", kind), SUSPECT)
-    when = m.logic.unless(facts.ask(m, value, ("#is", kind)), facts.is_none(m, value))
-    if name in ("ndarray", "list", "tuple", "dict", "int", "float", "str", "Number", "Image"):
+    when = m.logic.unless(
+        facts.ask(m, value, ("#is", kind), free if name in _PYTHON_DATA else None), facts.is_none(m, value)
+    )
+    if name in _PYTHON_DATA or name in ("ndarray", "dict", "str", "Image"):
         return m.logic.unless(when, _unknown_is_instance(m, value, TENSOR_TYPE))
     return when

@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from devlint.static.diagnostic import Site
-from devlint.static.flow import facts
+from devlint.static.flow import facts, syntax
 from devlint.static.flow.events import Operand, Placed
 from devlint.static.flow.heap import Instance, Parameter, Seq, Unknown
 from devlint.static.flow.language import truth
@@ -168,6 +168,8 @@ def _from_numpy(m: Machine, call: Call) -> Value:
             facts.learn(data, "host")
         known = data if isinstance(data, Array) else Array(SOME, False)
         origin = by_default(m, call.site)
+        # In another call this name may have held a tensor, but here it is an array, with no device to offer.
+        m.memo.get(("names at", call.site), {}).pop(syntax.dotted(call.node_of(0)), None)
         return Tensor(CPU, SOME if known.rank is None else known.rank, origin, "float64" if known.float64 else "")
 
     return m.map(call.get(0), convert)
