@@ -17,6 +17,7 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 from devlint.simulator import CannotSimulate, report_for, simulate
+from devlint.simulator.core.machine import machines
 
 DEVICE = torch.device("cuda:1")
 MIXES_DEVICES = re.compile(r"device|on cpu", re.IGNORECASE)
@@ -46,9 +47,12 @@ def run_sample(info, sample, tally):
     outputs = [result for result in results if result.requires_grad and result.layout is torch.strided]
     if leaves and outputs:
         seeds = [torch.ones_like(output) for output in outputs]
-        gradients = torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+        gradients = torch.autograd.grad(outputs, leaves, seeds, allow_unused=True, retain_graph=True)
         tally["with backward"] += 1
-        for leaf, gradient in zip(leaves, gradients, strict=True):
+        # A plain backward() takes a shorter way through the simulator than autograd.grad() does.
+        outputs[0].backward(seeds[0])
+        pairs = [*zip(leaves, gradients, strict=True), *((leaf, leaf.grad) for leaf in leaves if leaf.is_leaf)]
+        for leaf, gradient in pairs:
             if gradient is not None and gradient.device != leaf.device:
                 return f"a gradient is on {gradient.device}"
     return None
@@ -59,6 +63,7 @@ def check_samples(info, count, tally):
     samples = info.sample_inputs(str(DEVICE), torch.float32, requires_grad=requires_grad)
     for sample in itertools.islice(samples, count):
         tally["samples"] += 1
+        machines[-1].must_follow_backward = False  # An earlier sample's hooks must not close the shorter way.
         try:
             problem, kind = run_sample(info, sample, tally), "wrong devices"
         except Exception as error:
