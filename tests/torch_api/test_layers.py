@@ -1,6 +1,7 @@
 """The tables of layers, losses and optimizers against torch itself, on simulated GPUs."""
 
 import inspect
+import re
 
 import pytest
 
@@ -93,6 +94,13 @@ def test_containers_move_what_they_hold(name):
 def test_wrappers_prefix_their_keys():
     for wrapper in (nn.DataParallel(nn.Linear(4, 4)), torch.compile(nn.Linear(4, 4))):
         assert next(iter(wrapper.state_dict())) == layers.WRAPPERS[type(wrapper).__name__] + "weight"
+
+
+@pytest.mark.parametrize("wrapper", [nn.DataParallel, nn.parallel.DistributedDataParallel])
+def test_the_wrappers_own_attributes_are_all_listed(wrapper):
+    assigned = re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(wrapper))
+    own = {name for name in {*dir(wrapper), *assigned} - set(dir(nn.Module)) if not name.startswith("_")}
+    assert own - {"module"} <= layers.PARALLEL_ATTRIBUTES
 
 
 def test_module_methods_exist_and_tensors_lack_the_telling_ones():

@@ -68,9 +68,13 @@ MODULE_METHODS = words(
 # Calling one of these shows the receiver to be a module.
 MODULE_ONLY_METHODS = words("parameters named_parameters eval train named_modules to_empty register_forward_hook")
 PARALLEL_ATTRIBUTES = words(
-    """module device_ids output_device dim src_device_obj training no_sync join process_group device device_type
-    require_backward_grad_sync register_comm_hook find_unused_parameters broadcast_buffers static_graph logger reducer
-    scatter gather replicate parallel_apply"""
+    """batched_grad_copy broadcast_bucket_size broadcast_buffers bucket_bytes_cap bucket_bytes_cap_default
+    bucket_bytes_cap_list buffer_hook device device_ids device_mesh device_type dim find_unused_parameters
+    forward_sync_buffers gather gradient_as_bucket_view is_multi_device_module join join_device join_hook
+    join_process_group logger mixed_precision module modules_buffers named_module_buffers no_sync output_device
+    parallel_apply parameters_to_ignore process_group reducer register_comm_hook replicate
+    require_backward_grad_sync require_forward_param_sync scatter skip_all_reduce_unused_params src_device_obj
+    static_graph to_kwargs training use_side_stream_for_tensor_copies will_sync_module_buffers"""
 )
 
 OPTIMIZERS = words(

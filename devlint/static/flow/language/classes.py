@@ -215,4 +215,5 @@ def is_instance(m: Machine, instance: Instance, kind: Value) -> Condition:
         return int(kind.name.endswith(("dict", "Mapping")))
     definite = construction.is_modelled(kind.name) or kind.name == "torch.Tensor" or kind.name.startswith("builtins.")
     wraps = kind.name.endswith("DataParallel")
+    definite = definite or (wraps and instance.api.endswith("DataParallel"))
     return FALSE if definite and (wraps or not instance.open) else m.logic.fact(OPAQUE)

@@ -91,6 +91,7 @@ def _iterate(
         if m.repeats < _MAX_REPEATS and m.steps < m.step_limit and (compared or _placement_changed(m, mark)):
             for one in counters:
                 one.derived = {"#exceeds": {0: TRUE}} if one in compared else {}
+            _forget_items_of_this_pass(m, mark)
             m.repeats += 1
             one_pass(is_repeat=True)
             m.repeats -= 1
@@ -129,6 +130,13 @@ def _widen(m: Machine, body: ir.Block) -> list[Unknown]:
             counters.append(facts.counter(value == 0 and isinstance(value, int)))
             names.bind(m, name, counters[-1])
     return counters
+
+
+def _forget_items_of_this_pass(m: Machine, mark: int) -> None:
+    """The index in `items[i] = ...` is another one in the next pass, though one unknown stands for both."""
+    for scope, key, _ in m.trail[mark:]:
+        if isinstance(scope, Unknown) and isinstance(key, tuple) and isinstance(key[-1], Unknown):
+            m.set(scope, key, Unknown())
 
 
 def _placement_changed(m: Machine, mark: int) -> bool:

@@ -7,7 +7,7 @@ from devlint.static.flow.events import Drawn, HostUse, Operand
 from devlint.static.flow.heap import Seq, Unknown
 from devlint.static.flow.language import containers
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import arrays, host, tensors
+from devlint.static.flow.pytorch import arrays, factories, host, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
 from devlint.static.torch_api import operations
@@ -109,6 +109,8 @@ def _rank(shape: str, rank: Rank, call: Call) -> Rank:
     if shape == "unsqueezed":
         return SOME if rank is None or rank == SOME else rank + 1
     if shape == "reshaped":
+        if call.has(None, "dtype") or factories.dtype_of(call.get(1)) is not None:
+            return rank  # `view(torch.int32)` reads the same elements as another type.
         return rank_of_size(call.args[1:], call.open_args)
     if shape == "reduced":
         if call.get(None, "keepdim") is True:

@@ -176,13 +176,17 @@ def _cuda_only(m: Machine, call: Call) -> Value:
     needs_cuda(m, call.site, f"`{call.name}()`")
     if name in cuda.CURRENT_GPU and not call.has(0, "device") and CURRENT_GPU not in m.host.cells and m.entry.number:
         available, device = arguments.device_in_scope(m)
-        if available and all(
-            isinstance(one, DeviceValue) and one.device.kind == "symbolic" for _, one in alternatives(device)
-        ):
+        if available and all(_is_given(one) for _, one in alternatives(device)):
             m.emit(CurrentGpuUsed(m.point(call.site), f"`{call.name}()`", available))
     if name == "synchronize":
         return synchronise(m)
     return current_gpu(m) if name == "current_device" else Unknown()
+
+
+def _is_given(device: Value) -> bool:
+    """Whether the code was told to use this device. Code that only gets tensors leaves that to its caller."""
+    symbol = device.device.which if isinstance(device, DeviceValue) and device.device.kind == "symbolic" else None
+    return isinstance(symbol, Unknown) and not symbol.carried and not any(map(facts.is_tensor, symbol.parents))
 
 
 @models("torch.accelerator.synchronize", "torch.mps.synchronize", "torch.xpu.synchronize")
