@@ -1,23 +1,55 @@
-"""The grouping of tensors by device that foreach and fused optimizers, and gradient clipping, begin with."""
+"""Foreach and fused optimizers, and the grouping of tensors by device that they and gradient clipping begin with."""
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from devlint.simulator.core.machine import machines
 from devlint.simulator.core.patches import Patches
-from devlint.simulator.core.tags import GUESS, Tag, tag_of
+from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import function_mode
+from devlint.simulator.ops.shortcuts import only_we_are_watching
 
 Lists = Sequence[Sequence[Tensor | None]]
+
+# Their updates write only to the tensors that they are given.
+_UPDATE_IN_PLACE = ("adam", "adamw", "adamax", "adadelta", "radam", "rmsprop")
 
 
 def install(patches: Patches) -> None:
     patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group)
+    for name in _UPDATE_IN_PLACE:
+        module, function = importlib.import_module(f"torch.optim.{name}"), f"_multi_tensor_{name}"
+        parameters = list(inspect.signature(getattr(module, function)).parameters) if hasattr(module, function) else []
+        if "state_steps" in parameters:
+            patches.wrap(module, function, functools.partial(_update, parameters.index("state_steps")))
+
+
+def _update(steps_at: int, update: Callable[..., None], *args: Any, **options: Any) -> None:
+    """Check the tensors once, rather than at each of the update's dozens of calls. If they agree, none can fail."""
+    __tracebackhide__ = True
+    is_plain = len(args) == steps_at + 1 and not options.get("capturable") and not options.get("differentiable")
+    is_alone = torch._C._len_torch_function_stack() == 1 and function_mode.is_on_stack()
+    if not (is_plain and is_alone and machines and only_we_are_watching()):
+        return update(*args, **options)
+    with torch._C.DisableTorchFunction():
+        shared, steps = common_tag(args[:steps_at], options), common_tag(args[steps_at:], {})
+    if shared is None or steps is None or steps.device is not CPU:
+        return update(*args, **options)
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        with torch._C._DisableTorchDispatch():
+            return update(*args, **options)
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 def _group(group: Callable[..., Any], lists: Lists, with_indices: bool = False) -> Any:
