@@ -17,7 +17,7 @@ from devlint.checkpoint.formats import Format, Saved
 _SAFE_NAMES = re.compile(
     r"""collections\.(OrderedDict|Counter) | _codecs\.encode | builtins\.(set|bytearray|complex)
     | torch\.(cuda\.)?(sparse\.|storage\.)?\w*(Storage|Tensor)
-    | torch\.(Size|device|bool|(b?float|complex|q?u?int|bits)\d\w*|per_(tensor|channel)_\w+)
+    | torch\.(Size|device|bool|(b?float|b?complex|q?u?int|bits)\d\w*|per_(tensor|channel)_\w+)
     | torch\.(nn\.parameter\.Parameter|serialization\._get_layout|_tensor\._rebuild_from_type_v2)
     | torch\._utils\._rebuild_\w+ | torch\.nested\._internal\.nested_tensor\.(NestedTensor|_rebuild_njt)""",
     re.VERBOSE,
