@@ -68,6 +68,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     run.explained.add(stray.origin.site)
     # A caller's model may be meant to be on the CPU, as it often is for an export.
     severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
+    if clash.stray_operand.role == "unread":
+        severity, label = "warning", f"{label}, unless it moves its targets itself"
     return run.report(
         cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )

@@ -84,7 +84,7 @@ class Run:
     def superseded(self, point: Point) -> bool:
         """Whether this ran with symbolic inputs, though its own file calls it with real ones."""
         entry, m = point.entry, self.machine
-        if entry.function is None or entry.function in m.runs:
+        if entry.function is None or m.was_called(entry.function):
             return entry.function is not None
         # The call may be in code that the run did not reach. A module's own device is symbolic in any case.
         return not entry.in_module and entry.name in syntax.summarise(m.checked.module.body).own_calls

@@ -100,7 +100,7 @@ def _run_definitions(m: Machine, start: int, done: set[Site]) -> None:
         done.add(site)
         if isinstance(definition, Class):
             _run_class(m, definition, done)
-        elif site not in m.runs and relevance.matters(m, definition):
+        elif not m.was_called(site) and relevance.matters(m, definition):
             _run_function(m, definition, MISSING, done)
 
 
@@ -189,7 +189,7 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
 
 
 def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
-    own = [f for f in classes.methods(m, cls) if f.owner is cls and calls.identity(f) not in m.runs]
+    own = [f for f in classes.methods(m, cls) if f.owner is cls and not m.was_called(calls.identity(f))]
     if not any(relevance.matters(m, function) for function in own):
         return
     site = Site(m.checked.path, cls.node.id)
@@ -207,9 +207,10 @@ def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
         m.credit = max(m.credit, 0) + _ENTRY_CREDIT
         _construct(m, instance, constructor, site)
     ran = {key for key, count in m.runs.items() if count != before.get(key)}
+    _allow_for_other_uses_of_parts(m, instance, ran)
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        if function is constructor or calls.identity(function) in m.runs or not relevance.matters(m, function):
+        if function is constructor or m.was_called(calls.identity(function)) or not relevance.matters(m, function):
             continue
         inner = len(m.trail)
         _forget_what_others_set(m, instance, function, ran)
@@ -262,7 +263,15 @@ def _send_anywhere(m: Machine, module: Instance, site: Site) -> None:
                 escapes.escape(m, value, None)
 
 
-def _forget_what_others_set(m: Machine, instance: Instance, entry: Function, ran: set[Site]) -> None:
+def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) -> None:
+    for part in weights.tree(whole) if whole.is_module else ():
+        if isinstance(part, Instance) and part.cls is not None and classes.PART in part.derived:
+            _forget_what_others_set(m, part, classes.find(m, part.cls, "forward"), ran)
+            if part.open or any(classes.method_of(m, part, name) for name in ("to", "cuda", "__setattr__")):
+                escapes.escape_attributes(m, part)
+
+
+def _forget_what_others_set(m: Machine, instance: Instance, entry: Value, ran: set[Site]) -> None:
     """Any other method may have run before this one."""
     assert instance.cls is not None
     key = ("set by", instance)

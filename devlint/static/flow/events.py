@@ -59,7 +59,7 @@ class Operand(NamedTuple):
     tensor: Value  # A Tensor, or a Choice with some.
     node: ir.Expr | None
     accepts: Accepts = "none"
-    role: Literal["", "weights", "index"] = ""
+    role: Literal["", "weights", "index", "unread"] = ""  # "unread" is given to code that may move it itself.
     nested: bool = False  # The node is a list that holds the tensor.
 
 

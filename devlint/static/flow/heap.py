@@ -91,6 +91,8 @@ class Seq(Scope):
 class Table(Scope):
     """A dict. Constant keys are cells, and REST is whatever the other keys hold."""
 
+    factory: Value = None  # A defaultdict's.
+
 
 class Function(Scope):
     owner: Class | None = None

@@ -55,6 +55,7 @@ class Machine:
         self.notes: dict[Site, str] = {}
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.
+        self.only_as_part: set[Site] = set()  # Methods that have run only on the submodule of a class under check.
         self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
         self.reached: set[int] = set()
         self.optimizers: list[Instance] = []
@@ -64,6 +65,10 @@ class Machine:
 
     def point(self, site: Site) -> Point:
         return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica, self.running)
+
+    def was_called(self, function: Site) -> bool:
+        """One parent shows only one way of building a submodule, so that does not count."""
+        return function in self.runs and function not in self.only_as_part
 
     def emit(self, event: Event) -> None:
         # Where a failure is expected there is none to report. What is saved or loaded there is as fragile as anywhere.

@@ -33,6 +33,7 @@ _MAKES_A_TENSOR = frozenset(
         *operations.LEGACY_TYPES,
     ]
 )
+_REGISTERS = words("Parameter Buffer register_buffer")
 _RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
 _ENTRY_POINTS = words("forward main train __getitem__")
 
@@ -70,6 +71,29 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
             if isinstance(callee, Function) and depth < 2 and callee is not function and matters(m, callee, depth + 1):
                 return True
     return False
+
+
+def makes_bare_tensor(m: Machine, cls: Class) -> bool:
+    """Whether the class, or a helper beside it, seems to make a tensor that has no device and is not registered."""
+    key = ("makes a bare tensor", cls)
+    if key not in m.memo:
+        called = map(cls.frame.unit.cells.get, syntax.summarise(cls.node.body).own_calls)
+        bodies = [cls.node.body, *(helper.node.body for helper in called if isinstance(helper, Function))]
+        m.memo[key] = any(map(_has_bare_factory, bodies))
+    return bool(m.memo[key])
+
+
+def _has_bare_factory(body: ir.Block) -> bool:
+    if _MAKES_A_TENSOR.isdisjoint(syntax.summarise(body).calls):
+        return False
+    calls = [node for node in syntax.walk(body) if isinstance(node, ir.Call)]
+    registered = {one.id for call in calls if syntax.last_name(call) in _REGISTERS for one in call.args}
+    return any(
+        syntax.last_name(call) in _MAKES_A_TENSOR
+        and call.id not in registered
+        and not any(name in ("device", None) for name, _ in call.keywords)
+        for call in calls
+    )
 
 
 def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:

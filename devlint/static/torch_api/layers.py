@@ -63,7 +63,9 @@ MODULE_METHODS = words(
     _apply parameters named_parameters buffers named_buffers children named_children modules named_modules state_dict
     load_state_dict register_buffer register_parameter add_module register_module forward compile get_submodule
     get_parameter get_buffer register_forward_hook register_forward_pre_hook register_backward_hook extra_repr
-    register_full_backward_hook register_load_state_dict_post_hook register_state_dict_pre_hook"""
+    register_full_backward_hook register_load_state_dict_post_hook register_state_dict_pre_hook
+    register_load_state_dict_pre_hook register_state_dict_post_hook _register_load_state_dict_pre_hook
+    _register_state_dict_hook"""
 )
 # Calling one of these shows the receiver to be a module.
 MODULE_ONLY_METHODS = words("parameters named_parameters eval train named_modules to_empty register_forward_hook")

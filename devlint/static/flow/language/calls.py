@@ -149,10 +149,10 @@ def identity(function: Function) -> Site:
 
 
 def worth_building(m: Machine, cls: Class) -> bool:
-    """A class under check gets stand-ins for its submodules: each of their classes is checked by itself."""
+    """Each class is checked by itself, so one under check gets stand-ins for the submodules that can add nothing."""
     key = Site(cls.frame.unit.path, cls.node.id)
     if (
-        m.constructing
+        (m.constructing and not _may_trade_cpu_tensors(m, cls))
         or not _affordable(m, cls.frame.unit is m.checked)
         or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS)
     ):
@@ -161,12 +161,22 @@ def worth_building(m: Machine, cls: Class) -> bool:
     return True
 
 
+def _may_trade_cpu_tensors(m: Machine, child: Class) -> bool:
+    """Whether this submodule, or the module that is building it, makes a tensor that the other could get."""
+    parent = m.frame.receiver.cls if isinstance(m.frame.receiver, Instance) else None
+    return any(cls is not None and relevance.makes_bare_tensor(m, cls) for cls in (child, parent))
+
+
 def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
     node, key = function.node, identity(function)
     runs = m.runs.get(key, 0)
     if not _worth_following(m, function, call, receiver, runs):
         return _summarise(m, function, call, receiver)
     m.runs[key] = runs + 1
+    if not (isinstance(receiver, Instance) and classes.PART in receiver.derived):
+        m.only_as_part.discard(key)
+    elif not runs:
+        m.only_as_part.add(key)
     if m.frame.unit is m.checked:
         m.excursion = m.steps
     frame = Frame(m.guard, function.closure.unit, function.closure)

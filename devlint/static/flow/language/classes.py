@@ -13,6 +13,7 @@ from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Bound, Choice, Value
 from devlint.static.torch_api import libraries
 
+PART = "#part"  # On a submodule of the class under check.
 _OPAQUE_DECORATORS = frozenset(["contextmanager", "asynccontextmanager", "singledispatch", "jit", "remote"])
 
 
@@ -37,6 +38,8 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
             function.flavour = "static"
         elif name == "classmethod":
             function.flavour = "class"
+        elif name == "contextmanager" and _changes_nothing(node):
+            continue  # It is run in one piece, as any generator is.
         elif name in _OPAQUE_DECORATORS:
             function.flavour = "opaque"
         elif name in ("no_grad", "inference_mode"):
@@ -51,6 +54,11 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
         if frame.defining is None:
             m.definitions.append(function)
     names.bind(m, node.name, function)
+
+
+def _changes_nothing(node: ir.FunctionDef) -> bool:
+    summary = syntax.summarise(node.body)
+    return not (summary.moves or summary.attributes or node.global_names or "setattr" in summary.calls)
 
 
 def decorators_of(m: Machine, function: Function) -> list[Value]:
@@ -162,6 +170,8 @@ def instantiate(m: Machine, cls: Class, call: Call) -> Value:
     if find(m, cls, "__new__") is not MISSING:
         return calls.unfollowed(m, call)
     instance = allocate(m, cls, call)
+    if instance.is_module and m.constructing:
+        instance.derived[PART] = True
     outer, m.building = m.building, m.building or (call.site if instance.is_module else None)
     initialise(m, instance, call)
     m.building = outer

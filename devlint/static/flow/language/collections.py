@@ -71,6 +71,6 @@ def state_dict_method(m: Machine, state: StateDict, name: str, call: Call) -> Va
     if name == "items":
         pairs = tuple((TRUE, m.seq([Unknown(role="plain"), tensor], "tuple")) for tensor in state.tensors)
         return Seq(m.guard, "view", pairs, False)
-    if name in ("pop", "update"):
+    if name in ("pop", "update", "keys"):
         m.memo["edited", state] = True
     return state if name == "copy" else Unknown()

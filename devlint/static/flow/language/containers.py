@@ -12,7 +12,7 @@ from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import calls, classes, strings, unknowns
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import arrays, data, host, indexing, optimizers, tensors
+from devlint.static.flow.pytorch import arrays, checkpoints, data, host, indexing, optimizers, tensors
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import (
     MISSING,
@@ -40,6 +40,7 @@ def elements(m: Machine, value: Value, site: Site) -> tuple[Alternatives, bool]:
     if isinstance(value, Seq):
         entries, exact = value.contents
         return (entries if exact else tuple(entry for entry in entries if m.possible(entry[0]))), exact
+    checkpoints.note_keys_seen(m, value)
     if isinstance(value, Unknown):
         return ((TRUE, unknowns.element(m, value)),), False
     if isinstance(value, Tensor | Parameter):
@@ -187,6 +188,8 @@ def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
     if isinstance(owner, Seq):
         return _list_item(m, owner, key)
     if isinstance(owner, Table):
+        if owner.factory is not None and is_constant(key) and key not in owner.cells:
+            _add_default(m, owner, key, site)
         return get(m, owner, key, MISSING)
     if isinstance(owner, Choice):
         return m.each(owner, lambda one: item(m, one, key, site))
@@ -212,6 +215,14 @@ def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
     if owner == Api("torchvision.models.__dict__"):
         return Api("torchvision.models.any")
     return owner if isinstance(owner, Class) or (isinstance(owner, Api) and "typing" in owner.name) else Unknown()
+
+
+def _add_default(m: Machine, table: Table, key: Value, site: Site) -> None:
+    """Each key of a defaultdict gets a container of its own."""
+    if isinstance(table.cells[REST], Seq | Table):
+        guard, m.guard = m.guard, table.birth
+        m.set(table, key, calls.invoke(m, table.factory, Call(site, [])))
+        m.guard = guard
 
 
 def _list_item(m: Machine, seq: Seq, key: Value) -> Value:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from devlint.static.diagnostic import Site
-from devlint.static.flow.heap import Instance, Unknown
+from devlint.static.flow.heap import Instance, Seq, Unknown
 from devlint.static.flow.language import calls, classes
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import devices, host, moves
@@ -55,6 +55,8 @@ def enter(m: Machine, manager: Value, site: Site, name: str) -> tuple[Value, Cal
         return Unknown(), _count(m, "quiet")
     if _MAY_SET_DEFAULT.search(name) or any(isinstance(one, DeviceValue) for _, one in alternatives(manager)):
         return Unknown(), _override(m, host.DEFAULT_DEVICE, devices.UNKNOWN_DEVICE, host.default_device(m))
+    if isinstance(manager, Seq):  # A `@contextmanager`, whose second half may wait for the GPU.
+        return Unknown(), lambda: host.synchronise(m)
     return manager if isinstance(manager, Unknown) else Unknown(), lambda: None
 
 

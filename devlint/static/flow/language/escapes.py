@@ -8,7 +8,7 @@ from devlint.static.flow import syntax
 from devlint.static.flow.heap import CONTENTS, REST, TENSOR, Function, Instance, Parameter, Scope, Seq, Table, Unknown
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import batches, checkpoints, optimizers, weights
-from devlint.static.flow.values import SOME_TENSOR, Bound, Choice, DeviceValue, StateDict, Tensor, Value
+from devlint.static.flow.values import SOME_TENSOR, Bound, Choice, DeviceValue, Tensor, Value
 
 _MAX_DEPTH = 3
 
@@ -17,17 +17,14 @@ def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
     """A mutable value is handed over, so it may have been moved. Tensors keep their device."""
     if value is None or isinstance(value, (str, int, Tensor)):
         return
+    checkpoints.note_keys_seen(m, value)
     if isinstance(value, Unknown):
         value.derived.pop(batches.UNMOVED, None)
-        if checkpoints.source_of(value) is not None:
-            m.memo["edited", value] = True
         if value.weights is not None and value.role not in ("tensor", "shaped", "batch"):
             _lose_module(m, value, site)
         if value.view is not None and value.role == "batch" and not value.parents:
             m.write(value, TENSOR, SOME_TENSOR, value.view)
         return
-    if isinstance(value, StateDict):
-        m.memo["edited", value] = True
     if isinstance(value, Function) and depth < _MAX_DEPTH and syntax.summarise(value.node.body).moves:
         # It may be called, and move what it closes over.
         for name in sorted(

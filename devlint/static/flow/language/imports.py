@@ -237,7 +237,8 @@ def first_call_at_import(m: Machine, function: str) -> Site | None:
         home = _find(m, m.checked, module, level)
         if not isinstance(home, Package) or (unit := _unit(m, home.path)) is None:
             continue
-        simple = tuple(step for step in unit.module.body if isinstance(step, ir.Assign | ir.AnnAssign))
+        steps = (one for step in unit.module.body for one in (step.body if isinstance(step, ir.ClassDef) else (step,)))
+        simple = tuple(step for step in steps if isinstance(step, ir.Assign | ir.AnnAssign))
         tests = tuple(step.test for step in unit.module.body if isinstance(step, ir.If))
         for node in syntax.walk(simple + tests):
             if isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted and syntax.dotted(node.func):

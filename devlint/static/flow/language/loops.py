@@ -35,7 +35,8 @@ def run_for(m: Machine, node: ir.For) -> None:
 
 
 def run_while(m: Machine, node: ir.While) -> None:
-    if syntax.last_name(node.test) in ("isinstance", "hasattr") and all(isinstance(s, ir.Assign) for s in node.body):
+    asked = {syntax.last_name(call) for call in syntax.walk(node.test) if isinstance(call, ir.Call)}
+    if asked and asked <= {"isinstance", "hasattr"} and all(map(_only_assigns, node.body)):
         # It peels off wrappers, of which there are few.
         statements.run(m, (ir.If(node.id, node.test, node.body, ()),) * _MAX_WRAPPERS)
         return
@@ -44,6 +45,12 @@ def run_while(m: Machine, node: ir.While) -> None:
         statements.run(m, node.orelse)
     else:
         _iterate(m, node, ((TRUE, None),), False, lambda _: None)
+
+
+def _only_assigns(statement: ir.Stmt) -> bool:
+    if isinstance(statement, ir.If):
+        return all(map(_only_assigns, (*statement.body, *statement.orelse)))
+    return isinstance(statement, ir.Assign)
 
 
 def _limit(m: Machine, entries: Alternatives, exact: bool, size: int, moves: bool) -> tuple[Alternatives, bool]:
@@ -105,6 +112,13 @@ def _iterate(
         m.guard = logic.unless(guard, logic.either(broken, frame.returned))
         statements.run(m, node.orelse)
     statements.resume(m, guard, outer_left)
+    is_endless = isinstance(node, ir.While) and isinstance(node.test, ir.Const)
+    if is_endless and m.possible(broken) and not logic.is_large(broken) and syntax.summarise(node.body).moves:
+        # Only a `break` leads on from here, so what was moved just before one has been moved.
+        goes_on, m.guard = logic.both(m.guard, broken), logic.unless(m.guard, broken)
+        if m.guard != FALSE:
+            m.end()
+        m.guard = goes_on
 
 
 def _counters(value: Value) -> list[Unknown]:

@@ -49,6 +49,9 @@ def binary(
     for array, other, node in ((left, right, right_node), (right, left, left_node)):
         if isinstance(array, Array) and array.rank and op not in ("==", "!="):
             arrays.meets_array(m, other, node, f"`{op}` with a NumPy array", site)
+    for value in (left, right):
+        if isinstance(value, Unknown) and tensors.OR_MODULE in value.derived:
+            tensors.learn_tensor(value)
     strict = op == "@"
     if strict:
         tensors.learn_tensor(left, weak=True)

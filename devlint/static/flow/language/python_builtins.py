@@ -191,7 +191,7 @@ def _dict(m: Machine, call: Call) -> Value:
         return source
     table = Table(m.guard)
     if call.name.endswith("defaultdict"):
-        table.cells[REST] = calls.invoke(m, source, Call(call.site, []))
+        table.cells[REST], table.factory = calls.invoke(m, source, Call(call.site, [])), source
     else:
         collections.fill(m, table, call)
     return table

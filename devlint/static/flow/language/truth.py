@@ -10,7 +10,7 @@ from devlint.static.flow.conditions import DATA, FALSE, FREE, OPAQUE, SUSPECT, T
 from devlint.static.flow.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import classes, containers, expressions, operators, strings
 from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.pytorch import devices, tensors
+from devlint.static.flow.pytorch import checkpoints, devices, tensors
 from devlint.static.flow.values import (
     MISSING,
     Api,
@@ -167,6 +167,8 @@ def _contains(m: Machine, item: Value, container: Value) -> Condition:
         return int(item in container)
     if isinstance(item, str) and (when := devices.mentions(m, container, item)) is not None:
         return when
+    if isinstance(item, str) and "." in item:
+        checkpoints.note_keys_seen(m, container)
     if isinstance(container, Seq) and container.contents[1]:
         found = FALSE
         for _, member in container.contents[0]:

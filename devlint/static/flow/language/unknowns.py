@@ -14,6 +14,7 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import (
     arrays,
     batches,
+    checkpoints,
     construction,
     devices,
     forward,
@@ -205,6 +206,7 @@ def method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
     if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
         return tensor_methods.call(m, receiver, name, arguments)
     if name in ("float", "half", "double", "bfloat16", "requires_grad_"):
+        receiver.derived[tensors.OR_MODULE] = True
         return receiver
     if tensors.has_view(receiver) and name.removesuffix("_") in operations.OPERATIONS and name not in _PURE_METHODS:
         return _array_method(m, receiver, name, arguments)
@@ -276,6 +278,8 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         if isinstance(value, Unknown) and value.default is MISSING and is_constant(default := arguments.get(1)):
             value.default = default
         return value
+    if name == "keys":
+        checkpoints.note_keys_seen(m, receiver)
     if name in ("values", "items") and not arguments.args:
         value = item(m, receiver, Unknown(role="plain"), unpacked=True)
         return m.seq([value if name == "values" else m.seq([Unknown(role="plain"), value], "tuple")], "view", False)

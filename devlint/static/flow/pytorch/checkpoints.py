@@ -64,6 +64,12 @@ def source_of(value: Value) -> EarlierFile | None:
     return EarlierFile(whole.derived[_FILE], value.name, whole) if whole and _FILE in whole.derived else None
 
 
+def note_keys_seen(m: Machine, value: Value) -> None:
+    """Code that looks at a state dict's keys, or is not followed, may allow for their prefix."""
+    if isinstance(value, StateDict) or source_of(value) is not None:
+        m.memo["edited", value] = True
+
+
 def keys_read(whole: Unknown) -> set[str]:
     parts = (part for part in whole.derived.values() if isinstance(part, Unknown))
     return {part.name for part in parts if part.name and part.parents == (whole,)}

@@ -33,6 +33,9 @@ def initialise(m: Machine, instance: Instance, call: Call) -> None:
                 position, option, default=Unknown() if call.open_keywords else None
             )
         instance.derived["#forks"] = not call.has(None, "multiprocessing_context")
+        instance.derived["#unbatched"] = call.get(1, "batch_size", default=1) is None and not call.has(
+            4, "batch_sampler"
+        )
         instance.site = call.site
         dataset = instance.cells["dataset"]
         if (
@@ -89,6 +92,8 @@ def batch(m: Machine, loader: Instance, site: Site) -> Value:
     on_cpu = in_workers == TRUE or options["#pin_memory"] is True or _reads_to_cpu(m, dataset)
     if host.default_device(m) != host.DEFAULT:
         result: Value = Unknown()
+    elif options["#unbatched"]:
+        result = one if collate is None else calls.invoke(m, collate, Call(site, [one]))
     elif collate is None:
         result = _collate(m, one, default, on_cpu, 0)
     elif (isinstance(collate, Unknown) and collate.derived.get("#cpu")) or (

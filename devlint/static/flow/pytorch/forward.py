@@ -143,7 +143,7 @@ def meet_in_loss(m: Machine, arguments: Call) -> None:
     predicted, labels = (tensors.view(m, value) for value in arguments.args)
     if isinstance(labels, Tensor) and labels.origin.how == "loader":
         first = Operand(predicted, arguments.node_of(0), "any")
-        second = Operand(labels._replace(claim=None), arguments.node_of(1))
+        second = Operand(labels._replace(claim=None), arguments.node_of(1), role="unread")
         tensors.meet(m, arguments.site, _operation("the loss", arguments), first, second)
 
 
@@ -163,7 +163,7 @@ def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
     own = Operand(weights.placement(m, module), arguments.node.func if arguments.node else None, role="weights")
     for key, part in module.cells.items() if module.api == "#built" else ():
         # A layer that replaces one of the library model's own.
-        if isinstance(part, Instance) and part.is_module and weights.of(m, part):
+        if isinstance(part, Instance) and part.is_module and "weight" not in part.cells and weights.of(m, part):
             path = ir.Attribute(own.node.id, own.node, key) if own.node and isinstance(key, str) else None
             added = Operand(weights.placement(m, part), path, role="weights")
             tensors.meet(m, arguments.site, _operation("the model", arguments), added, own)

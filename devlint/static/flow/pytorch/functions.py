@@ -165,12 +165,14 @@ def _join(m: Machine, call: Call) -> Value:
 @models("torch.meshgrid", "torch.broadcast_tensors")
 def _each_part(m: Machine, call: Call) -> Value:
     parts = call.args
-    if len(parts) == 1 and isinstance(parts[0], Seq):
-        if not parts[0].contents[1]:
-            return Unknown()
-        parts = [value for _, value in parts[0].contents[0]]
+    listed = call.spread_args if call.open_args and not parts else parts[0] if len(parts) == 1 else None
+    if isinstance(listed, Seq) and not listed.contents[1]:
+        seen = tensors.view(m, m.one_of(listed.contents[0]))
+        return m.seq([tensors.reshape(m, seen, lambda rank: SOME)], "tuple", exact=False)
     if call.open_args:
         return Unknown()
+    if isinstance(listed, Seq):
+        parts = [value for _, value in listed.contents[0]]
     if call.name == "torch.meshgrid":
         tensors.combine(m, call.site, "`meshgrid`", [Operand(tensors.view(m, part), None) for part in parts])
     return m.seq([tensors.reshape(m, tensors.view(m, part), lambda rank: SOME) for part in parts], "tuple")
@@ -226,6 +228,11 @@ def _grad(m: Machine, call: Call) -> Value:
         return tensors.view(m, m.one_of(value.contents[0]) if isinstance(value, Seq) else value)
 
     outputs = Operand(only(call.get(0, "outputs")), call.node_of(0, "outputs"), "any")
+    if outputs.tensor == SOME_TENSOR:  # An unread model's result is where the input that it is differentiated by is.
+        tensors.learn_tensor(
+            m.one_of(inputs.contents[0]) if isinstance(inputs := call.get(1, "inputs"), Seq) else inputs
+        )
+        outputs = outputs._replace(tensor=only(inputs))
     given = Operand(only(call.get(2, "grad_outputs")), call.node_of(2, "grad_outputs"), "scalar")
     tensors.meet(m, call.site, "`autograd.grad`", outputs, given)
     return m.seq([tensors.reshape(m, only(call.get(1, "inputs")), lambda rank: rank)], "tuple", exact=False)

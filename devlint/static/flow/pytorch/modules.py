@@ -121,7 +121,9 @@ def method(m: Machine, module: Module, name: str, call: Call) -> Value:
         return checkpoints.state_dict(m, module, call)
     if name == "load_state_dict":
         return checkpoints.load_state_dict(m, module, call)
-    if name.endswith("_hook") and _moves(call.get(0, "hook")):
+    if name.endswith("_hook") and "state_dict" in name:
+        m.set(module, wrappers.RENAMES_KEYS, True)
+    elif name.endswith("_hook") and _moves(call.get(0, "hook")):
         m.set(module, "#hooked", True)
     elif name == "register_forward_hook" and not call.keywords.keys() - {"hook"}:
         m.write(module, forward.HOOK, call.get(0, "hook"), None)

@@ -14,6 +14,7 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import SOME, SOME_TENSOR, Choice, Device, Origin, Rank, Tensor, Value
 
 _NEVER_TENSORS = frozenset(["number", "plain", "shape", "host", "module", "device", "tensors"])
+OR_MODULE = "#tensor or module"  # It was used as only those two can be.
 _UNPLACED = ("unknown", "initial")
 
 

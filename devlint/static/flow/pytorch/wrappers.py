@@ -25,6 +25,7 @@ from devlint.static.flow.values import (
 )
 from devlint.static.torch_api import layers
 
+RENAMES_KEYS = "#renames keys"  # The module has a hook on saving or loading.
 _COMPILED = "torch._dynamo.OptimizedModule"
 _UNHOOKED = "#unhooked"
 
@@ -198,7 +199,7 @@ def prefix(m: Machine, module: Value) -> Value:
         return m.map(module, lambda one: prefix(m, one))
     if isinstance(module, Unknown):
         return Marker("", module.derived["#fresh"]) if "#fresh" in module.derived else None
-    if not isinstance(module, Instance) or "#prepared" in module.derived:
+    if not isinstance(module, Instance) or "#prepared" in module.derived or RENAMES_KEYS in module.cells:
         return None
     if any(classes.method_of(m, module, name) for name in ("state_dict", "load_state_dict", "_load_from_state_dict")):
         return None
