@@ -8,78 +8,89 @@ docstrings, `await` and `async`, parentheses, type aliases. `match` becomes an a
 from __future__ import annotations
 
 from types import EllipsisType
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, dataclass_transform
+
+    # mypy compares named tuples field by field, which takes minutes for ones this recursive. It compares these by name.
+    @dataclass_transform(frozen_default=True)
+    class _Node(tuple[Any, ...]):
+        def _replace(self, **fields: Any) -> Self: ...
+
+else:
+    from typing import NamedTuple as _Node
 
 
-class Const(NamedTuple):
+class Const(_Node):
     id: int
     value: bool | int | float | str | EllipsisType | None  # Negative number literals are folded.
 
 
-class Opaque(NamedTuple):
+class Opaque(_Node):
     """A value of which nothing is known: bytes, a complex number, a template string, the test of a `case` pattern."""
 
     id: int
     parts: tuple[Expr, ...]
 
 
-class Name(NamedTuple):
+class Name(_Node):
     id: int
     name: str
 
 
-class Attribute(NamedTuple):
+class Attribute(_Node):
     id: int
     value: Expr
     attr: str
 
 
-class Subscript(NamedTuple):
+class Subscript(_Node):
     id: int
     value: Expr
     key: Expr  # `x[a, b]` has a tuple Display.
 
 
-class Slice(NamedTuple):
+class Slice(_Node):
     id: int
     lower: Expr | None
     upper: Expr | None
     step: Expr | None
 
 
-class Starred(NamedTuple):
+class Starred(_Node):
     id: int
     value: Expr
 
 
-class Call(NamedTuple):
+class Call(_Node):
     id: int
     func: Expr
     args: tuple[Expr, ...]
     keywords: tuple[tuple[str | None, Expr], ...]  # No name for `**`.
 
 
-class BinOp(NamedTuple):
+class BinOp(_Node):
     id: int
     op: str  # As written: "+", "//", "@", ...
     left: Expr
     right: Expr
 
 
-class UnaryOp(NamedTuple):
+class UnaryOp(_Node):
     id: int
     op: str  # "not", "-", "+" or "~"
     operand: Expr
 
 
-class BoolOp(NamedTuple):
+class BoolOp(_Node):
     id: int
     op: str  # "and" or "or"
     left: Expr
     right: Expr
 
 
-class Compare(NamedTuple):
+class Compare(_Node):
     """One comparison. A chain is lowered to `and`."""
 
     id: int
@@ -88,31 +99,31 @@ class Compare(NamedTuple):
     right: Expr
 
 
-class IfExp(NamedTuple):
+class IfExp(_Node):
     id: int
     test: Expr
     body: Expr
     orelse: Expr
 
 
-class Display(NamedTuple):
+class Display(_Node):
     id: int
     kind: Literal["list", "tuple", "set"]
     items: tuple[Expr, ...]
 
 
-class DictDisplay(NamedTuple):
+class DictDisplay(_Node):
     id: int
     items: tuple[tuple[Expr | None, Expr], ...]  # No key for `**`.
 
 
-class Clause(NamedTuple):
+class Clause(_Node):
     target: Expr
     iterable: Expr
     conditions: tuple[Expr, ...]
 
 
-class Comprehension(NamedTuple):
+class Comprehension(_Node):
     id: int
     kind: Literal["list", "set", "dict", "generator"]
     key: Expr | None  # For "dict" only.
@@ -120,96 +131,96 @@ class Comprehension(NamedTuple):
     clauses: tuple[Clause, ...]
 
 
-class FString(NamedTuple):
+class FString(_Node):
     id: int
     parts: tuple[Expr, ...]  # Text is a Const. A field with a format spec or `=` is wrapped in Opaque.
 
 
-class NamedExpr(NamedTuple):
+class NamedExpr(_Node):
     id: int
     name: str
     value: Expr
 
 
-class Yield(NamedTuple):
+class Yield(_Node):
     id: int
     value: Expr | None
     delegates: bool  # `yield from`
 
 
-class Lambda(NamedTuple):
+class Lambda(_Node):
     id: int
     function: FunctionDef  # Named "<lambda>", with one Return.
 
 
-class Assign(NamedTuple):
+class Assign(_Node):
     id: int
     targets: tuple[Expr, ...]
     value: Expr
 
 
-class AnnAssign(NamedTuple):
+class AnnAssign(_Node):
     id: int
     target: Expr
     annotation: Expr
     value: Expr | None
 
 
-class AugAssign(NamedTuple):
+class AugAssign(_Node):
     id: int
     op: str  # Without the "=".
     target: Expr
     value: Expr
 
 
-class ExprStmt(NamedTuple):
+class ExprStmt(_Node):
     id: int
     value: Expr
 
 
-class Return(NamedTuple):
+class Return(_Node):
     id: int
     value: Expr | None
 
 
-class Raise(NamedTuple):
+class Raise(_Node):
     id: int
     value: Expr | None
 
 
-class Assert(NamedTuple):
+class Assert(_Node):
     id: int
     test: Expr
 
 
-class Delete(NamedTuple):
+class Delete(_Node):
     id: int
     targets: tuple[Expr, ...]
 
 
-class Break(NamedTuple):
+class Break(_Node):
     id: int
 
 
-class Continue(NamedTuple):
+class Continue(_Node):
     id: int
 
 
-class If(NamedTuple):
-    id: int
-    test: Expr
-    body: Block
-    orelse: Block
-
-
-class While(NamedTuple):
+class If(_Node):
     id: int
     test: Expr
     body: Block
     orelse: Block
 
 
-class For(NamedTuple):
+class While(_Node):
+    id: int
+    test: Expr
+    body: Block
+    orelse: Block
+
+
+class For(_Node):
     id: int
     target: Expr
     iterable: Expr
@@ -217,19 +228,19 @@ class For(NamedTuple):
     orelse: Block
 
 
-class With(NamedTuple):
+class With(_Node):
     id: int
     items: tuple[tuple[Expr, Expr | None], ...]  # Each context manager, and the target of its `as`.
     body: Block
 
 
-class Handler(NamedTuple):
+class Handler(_Node):
     exception: Expr | None
     name: str | None
     body: Block
 
 
-class Try(NamedTuple):
+class Try(_Node):
     id: int
     body: Block
     handlers: tuple[Handler, ...]
@@ -237,7 +248,7 @@ class Try(NamedTuple):
     finalbody: Block
 
 
-class Param(NamedTuple):
+class Param(_Node):
     id: int
     name: str
     kind: Literal["positional", "keyword", "*", "**"]  # "keyword" is keyword-only.
@@ -245,7 +256,7 @@ class Param(NamedTuple):
     default: Expr | None
 
 
-class FunctionDef(NamedTuple):
+class FunctionDef(_Node):
     id: int  # Its position is that of the name.
     name: str
     params: tuple[Param, ...]
@@ -258,7 +269,7 @@ class FunctionDef(NamedTuple):
     is_generator: bool
 
 
-class ClassDef(NamedTuple):
+class ClassDef(_Node):
     id: int  # Its position is that of the name.
     name: str
     bases: tuple[Expr, ...]
@@ -266,19 +277,19 @@ class ClassDef(NamedTuple):
     decorators: tuple[Expr, ...]
 
 
-class Import(NamedTuple):
+class Import(_Node):
     id: int
     names: tuple[tuple[str, str | None], ...]  # Each dotted name, and its alias.
 
 
-class ImportFrom(NamedTuple):
+class ImportFrom(_Node):
     id: int
     module: str  # Empty for `from . import x`.
     level: int
     names: tuple[tuple[str, str | None], ...]  # ("*", None) for a star import.
 
 
-class Module(NamedTuple):
+class Module(_Node):
     body: Block
 
 
