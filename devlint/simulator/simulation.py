@@ -119,8 +119,7 @@ class Simulation:
     ) -> None:
         try:
             report = foreign.annotate(error) if error else None
-            # Tracebacks show an exception's notes from Python 3.11 on.
-            if report and sys.version_info < (3, 11):
+            if error and report and foreign.traceback_omits(report, error):
                 print(report, file=sys.stderr)
             limit = limits.limit_behind(error) if error and not report else None
             if limit is not None and limit is not error:

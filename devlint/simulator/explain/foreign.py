@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterator
-from traceback import walk_tb
+from traceback import format_exception, walk_tb
 from types import TracebackType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -91,8 +91,13 @@ def _print_uncaught(
     hook(kind, error, traceback)
     if limit is not None and limit is not error:
         print(f"\n{limit}", file=sys.stderr)
-    if report and sys.version_info < (3, 11):  # Later tracebacks show the report as a note.
+    if report and traceback_omits(report, error):
         print(f"\n{report}", file=sys.stderr)
+
+
+def traceback_omits(report: str, error: BaseException) -> bool:
+    """Tracebacks show notes from Python 3.11 on. Before that, only a worker's report shows, as part of the message."""
+    return sys.version_info < (3, 11) and report not in "".join(format_exception(error))
 
 
 def _is_the_programs_own(error: BaseException) -> bool:
