@@ -96,8 +96,9 @@ def _print_uncaught(
 
 
 def traceback_omits(report: str, error: BaseException) -> bool:
-    """Tracebacks show notes from Python 3.11 on. Before that, only a worker's report shows, as part of the message."""
-    return sys.version_info < (3, 11) and report not in "".join(format_exception(error))
+    """Whether the report is a note that the traceback leaves out, as it does before Python 3.11."""
+    is_note = any(f"\n{report}" in getattr(link, "__notes__", ()) for link in _chain(error))
+    return is_note and sys.version_info < (3, 11) and report not in "".join(format_exception(error))
 
 
 def _is_the_programs_own(error: BaseException) -> bool:
