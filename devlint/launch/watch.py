@@ -63,8 +63,7 @@ class Watch:
         self._options = options
         self._ledger = Ledger(options.ledger)
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
-        self._passed_over: set[places.Place | None] = set()  # Lines at which the guard would have raised.
-        self._passed_over_rules: set[tuple[places.Place | None, str]] = set()
+        self._passed_over: dict[places.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
         self._repeats: set[str] = set()  # Reports of the simulator's that say again what the guard has said.
         self._simulator = None
         if options.gpus is not None:
@@ -136,8 +135,7 @@ class Watch:
     def _on_warning(self, warning: DeviceWarning) -> None:
         """The guard's. They bypass `warnings`, which many training scripts silence altogether."""
         if self._options.keep_going and self._options.on_mismatch == "raise" and warning.severity == "error":
-            self._passed_over.add(places.user_place())
-            self._passed_over_rules.add((places.user_place(), warning.code))
+            self._passed_over.setdefault(places.user_place(), set()).add(warning.code)
             self._report("error", str(warning), "devlint.DeviceMismatchError: ")
         else:
             self._report("warning", str(warning), "devlint.DeviceWarning: ")
@@ -148,7 +146,7 @@ class Watch:
 
     def _on_mismatch(self, mismatch: Mismatch) -> None:
         """The simulator's."""
-        if (places.Place(mismatch.filename, mismatch.line), mismatch.code) in self._passed_over_rules:
+        if mismatch.code in self._passed_over.get(places.Place(mismatch.filename, mismatch.line), ()):
             self._repeats.add(mismatch.report)
         elif not mismatch.passed_over:
             self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")

@@ -151,10 +151,11 @@ def _is_data_class(m: Machine, cls: Class) -> bool:
 def _is_transform(cls: Class) -> bool:
     """A plain callable of one sample that knows nothing of devices, as is given to a dataset."""
     call = cls.cells.get("__call__")
-    if not isinstance(call, Function) or "loss" in cls.node.name.lower() or syntax.mentions_device(cls.node.body):
+    if not isinstance(call, Function) or "loss" in cls.node.name.lower():
         return False
     given = [param.name for param in call.node.params[1:]]
-    return len(given) == 1 or bool(given and _SAMPLE_NAME.fullmatch(given[0]))
+    takes_a_sample = len(given) == 1 or bool(given and _SAMPLE_NAME.fullmatch(given[0]))
+    return takes_a_sample and not syntax.mentions_device(cls.node.body)
 
 
 def _speaks_of_devices(m: Machine) -> bool:

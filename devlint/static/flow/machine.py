@@ -92,6 +92,13 @@ class Machine:
             self.ended = Ended(self.guard, self.ended)
         self.guard = FALSE
 
+    def end_where(self, when: Condition) -> None:
+        """The program stops on these paths, and goes on from here on the others."""
+        if when != FALSE:
+            guard, self.guard = self.guard, when
+            self.end()
+            self.guard = guard
+
     # Cells
 
     def set(self, scope: Scope, key: Hashable, value: Any) -> None:

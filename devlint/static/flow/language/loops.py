@@ -115,10 +115,8 @@ def _iterate(
     is_endless = isinstance(node, ir.While) and isinstance(node.test, ir.Const)
     if is_endless and m.possible(broken) and not logic.is_large(broken) and syntax.summarise(node.body).moves:
         # Only a `break` leads on from here, so what was moved just before one has been moved.
-        goes_on, m.guard = logic.both(m.guard, broken), logic.unless(m.guard, broken)
-        if m.guard != FALSE:
-            m.end()
-        m.guard = goes_on
+        m.end_where(logic.unless(m.guard, broken))
+        m.guard = logic.both(m.guard, broken)
 
 
 def _counters(value: Value) -> list[Unknown]:

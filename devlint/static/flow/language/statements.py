@@ -137,9 +137,7 @@ def _raise(m: Machine, node: ir.Raise) -> None:
 
 def _assert(m: Machine, node: ir.Assert) -> None:
     guard = m.guard
-    m.guard = m.logic.unless(guard, truth.test(m, node.test))
-    if m.guard != FALSE:
-        m.end()
+    m.end_where(m.logic.unless(guard, truth.test(m, node.test)))
     m.guard = guard
 
 

@@ -24,7 +24,8 @@ def state_dict(m: Machine, module: Module, call: Call) -> Value:
 
 
 def load_state_dict(m: Machine, module: Module, call: Call) -> Value:
-    state = m.map(call.get(0, "state_dict"), lambda one: _as_state(m, one, module, call))
+    given = call.get(0, "state_dict")
+    state = m.map(given, lambda one: _as_state(m, one, module, call))
     assigns = call.get(2, "assign", default=Unknown() if call.open_keywords else False)
     is_module = isinstance(module, Instance) or module.role == "module" or module.weights is not None
     found = weights.of(m, module) if is_module else []
@@ -34,7 +35,6 @@ def load_state_dict(m: Machine, module: Module, call: Call) -> Value:
         on_meta = next((one for one in seen if any(d.kind == "meta" for d in tensors.devices_of(one))), None)
         _note_weights_only(m, call, is_module)
     lenient = call.get(1, "strict", default=True) is False
-    given = call.get(0, "state_dict")
     earlier = source_of(given)
     if earlier is not None and any(
         one.cells or ("edited", one) in m.memo for one in (given, earlier.whole) if isinstance(one, Unknown)

@@ -224,18 +224,20 @@ def _initialise(m: Machine, call: Call) -> Value:
 
 @models("torch.autograd.grad")
 def _grad(m: Machine, call: Call) -> Value:
-    def only(value: Value) -> Value:
-        return tensors.view(m, m.one_of(value.contents[0]) if isinstance(value, Seq) else value)
+    def member(value: Value) -> Value:
+        return m.one_of(value.contents[0]) if isinstance(value, Seq) else value
 
+    def only(value: Value) -> Value:
+        return tensors.view(m, member(value))
+
+    inputs = call.get(1, "inputs")
     outputs = Operand(only(call.get(0, "outputs")), call.node_of(0, "outputs"), "any")
     if outputs.tensor == SOME_TENSOR:  # An unread model's result is where the input that it is differentiated by is.
-        tensors.learn_tensor(
-            m.one_of(inputs.contents[0]) if isinstance(inputs := call.get(1, "inputs"), Seq) else inputs
-        )
+        tensors.learn_tensor(member(inputs))
         outputs = outputs._replace(tensor=only(inputs))
     given = Operand(only(call.get(2, "grad_outputs")), call.node_of(2, "grad_outputs"), "scalar")
     tensors.meet(m, call.site, "`autograd.grad`", outputs, given)
-    return m.seq([tensors.reshape(m, only(call.get(1, "inputs")), lambda rank: rank)], "tuple", exact=False)
+    return m.seq([tensors.reshape(m, only(inputs), lambda rank: rank)], "tuple", exact=False)
 
 
 @models("torch.isin")

@@ -281,11 +281,8 @@ def set_variable(m: Machine, key: Value, value: Value, site: Site) -> None:
         m.write(m.host, _MASK, value, None)
         m.set(m.host, "masked at", site)
         # Where it hides every GPU, the program goes on only as on a machine with none.
-        guard, hides_all = m.guard, m.where(value, lambda one: one in ("", "-1"))
-        m.guard = m.logic.both(m.logic.both(guard, hides_all), facts.has_gpu(m))
-        if m.guard != FALSE:
-            m.end()
-        m.guard = guard
+        hides_all = m.where(value, lambda one: one in ("", "-1"))
+        m.end_where(m.logic.both(m.logic.both(m.guard, hides_all), facts.has_gpu(m)))
 
 
 def environment_method(m: Machine, name: str, call: Call) -> Value:
