@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from devlint.catalog import Severity
 from devlint.checkpoint.contents import Contents, Part, device_order, is_parallel_wrapper
 from devlint.checkpoint.formats import Saved
 from devlint.checkpoint.values import Instance, Tensor
+from devlint.knowledge.catalog import Severity
 
 # Optimizers keep these scalars on the CPU or beside the parameter, depending on their mode.
 _SCALAR_STATE = {"step", "mu_product", "eta", "mu"}

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from devlint import catalog
 from devlint.checkpoint.advice import Inspection
 from devlint.checkpoint.contents import Entry, Usage, device_order
 from devlint.checkpoint.findings import Finding, listed
+from devlint.knowledge import catalog
 
 JSON_VERSION = 1
 

@@ -13,7 +13,7 @@ from typing import Any
 from devlint import report
 from devlint.cli.streams import say, wants_color, write
 from devlint.report.finding import UNREADABLE, Finding
-from devlint.report.style import Style, counted, harmless, relative, shown, where
+from devlint.report.style import Style, relative, shown, where
 from devlint.report.summary import statistics, summary
 from devlint.static.driver import config, discovery
 from devlint.static.driver.cache import Cache
@@ -22,6 +22,7 @@ from devlint.static.driver.errors import UsageError, reason, require_working_dir
 from devlint.static.driver.project import Project, merged
 from devlint.static.driver.rewrite import Change, Rewriter
 from devlint.static.driver.settings import Resolver
+from devlint.text import counted, harmless
 
 CLEAN, FINDINGS, TROUBLE = 0, 1, 2
 

@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from devlint import catalog
 from devlint.cli.streams import say, write
+from devlint.knowledge import catalog
 
 
 @click.command("rule")

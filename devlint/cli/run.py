@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.launch.handover import hand_over
 from devlint.launch.options import Options
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TextIO
 
-from devlint.report.style import harmless
+from devlint.text import harmless
 
 
 def write(stream: TextIO, content: str | bytes) -> None:

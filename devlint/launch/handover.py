@@ -14,9 +14,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from devlint import inherit
 from devlint.launch import ledger
 from devlint.launch.options import Options
+from devlint.live import inherit
 
 # These would hide the start-up hook. Some installers put them in a console script's first line.
 _ISOLATING_FLAGS = ("-E", "-I", "-S")

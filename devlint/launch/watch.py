@@ -14,7 +14,7 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.launch import escapes, program, stopping
 from devlint.launch.ledger import Count, Kind, Ledger
 from devlint.launch.options import Options

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devlint.report.finding import Finding
-from devlint.report.style import SEVERITY_COLORS, Style, harmless, where
+from devlint.report.style import SEVERITY_COLORS, Style, where
+from devlint.text import harmless
 
 
 def render(findings: Sequence[Finding], style: Style) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import re
 
-from devlint.report.style import UNSAFE, Style, escape
+from devlint.report.style import Style
+from devlint.text import UNSAFE, escape
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:\w.*::)")

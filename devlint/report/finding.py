@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from devlint.catalog import Severity
+from devlint.knowledge.catalog import Severity
 
 UNREADABLE = "DVL900"
 UNUSED_SUPPRESSION = "DVL901"

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from devlint.report.finding import Finding, Place
-from devlint.report.style import SEVERITY_COLORS, Style, harmless, where
+from devlint.report.style import SEVERITY_COLORS, Style, where
+from devlint.text import harmless
 
 _MAX_ROWS = 4  # Of one place. Of a longer one, the middle is left out.
 _MAX_COLUMNS = 160

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from devlint.report.finding import Finding
-from devlint.report.style import Style, explanation, harmless, relative, where
+from devlint.report.style import Style, explanation, relative, where
+from devlint.text import harmless
 
 _DATA = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY = _DATA | str.maketrans({":": "%3A", ",": "%2C"})

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from devlint.report.finding import Finding
-from devlint.report.style import Style, explanation, harmless, shown, where
+from devlint.report.style import Style, explanation, shown, where
+from devlint.text import harmless
 
 
 def render(findings: Sequence[Finding], style: Style) -> str:

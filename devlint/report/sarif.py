@@ -7,7 +7,8 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from devlint import __version__, catalog
+from devlint import __version__
+from devlint.knowledge import catalog
 from devlint.report.finding import Finding, Fix, Place
 from devlint.report.gitlab import fingerprints
 from devlint.report.json import document

@@ -1,19 +1,15 @@
-"""What the formats share: paths, colour, and text made harmless."""
+"""What the formats share: paths and colour."""
 
 from __future__ import annotations
 
 import os
-import re
 from typing import Any, NamedTuple
 
 import click
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.report.finding import Finding, Fix, Place
-
-# Control characters, the marks that reorder text, bytes that a file name's encoding does not explain, and the old form
-# of a GitHub workflow command, which counts anywhere in a line.
-UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|(?<=##)\\[")
+from devlint.text import harmless
 
 SEVERITY_COLORS = {"error": "red", "warning": "yellow"}
 
@@ -31,17 +27,6 @@ class Style(NamedTuple):
 
     def would_fix(self, finding: Finding) -> bool:
         return finding.fix is not None and self.may_edit(finding.fix) and (finding.fix.safe or self.unsafe_fixes)
-
-
-def harmless(text: str) -> str:
-    """Text from a checked file, or its name, such that neither a terminal nor a CI runner acts on it."""
-    return UNSAFE.sub(escape, text)
-
-
-def escape(found: re.Match[str]) -> str:
-    point = ord(found[0])
-    point -= 0xDC00 if 0xDC80 <= point <= 0xDCFF else 0
-    return f"\\x{point:02x}" if point < 0x100 else f"\\u{point:04x}"
 
 
 def relative(path: str) -> str:
@@ -67,7 +52,3 @@ def explanation(finding: Finding) -> list[str]:
     """The related places and the help as plain lines, for formats that have only one message."""
     lines = [f"{where(related.place)}: {harmless(related.message)}" for related in finding.related]
     return [*lines, f"help: {harmless(finding.help)}"] if finding.help else lines
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from devlint.report.finding import Finding
 from devlint.report.json import document
-from devlint.report.style import Style, counted, rule_name
+from devlint.report.style import Style, rule_name
+from devlint.text import counted
 
 
 def summary(findings: Sequence[Finding], style: Style, fixed: int = 0, baselined: int = 0) -> str:

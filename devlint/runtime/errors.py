@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import torch
 
-    from devlint.catalog import Severity
+    from devlint.knowledge.catalog import Severity
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from devlint.catalog import Severity
+from devlint.knowledge.catalog import Severity
 from devlint.runtime.errors import Mismatch
 from devlint.runtime.places import Place
 

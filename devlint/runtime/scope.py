@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.runtime import objects
 from devlint.runtime.errors import ArgumentError, DeviceMismatchError, DeviceTypeError, DeviceWarning
 from devlint.runtime.findings import Finding, Offender

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any
 
-from devlint import inherit
+from devlint.live import inherit
 from devlint.simulator import requirements
 from devlint.simulator.core import origin
 from devlint.simulator.core.machine import Activity, Machine, machines, thread

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple, Protocol
 
-from devlint.catalog import Severity
+from devlint.knowledge.catalog import Severity
 from devlint.static import ir
 
 

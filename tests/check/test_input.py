@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.static import analysis
 from devlint.static.source import limits
 from tests.check.samples import CLEAN, LOAD, LOAD_FIXED

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from devlint import catalog, report
+from devlint import report
+from devlint.knowledge import catalog
 from devlint.report.finding import Finding, Place, Related
 from devlint.report.progress import ProgressBar
 from devlint.report.style import Style

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from devlint import inherit
+from devlint.live import inherit
 
 FILES = {
     "torch/__init__.py": "ready = True",

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from tests.rules.casebook import all_cases
 from tests.rules.checking import disagreements
 

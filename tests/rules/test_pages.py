@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.static.driver import check_paths
 
 RULES = {code: rule for code, rule in catalog.rules().items() if code < "DVL900"}

@@ -8,7 +8,7 @@ import operator
 
 import torch
 
-from devlint.static.torch_api import operations
+from devlint.knowledge.torch_api import operations
 
 
 def real(*shape):

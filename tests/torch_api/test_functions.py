@@ -7,7 +7,7 @@ import pkgutil
 
 import pytest
 
-from devlint.static.torch_api import cuda, libraries, names
+from devlint.knowledge.torch_api import cuda, libraries, names
 
 torch = pytest.importorskip("torch")
 np = pytest.importorskip("numpy")

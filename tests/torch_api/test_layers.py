@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from devlint.static.torch_api import layers
+from devlint.knowledge.torch_api import layers
 
 torch = pytest.importorskip("torch")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from devlint.static.torch_api import operations
+from devlint.knowledge.torch_api import operations
 
 torch = pytest.importorskip("torch")
 

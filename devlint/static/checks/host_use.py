@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.catalog import Severity
+from devlint.knowledge.catalog import Severity
 from devlint.static.checks.placement import (
     cpu_alternatives,
     device_text,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devlint.catalog import Severity
+from devlint.knowledge.catalog import Severity
 from devlint.static.checks.placement import (
     Clash,
     device_text,

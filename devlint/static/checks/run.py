@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from devlint import catalog
-from devlint.catalog import Severity
+from devlint.knowledge import catalog
+from devlint.knowledge.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition

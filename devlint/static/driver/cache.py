@@ -99,12 +99,11 @@ def _foreign(folder: str) -> bool:
 @functools.cache
 def _installation() -> str:
     """Changes whenever the code that makes results does, also between two commits with one version number."""
-    static = os.path.dirname(os.path.dirname(__file__))
-    package = os.path.dirname(static)
-    files = [os.path.join(package, "report", "finding.py")]
-    for root in (static, os.path.join(package, "rules"), os.path.join(os.path.dirname(package), "rules")):
+    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    files = []
+    for root in (package, os.path.join(os.path.dirname(package), "rules")):
         for folder, subfolders, names in os.walk(root):
-            subfolders[:] = [name for name in subfolders if root == static and name != "__pycache__"]
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
             files += [os.path.join(folder, name) for name in names]
     libcst = importlib.util.find_spec("libcst")
     if libcst is not None and libcst.origin:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.static.driver.errors import UsageError
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.report.finding import UNREADABLE
 from devlint.static.driver import cache, config, selection
 from devlint.static.driver.config import Table

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devlint import catalog
+from devlint.knowledge import catalog
 from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, UNUSED_SUPPRESSION, Edit, Finding, Fix, Place
 from devlint.static.driver.result import Unused
 from devlint.static.driver.selection import unknown_rule

@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from devlint.knowledge.torch_api import libraries
+from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import relevance, syntax
@@ -34,8 +36,6 @@ from devlint.static.flow.pytorch import (
 )
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Device, DeviceValue, Tensor, Value
-from devlint.static.torch_api import libraries
-from devlint.static.torch_api.cuda import LOADERS
 
 # Statements that one entry may run in other files. It may run twice as many in all.
 _PROGRAM_STEPS = 4_000

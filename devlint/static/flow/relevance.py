@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import cuda, layers, operations, words
 from devlint.static import ir
 from devlint.static.flow import syntax
 from devlint.static.flow.heap import Class, Function
 from devlint.static.flow.language import arguments
 from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.values import Api, Imported
-from devlint.static.torch_api import cuda, layers, operations, words
 
 _SIGNS = frozenset(
     {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import syntax
@@ -15,7 +16,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import devices, tensors, weights
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Choice, DeviceValue, Tensor, Value
-from devlint.static.torch_api import libraries
 
 _WRAPPERS = frozenset(["Optional", "Union", "None", "typing", "t", "torch", "nn", "np", "numpy", "npt"])
 _COLLECTIONS = frozenset(["List", "list", "Tuple", "tuple", "Sequence", "Dict", "dict", "Iterable", "Mapping"])

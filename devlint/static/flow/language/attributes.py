@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers
+from devlint.knowledge.torch_api import libraries as library_tables
+from devlint.knowledge.torch_api.names import canonical
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts, syntax
@@ -35,9 +38,6 @@ from devlint.static.flow.values import (
     Tensor,
     Value,
 )
-from devlint.static.torch_api import layers
-from devlint.static.torch_api import libraries as library_tables
-from devlint.static.torch_api.names import canonical
 
 _CONTAINER_METHODS = frozenset(["append", "extend", "insert", "pop", "update", "keys", "values", "items"])
 

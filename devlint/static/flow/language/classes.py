@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
@@ -11,7 +12,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import construction
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, Api, Bound, Choice, Value
-from devlint.static.torch_api import libraries
 
 PART = "#part"  # On a submodule of the class under check.
 _OPAQUE_DECORATORS = frozenset(["contextmanager", "asynccontextmanager", "singledispatch", "jit", "remote"])

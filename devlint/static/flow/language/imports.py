@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from devlint.knowledge.torch_api import layers, libraries
+from devlint.knowledge.torch_api.names import USUAL_MEANINGS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import syntax
@@ -15,8 +17,6 @@ from devlint.static.flow.heap import Unit, Unknown
 from devlint.static.flow.language import attributes, expressions, names, statements
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.values import MISSING, Api, Imported, Package, Value
-from devlint.static.torch_api import layers, libraries
-from devlint.static.torch_api.names import USUAL_MEANINGS
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_ANCESTORS = 4  # Above the top package, in search of the project's root.

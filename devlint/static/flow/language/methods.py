@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers
 from devlint.static.flow.heap import CONTENTS, Class, Instance, Parameter, Seq, Table, Unknown
 from devlint.static.flow.language import attributes, calls, collections, options, strings, unknowns
 from devlint.static.flow.machine import Machine
@@ -18,7 +19,6 @@ from devlint.static.flow.pytorch import (
 )
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import Array, Choice, DeviceValue, StateDict, Tensor, Value
-from devlint.static.torch_api import layers
 
 _MODELLED = (Tensor, Parameter, Seq, Table, str, DeviceValue, Array, StateDict)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import builtins
 
+from devlint.knowledge.torch_api.names import USUAL_MEANINGS
 from devlint.static.flow.heap import Frame, Unit, Unknown
 from devlint.static.flow.language import imports
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.values import MISSING, Api, Choice, Imported, Value
-from devlint.static.torch_api.names import USUAL_MEANINGS
 
 _BUILTINS: dict[str, Value] = {name: Api(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import TRUE
 from devlint.static.flow.heap import Instance, Seq, Unknown
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import Value, is_constant
-from devlint.static.torch_api import libraries
 
 
 @models(*libraries.OPTION_READERS)

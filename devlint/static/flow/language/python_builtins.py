@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static.flow import facts, syntax
 from devlint.static.flow.conditions import FALSE, TRUE
 from devlint.static.flow.heap import CONTENTS, REST, Class, Frame, Instance, Parameter, Seq, Table, Unknown
@@ -31,7 +32,6 @@ from devlint.static.flow.values import (
     Value,
     is_constant,
 )
-from devlint.static.torch_api import libraries
 
 _MAX_COUNTED_RANGE = 2
 # What stands for any member of these packages.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from devlint.knowledge.torch_api.operations import CASTS
 from devlint.static import ir
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, OPAQUE, TRUE, Condition
@@ -24,7 +25,6 @@ from devlint.static.flow.language import (
 from devlint.static.flow.machine import Machine
 from devlint.static.flow.pytorch import optimizers, tensors
 from devlint.static.flow.values import Value
-from devlint.static.torch_api.operations import CASTS
 
 _BROAD_EXCEPTIONS = frozenset(["", "Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
 _MAX_PROBE_STATEMENTS = 2

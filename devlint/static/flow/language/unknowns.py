@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 
+from devlint.knowledge.torch_api import layers, operations
+from devlint.knowledge.torch_api import libraries as library_tables
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts, syntax
 from devlint.static.flow.conditions import FREE, TRUE
@@ -29,8 +31,6 @@ from devlint.static.flow.pytorch import (
 )
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import MISSING, SOME, SOME_TENSOR, Array, Choice, Tensor, Value, is_constant
-from devlint.static.torch_api import layers, operations
-from devlint.static.torch_api import libraries as library_tables
 
 _MODEL_NAME = re.compile(r"(model|net|network|coder|generator|discriminator|criterion)$", re.IGNORECASE)
 _LOSS_NAME = re.compile(r"criterion|loss_f(n|unc|unction)?")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow.events import HostUse, Operand
@@ -12,7 +13,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import functions, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import SOME, Api, Array, Tensor, Value
-from devlint.static.torch_api import libraries
 
 
 def on_host(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.flow.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 from devlint.static.flow.heap import TENSOR, Function, Instance, Module, Seq, Table, Unknown
@@ -10,7 +11,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import devices, host, moves, optimizers, tensors, weights, wrappers
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import SOME, SOME_TENSOR, Marker, StateDict, Tensor, Value
-from devlint.static.torch_api.cuda import LOADERS
 
 _FILE = "#file"
 

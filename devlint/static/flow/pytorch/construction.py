@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers, libraries
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, TRUE
 from devlint.static.flow.heap import CONTENTS, Class, Instance, Module, Parameter, Seq, Table, Unknown
@@ -10,7 +11,6 @@ from devlint.static.flow.machine import Machine
 from devlint.static.flow.pytorch import data, factories, host, optimizers, tensors, wrappers
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import SOME, SOME_TENSOR, Value
-from devlint.static.torch_api import layers, libraries
 
 CHECKS_INPUT = "#checks input"  # On a module that is not read: it has weights, and does not move what it is given.
 WHOLE = "#whole"  # On a part of such a module: the module.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static.diagnostic import Site
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE, TRUE
@@ -12,7 +13,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import host, indexing, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, SOME, Api, Array, Choice, DeviceValue, Origin, Tensor, Value
-from devlint.static.torch_api import libraries
 
 _PREFIX = "torch.utils.data."
 CLASSES = frozenset(_PREFIX + name for name in ("Dataset", "IterableDataset", "TensorDataset", "Subset", "DataLoader"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import FALSE, SUSPECT, TRUE, Condition
 from devlint.static.flow.heap import Instance, Parameter, Unknown
@@ -12,7 +13,6 @@ from devlint.static.flow.machine import Machine
 from devlint.static.flow.pytorch import tensors, weights
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Tensor, Value
-from devlint.static.torch_api.cuda import DEVICE_TYPES
 
 UNKNOWN_DEVICE = DeviceValue(NOWHERE)
 CURRENT_GPU = DeviceValue(Device("cuda", CURRENT), fixed=True)

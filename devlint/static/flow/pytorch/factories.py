@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from devlint.knowledge.torch_api import libraries as tables
+from devlint.knowledge.torch_api import operations
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts, syntax
 from devlint.static.flow.events import Operand, Placed
@@ -26,8 +28,6 @@ from devlint.static.flow.values import (
     Tensor,
     Value,
 )
-from devlint.static.torch_api import libraries as tables
-from devlint.static.torch_api import operations
 
 _PLAIN_TENSOR: tuple[Value, Any] = (None, "")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers, libraries
 from devlint.static import ir
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FALSE
@@ -12,7 +13,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import construction, tensors, weights, wrappers
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, INITIAL, MISSING, SOME, Tensor, Value
-from devlint.static.torch_api import layers, libraries
 
 HOOK = "#forward hook"  # The latest that was registered, if it moves nothing.
 

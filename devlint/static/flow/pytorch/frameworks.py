@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import libraries
 from devlint.static.flow import syntax
 from devlint.static.flow.heap import CONTENTS, Function, Instance, Seq, Unknown
 from devlint.static.flow.language import calls, escapes
@@ -20,7 +21,6 @@ from devlint.static.flow.pytorch import (
 )
 from devlint.static.flow.registry import Call, Model
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Device, DeviceValue, Method, Origin, Tensor, Value
-from devlint.static.torch_api import libraries
 
 _LAUNCHERS = frozenset(["accelerate.Accelerator", "lightning.Fabric"])
 _PLACING_METHODS = frozenset(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import operations
+from devlint.knowledge.torch_api.operations import Operation
 from devlint.static import ir
 from devlint.static.flow.events import Drawn, HostUse, Operand
 from devlint.static.flow.heap import Seq, Unknown
@@ -10,8 +12,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import arrays, factories, host, tensors
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
-from devlint.static.torch_api import operations
-from devlint.static.torch_api.operations import Operation
 
 _MAX_JOINED = 8
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import cuda
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
 from devlint.static.flow.conditions import FALSE, FREE, TRUE, Condition
@@ -29,7 +30,6 @@ from devlint.static.flow.values import (
     Tensor,
     Value,
 )
-from devlint.static.torch_api import cuda
 
 CURRENT_GPU = "current GPU"
 DEFAULT_DEVICE = "default device"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 
+from devlint.knowledge.torch_api import libraries, operations
 from devlint.static.flow.events import Operand
 from devlint.static.flow.heap import Class, Instance, Seq, Unknown
 from devlint.static.flow.language import calls, classes, containers, escapes, methods
@@ -12,7 +13,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import arrays, construction, forward, frameworks, functions, host, optimizers, tensors
 from devlint.static.flow.registry import Call, Model, models
 from devlint.static.flow.values import MISSING, SOME, Method, Value, is_constant
-from devlint.static.torch_api import libraries, operations
 
 # An unread function with such a name may choose this process's GPU.
 _SETS_UP = re.compile(r"init|setup|set_up|dist|launch|device|gpu", re.IGNORECASE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers, libraries
 from devlint.static.diagnostic import Site
 from devlint.static.flow import syntax
 from devlint.static.flow.conditions import FREE, TRUE
@@ -36,7 +37,6 @@ from devlint.static.flow.values import (
     Value,
     is_constant,
 )
-from devlint.static.torch_api import layers, libraries
 
 _CASTS = {"float": "torch.float32", "double": "torch.float64", "half": "torch.float16", "bfloat16": "torch.bfloat16"}
 _CHAINED = frozenset(["train", "eval", "requires_grad_", "share_memory", "apply"])

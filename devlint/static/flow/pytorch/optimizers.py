@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts, syntax
@@ -13,7 +14,6 @@ from devlint.static.flow.machine import Machine, alternatives
 from devlint.static.flow.pytorch import tensor_methods, tensors, weights
 from devlint.static.flow.registry import Call, models
 from devlint.static.flow.values import MISSING, SOME_TENSOR, Marker, Method, Origin, Tensor, Value
-from devlint.static.torch_api import layers
 
 OTHER = "torch.optim.Optimizer"
 _MAX_WATCHED = 6  # Parameters followed for each optimizer, spread over the model.

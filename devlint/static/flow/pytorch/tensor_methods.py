@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from devlint.knowledge.torch_api import operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
@@ -25,7 +26,6 @@ from devlint.static.flow.pytorch import (
 )
 from devlint.static.flow.registry import Call
 from devlint.static.flow.values import CPU, META, NO_ORIGIN, SOME, SOME_TENSOR, Array, Device, Method, Tensor, Value
-from devlint.static.torch_api import operations
 
 _VIEWS = frozenset(["data", "T", "mT", "H", "real", "imag"])
 _FLAGS = {"is_cuda": "cuda", "is_cpu": "cpu", "is_mps": "mps", "is_xpu": "xpu", "is_meta": "meta"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import facts
@@ -23,7 +24,6 @@ from devlint.static.flow.values import (
     Tensor,
     Value,
 )
-from devlint.static.torch_api import layers
 
 RENAMES_KEYS = "#renames keys"  # The module has a hook on saving or loading.
 _COMPILED = "torch._dynamo.OptimizedModule"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from devlint.static.torch_api import words
+from devlint.knowledge.torch_api import words
 
 # Which operands must share a device. "elementwise" excuses 0-dim CPU tensors; "first" looks at no other operand.
 Check = Literal["first", "elementwise", "strict"]

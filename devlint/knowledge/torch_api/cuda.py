@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from devlint.static.torch_api import words
+from devlint.knowledge.torch_api import words
 
 DEVICE_TYPES = words("cpu cuda mps meta xpu npu xla hpu mtia mlu musa")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from devlint.static.torch_api import words
+from devlint.knowledge.torch_api import words
 
 # Never read, even where their source is at hand.
 MODELLED = words("torch numpy")

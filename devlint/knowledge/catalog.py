@@ -26,7 +26,7 @@ class Rule(NamedTuple):
 @functools.cache
 def rules() -> dict[str, Rule]:
     """Every rule, by code, in order."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     # A wheel carries the pages inside the package; a checkout keeps them beside it.
     folder = package / "rules" if (package / "rules").is_dir() else package.parent / "rules"
     found = [_read(page) for page in sorted(folder.glob("DVL*.md"))]

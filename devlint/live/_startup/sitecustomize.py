@@ -1,4 +1,4 @@
-"""Run at the start of every Python process below one that called `devlint.inherit.register`.
+"""Run at the start of every Python process below one that called `devlint.live.inherit.register`.
 
 That can be any interpreter on the machine, so this file keeps to syntax that old ones can read.
 """
@@ -13,12 +13,12 @@ def _inherit():
 
     if importlib.util.find_spec("devlint") is None:
         # The child belongs to another environment. Lend it devlint, and nothing else of the parent's.
-        init = os.path.join(os.path.dirname(_HERE), "__init__.py")
+        init = os.path.join(os.path.dirname(os.path.dirname(_HERE)), "__init__.py")
         spec = importlib.util.spec_from_file_location("devlint", init)
         assert spec is not None and spec.loader is not None
         sys.modules["devlint"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["devlint"])
-    importlib.import_module("devlint.inherit").resume()
+    importlib.import_module("devlint.live.inherit").resume()
 
 
 def _run_hidden_sitecustomize():

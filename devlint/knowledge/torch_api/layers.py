@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from devlint.static.torch_api import words
+from devlint.knowledge.torch_api import words
 
 # Layers that always have parameters, which their input must share a device with.
 WEIGHTED = words(

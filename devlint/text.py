@@ -1,0 +1,24 @@
+"""Wording that every report shares. Users' names, keys and source lines pass through `harmless`."""
+
+from __future__ import annotations
+
+import re
+
+# Control characters, the marks that reorder text, bytes that a file name's encoding does not explain, and the old form
+# of a GitHub workflow command, which counts anywhere in a line.
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|(?<=##)\\[")
+
+
+def harmless(text: str) -> str:
+    """A user's text such that neither a terminal nor a CI runner acts on it."""
+    return UNSAFE.sub(escape, text)
+
+
+def escape(found: re.Match[str]) -> str:
+    point = ord(found[0])
+    point -= 0xDC00 if 0xDC80 <= point <= 0xDCFF else 0
+    return f"\\x{point:02x}" if point < 0x100 else f"\\u{point:04x}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"
