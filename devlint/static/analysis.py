@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devlint.static.checks import CHECKS
 from devlint.static.checks.run import Run
-from devlint.static.diagnostic import Analysis, Diagnostic, Site, Sources
+from devlint.static.diagnostic import Analysis, Diagnostic, Label, Site, Sources
 from devlint.static.flow import entries
 from devlint.static.flow.conditions import TRUE, TooComplexError
 from devlint.static.flow.heap import Unit
@@ -29,8 +29,13 @@ def analyse(path: str, sources: Sources) -> Analysis:
         try:
             found += filter(None, check(run))
         except TooComplexError:
-            machine.note(Site(path, module.body[0].id), "this file's conditions are too complex for some of the rules")
-    return Analysis(_one_for_each_mistake(found), machine.labels())
+            start = Site(path, module.body[0].id)
+            machine.gave_up.setdefault(start, "this file's conditions are too complex for some of the rules")
+    return Analysis(_one_for_each_mistake(found), _labels(machine.notes), _labels(machine.gave_up))
+
+
+def _labels(messages: dict[Site, str]) -> tuple[Label, ...]:
+    return tuple(Label(site, message) for site, message in sorted(messages.items()))
 
 
 def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:

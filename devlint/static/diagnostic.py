@@ -65,3 +65,4 @@ class Diagnostic(NamedTuple):
 class Analysis(NamedTuple):
     diagnostics: tuple[Diagnostic, ...]
     notes: tuple[Label, ...]  # Where the analysis lost track of something or reached a bound, for `-v`.
+    gave_up: tuple[Label, ...] = ()  # Code that was left unchecked. Users must hear of it even without `-v`.

@@ -291,6 +291,7 @@ class ImportFrom(_Node):
 
 class Module(_Node):
     body: Block
+    cell_starts: tuple[int, ...] = ()  # For a notebook, the lowest id that a node of each cell can have.
 
 
 Expr: TypeAlias = (

@@ -87,3 +87,12 @@ def test_verbose_notes_say_where_a_model_was_lost():
     assert [note.message.partition(":")[0] for note in analyse("/project/main.py", files).notes] == [
         "lost track of a model"
     ]
+
+
+def test_giving_up_is_told_apart_from_the_notes():
+    tests = [f"if args.a{at}: print(1)" for at in range(20)]
+    tests += [f"if args.a{at} and args.b{at}: return" for at in range(20)]
+    text = HEAD + "def main():\n" + "".join(f"    {line}\n" for line in tests) + f"    {BUG}main()\n"
+    outcome = analyse("/project/main.py", Files(main=text))
+    assert [label.message for label in outcome.gave_up] == ["this code is too complex to follow to its end"]
+    assert not outcome.notes

@@ -77,7 +77,7 @@ class Workspace:
             content_digest = digest(data)
             source = read_source(path, data)
             stored = self._stored(path, content_digest)
-            return File(content_digest, source, stored or lower(parse(source)), stored is not None)
+            return File(content_digest, source, stored or lower(parse(source), source.cell_lines), stored is not None)
         except Unreadable as error:
             return Broken(content_digest, error)
 

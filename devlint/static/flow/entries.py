@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.flow import relevance, syntax
-from devlint.static.flow.conditions import TRUE, TooComplexError
+from devlint.static.flow.conditions import FALSE, TRUE, TooComplexError
 from devlint.static.flow.events import Entry, Loaded
 from devlint.static.flow.heap import CONTENTS, TENSOR, Class, Frame, Function, Instance, Seq, Source, Table, Unknown
 from devlint.static.flow.language import (
@@ -58,10 +60,26 @@ _LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
 def run_file(m: Machine) -> None:
     m.credit = 2 * _PROGRAM_STEPS
     with _entry(m, Entry(0), _PROGRAM_STEPS, m.checked.module.body, keep=True):
-        statements.run(m, m.checked.module.body)
+        starts = m.checked.module.cell_starts
+        for _, cell in itertools.groupby(m.checked.module.body, lambda step: bisect.bisect_right(starts, step.id)):
+            _run_cell(m, tuple(cell))
     m.credit = _FILE_CREDIT
     _run_definitions(m, 0, set())
     _sweep(m)
+
+
+def _run_cell(m: Machine, cell: ir.Block) -> None:
+    """Run a notebook's cell, or the whole of any other file.
+
+    The next cell runs even if this one always fails. A stop on only some paths is a check that the user heeds.
+    """
+    before, m.guard = m.ended, TRUE
+    statements.run(m, cell)
+    stopped, ended = FALSE, m.ended
+    while m.checked.module.cell_starts and ended is not None and ended is not before:
+        stopped, ended = m.logic.either(stopped, ended.when), ended.earlier
+    if stopped == TRUE:
+        m.ended = before
 
 
 @contextlib.contextmanager
@@ -76,7 +94,8 @@ def _entry(m: Machine, entry: Entry, steps: int, body: ir.Block, keep: bool = Fa
         m.guard = TRUE
         optimizers.finish(m, m.optimizers)
     except (TooComplexError, RecursionError):
-        m.note(entry.function or m.site(body[0]), "this code is too complex to follow to its end")
+        start = entry.function or Site(m.checked.path, body[0].id)
+        m.gave_up[start] = "this code is too complex to follow to its end"
         m.skipped[-len(m.skipped) - 1] = (body, m.checked)
     m.frame, m.guard, ended, m.entry, m.calls, m.constructing, m.host, m.trail = saved
     m.active.clear()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from devlint.static import ir
-from devlint.static.diagnostic import Label, Site, Sources
+from devlint.static.diagnostic import Site, Sources
 from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, TRUE, Condition, Logic
 from devlint.static.flow.events import Calls, Ended, Entry, Event, Loaded, Point, Running, Saved
 from devlint.static.flow.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
@@ -53,6 +53,7 @@ class Machine:
 
         self.events: list[Event] = []
         self.notes: dict[Site, str] = {}
+        self.gave_up: dict[Site, str] = {}
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.
         self.only_as_part: set[Site] = set()  # Methods that have run only on the submodule of a class under check.
@@ -82,9 +83,6 @@ class Machine:
             site, calls = calls
         if site.path == self.checked.path:
             self.notes.setdefault(site, message)
-
-    def labels(self) -> tuple[Label, ...]:
-        return tuple(Label(site, message) for site, message in sorted(self.notes.items()))
 
     def end(self) -> None:
         """The program stops here. A stop on every path more likely shows a gap in the model than a dead program."""

@@ -46,6 +46,12 @@ class Source:
     def row_starts(self) -> list[int]:
         return [0, *itertools.accumulate(len(line) + 1 for line in self.text.split("\n"))]
 
+    @property
+    def cell_lines(self) -> tuple[int, ...]:
+        """The number of the first logical line of each cell."""
+        starts = (self.row_starts[cell.first_row] for cell in self.cells if cell.number)
+        return tuple(bisect.bisect_left(self.scan.lines, (start, start)) for start in starts)
+
     def row(self, offset: int) -> int:
         """The row of `text` that holds this offset, from 0."""
         return bisect.bisect_right(self.row_starts, offset) - 1

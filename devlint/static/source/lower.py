@@ -24,10 +24,12 @@ from devlint.static.source.lower_expressions import (
     parameters,
 )
 from devlint.static.source.lower_patterns import SUBJECT, captures, pattern_test
+from devlint.static.source.numbering import LINE_STEP
 
 
-def lower(tree: cst.Module) -> ir.Module:
-    return lower_with_nodes(tree)[0]
+def lower(tree: cst.Module, cell_lines: tuple[int, ...] = ()) -> ir.Module:
+    """`cell_lines` has the first logical line of each cell of a notebook."""
+    return ir.Module(lower_with_nodes(tree)[0].body, tuple(line * LINE_STEP for line in cell_lines))
 
 
 def lower_with_nodes(tree: cst.Module) -> tuple[ir.Module, dict[int, cst.CSTNode]]:
