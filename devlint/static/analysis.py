@@ -9,17 +9,26 @@ from devlint.static.flow import entries
 from devlint.static.flow.conditions import TRUE, TooComplexError
 from devlint.static.flow.heap import Unit
 from devlint.static.flow.machine import Machine
+from devlint.static.flow.pytorch import reveal
+from devlint.static.flow.values import Value
 
 # Two tensors made without a device are two mistakes, even where they fail together.
 _EACH_NEEDS_ITS_FIX = frozenset(["DVL012"])
 
 
-def analyse(path: str, sources: Sources) -> Analysis:
+def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analysis:
     """Check the file at this absolute path. The result depends on it and on what it imports, and on nothing else."""
     module = sources.module(path)
     if module is None or not module.body:
         return Analysis((), ())
     machine = Machine(Unit(path, module, lazy=False), sources)
+    devices: dict[Site, set[str]] = {}
+
+    def observe(site: Site, value: Value) -> None:
+        if site.path == path and (names := reveal.devices_of(machine, value)):
+            devices.setdefault(site, set()).update(names)
+
+    machine.observer = observe if with_devices else None
     entries.run_file(machine)
     machine.guard = TRUE
     run = Run(machine)
@@ -31,7 +40,8 @@ def analyse(path: str, sources: Sources) -> Analysis:
         except TooComplexError:
             start = Site(path, module.body[0].id)
             machine.gave_up.setdefault(start, "this file's conditions are too complex for some of the rules")
-    return Analysis(_one_for_each_mistake(found), _labels(machine.notes), _labels(machine.gave_up))
+    by_site = tuple((site, tuple(sorted(names))) for site, names in sorted(devices.items()))
+    return Analysis(_one_for_each_mistake(found), _labels(machine.notes), _labels(machine.gave_up), by_site)
 
 
 def _labels(messages: dict[Site, str]) -> tuple[Label, ...]:

@@ -66,3 +66,5 @@ class Analysis(NamedTuple):
     diagnostics: tuple[Diagnostic, ...]
     notes: tuple[Label, ...]  # Where the analysis lost track of something or reached a bound, for `-v`.
     gave_up: tuple[Label, ...] = ()  # Code that was left unchecked. Users must hear of it even without `-v`.
+    # If asked for: where each expression's tensor, module or device may be, over all the times that it was evaluated.
+    devices: tuple[tuple[Site, tuple[str, ...]], ...] = ()

@@ -53,6 +53,7 @@ class Machine:
 
         self.events: list[Event] = []
         self.notes: dict[Site, str] = {}
+        self.observer: Callable[[Site, Value], None] | None = None  # Is told the value of every expression.
         self.gave_up: dict[Site, str] = {}
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.

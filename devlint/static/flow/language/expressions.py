@@ -26,9 +26,10 @@ ELLIPSIS = Api("builtins.Ellipsis")
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
-    if type(node) is ir.Name:
-        return names.look_up(m, node.name)
-    return _EVALUATORS[type(node)](m, node)
+    value = names.look_up(m, node.name) if type(node) is ir.Name else _EVALUATORS[type(node)](m, node)
+    if m.observer is not None:
+        m.observer(m.site(node), value)
+    return value
 
 
 def key_of(m: Machine, node: ir.Expr) -> Value:
