@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from devlint.runtime.patching import Patches
+from devlint.live.patching import Patches
 
 
 def install(patches: Patches, escaped: Callable[[BaseException], None], leaving: Callable[[], None]) -> None:

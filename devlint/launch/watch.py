@@ -19,10 +19,10 @@ from devlint.launch import escapes, program, stopping
 from devlint.launch.ledger import Count, Kind, Ledger
 from devlint.launch.options import Options
 from devlint.launch.summary import say
-from devlint.runtime import places
+from devlint.live.patching import Patches
+from devlint.runtime import compiling, places
 from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
 from devlint.runtime.guard import guard
-from devlint.runtime.patching import Patches
 
 if TYPE_CHECKING:
     from devlint.simulator import Mismatch
@@ -84,8 +84,8 @@ class Watch:
         self._guard.__enter__()  # Not start(), which would explain an uncaught error a second time.
 
         patches = Patches()
-        patches.wrap(torch, "save", self._save, also=torch.serialization)
-        patches.wrap(torch, "load", self._load, also=torch.serialization)
+        compiling.wrap(patches, torch, "save", self._save, also=torch.serialization)
+        compiling.wrap(patches, torch, "load", self._load, also=torch.serialization)
         register_optimizer_step_pre_hook(_disable_dynamo(lambda optimizer, *_: self._step(optimizer)))
         escapes.install(patches, self.escaped, self.note_gpu_use)
         self.note_gpu_use()

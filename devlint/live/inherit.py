@@ -11,11 +11,11 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+
+from devlint.live.imports import when_imported
 
 VARIABLE = "DEVLINT_INHERIT"  # _startup/sitecustomize.py spells this out too.
 _FORMAT = 1
@@ -46,24 +46,13 @@ def resume() -> None:
     """In a new process, arrange the calls that its parent registered."""
     entries = _registered()
 
-    def call_entries() -> None:
+    def call_entries(torch: ModuleType) -> None:
         for entry, payload in entries.items():
             module, _, function = entry.partition(":")
             getattr(importlib.import_module(module), function)(payload)
 
     if entries:
-        when_torch_is_imported(call_entries)
-
-
-def when_torch_is_imported(callback: Callable[[], None]) -> None:
-    """Call back just after `import torch`, or now if that has happened. Callbacks run in the order they were given."""
-    watcher = next((finder for finder in sys.meta_path if isinstance(finder, _ImportWatcher)), None)
-    if watcher:
-        watcher.callbacks.append(callback)
-    elif "torch" in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(callback))
+        when_imported("torch", call_entries)
 
 
 def _registered() -> dict[str, Any]:
@@ -86,57 +75,3 @@ def _publish(entries: dict[str, Any]) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(folders)
     else:
         os.environ.pop("PYTHONPATH", None)
-
-
-class _ImportWatcher:
-    """An import hook that runs its callbacks once torch is loaded, then removes itself.
-
-    It watches devlint's own modules too. When one of those is what imports torch, the callbacks wait for it to
-    finish, since they would otherwise find it half loaded.
-    """
-
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self.callbacks = [callback]
-        self._loading = 0
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "torch" and not name.startswith("devlint."):
-            return None
-        for finder in sys.meta_path:
-            spec = finder.find_spec(name, path, target) if finder is not self and hasattr(finder, "find_spec") else None
-            if spec is not None:
-                if spec.loader is not None:
-                    spec.loader = _WatchedLoader(spec.loader, self)  # type: ignore[assignment]
-                return spec
-        return None
-
-    def load(self, loader: Any, module: ModuleType) -> None:
-        self._loading += 1
-        try:
-            loader.exec_module(module)
-        finally:
-            self._loading -= 1
-        if not self._loading and "torch" in sys.modules and self in sys.meta_path:
-            sys.meta_path.remove(self)
-            # The import system binds a submodule to its package only later, and the callbacks may look for it there.
-            package, _, child = module.__name__.rpartition(".")
-            if package:
-                setattr(sys.modules[package], child, module)
-            for callback in self.callbacks:
-                callback()
-
-
-class _WatchedLoader:
-    """Stands in for a module's loader until the module is run."""
-
-    def __init__(self, loader: Any, watcher: _ImportWatcher) -> None:
-        self._loader = loader
-        self._watcher = watcher
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__ is not None
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._watcher.load(self._loader, module)

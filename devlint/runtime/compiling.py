@@ -8,17 +8,17 @@ being traced, which happens again whenever one of its tensors changes device.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch._C._dynamo import eval_frame
 from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim import Optimizer
 
+from devlint.live.patching import Around, Patches
 from devlint.runtime.census import live_optimizers
 
-R = TypeVar("R")
 StepHook = Callable[[Optimizer, tuple[Any, ...], dict[str, Any]], None]
 
 
@@ -27,7 +27,7 @@ def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
     return _disable_dynamo(lambda *args: function(*args))  # It sets attributes, which a bound method cannot take.
 
 
-def never_a_frame_of_its_own(function: Callable[..., object]) -> None:
+def _never_a_frame_of_its_own(function: Callable[..., object]) -> None:
     """After a break inside an inlined call, the compiler tries the callee alone, and would count the break again."""
     if skip_code := getattr(eval_frame, "skip_code", None):  # Until 2.6.
         skip_code(function.__code__)
@@ -38,16 +38,22 @@ def never_a_frame_of_its_own(function: Callable[..., object]) -> None:
         )
 
 
-def with_the_compiler_off(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-    __tracebackhide__ = True
-    compiler = set_eval_frame(None)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        set_eval_frame(compiler)
+def wrap(patches: Patches, owner: object, name: str, around: Around, *, also: object = None) -> None:
+    """`Patches.wrap`, for an `around` that the compiler must not see: tracing it would break the graph."""
 
+    def untraced(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if is_compiling():
+            return original(*args, **kwargs)
+        compiler = set_eval_frame(None)
+        try:
+            return around(original, *args, **kwargs)
+        finally:
+            set_eval_frame(compiler)
 
-never_a_frame_of_its_own(with_the_compiler_off)
+    patches.wrap(owner, name, untraced, also=also)
+    _never_a_frame_of_its_own(untraced)
+    _never_a_frame_of_its_own(getattr(owner, name))
 
 
 def step_hook(eager: StepHook, compiled: StepHook, objects_to: Callable[[Optimizer], bool]) -> StepHook:

@@ -18,11 +18,11 @@ from torch.nn.modules import module as module_hooks
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from devlint.live.patching import Patches
 from devlint.runtime import compiling
 from devlint.runtime.checks import files
 from devlint.runtime.explain import explain
 from devlint.runtime.history import look
-from devlint.runtime.patching import Patches
 from devlint.runtime.scope import Scope, Verdict
 from devlint.runtime.session import Session
 
@@ -55,7 +55,7 @@ def detach(scope: Scope) -> None:
             return
         _installed.session.set_scopes([other for other in _installed.session.scopes if other is not scope])
         if not _installed.session.scopes:
-            _installed.patches.undo()
+            _installed.patches.close()
             _installed = None
 
 
@@ -122,7 +122,7 @@ class Hooks:
         self.patches.wrap(sys, "excepthook", show)
         if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
             shell.events.register("post_run_cell", after_cell)
-            self.patches.on_undo(lambda: shell.events.unregister("post_run_cell", after_cell))
+            self.patches.callback(lambda: shell.events.unregister("post_run_cell", after_cell))
 
     def _install(self) -> None:
         patches, session = self.patches, self.session
@@ -133,16 +133,16 @@ class Hooks:
             module_hooks.register_module_module_registration_hook(self._observer(session.registering)),
             module_hooks.register_module_buffer_registration_hook(self._observer(session.registering_buffer)),
         ):
-            patches.on_undo(handle.remove)
-        patches.wrap(nn.Module, "_apply", self._convert)
-        patches.wrap(nn.Module, "__setstate__", self._unpickle)
-        patches.wrap(nn.Module, "load_state_dict", self._load_weights)
-        patches.wrap(Optimizer, "load_state_dict", self._load_state)
-        patches.wrap(Optimizer, "state_dict", self._expose_state)
-        patches.wrap(DataParallel, "__getstate__", self._pickle_wrapper)
-        patches.wrap(DistributedDataParallel, "__getstate__", self._pickle_wrapper)
-        patches.wrap(torch, "load", self._load_file, also=torch.serialization)
-        patches.wrap(torch, "save", self._save_file, also=torch.serialization)
+            patches.callback(handle.remove)
+        compiling.wrap(patches, nn.Module, "_apply", self._convert)
+        compiling.wrap(patches, nn.Module, "__setstate__", self._unpickle)
+        compiling.wrap(patches, nn.Module, "load_state_dict", self._load_weights)
+        compiling.wrap(patches, Optimizer, "load_state_dict", self._load_state)
+        compiling.wrap(patches, Optimizer, "state_dict", self._expose_state)
+        compiling.wrap(patches, DataParallel, "__getstate__", self._pickle_wrapper)
+        compiling.wrap(patches, DistributedDataParallel, "__getstate__", self._pickle_wrapper)
+        compiling.wrap(patches, torch, "load", self._load_file, also=torch.serialization)
+        compiling.wrap(patches, torch, "save", self._save_file, also=torch.serialization)
 
     def _observer(self, observe: Callable[[nn.Module, str, Any], None]) -> Callable[[nn.Module, str, Any], None]:
         def hook(module: nn.Module, name: str, value: Any) -> None:
@@ -194,7 +194,7 @@ class Hooks:
                 check(wrapper)
                 return original(wrapper, *args, **kwargs)
 
-            self.patches.wrap(DistributedDataParallel, "forward", forward, in_compiled_code=True)
+            self.patches.wrap(DistributedDataParallel, "forward", forward)
 
     def _before_ddp_forward(self, wrapper: DistributedDataParallel) -> None:
         __tracebackhide__ = True

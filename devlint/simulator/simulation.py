@@ -11,10 +11,10 @@ from types import TracebackType
 from typing import Any
 
 from devlint.live import inherit
+from devlint.live.patching import Patches
 from devlint.simulator import requirements
 from devlint.simulator.core import origin
 from devlint.simulator.core.machine import Activity, Machine, machines, thread
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.errors import Mismatch, SimulationWarning
 from devlint.simulator.explain import foreign, limits
 from devlint.simulator.shims import (

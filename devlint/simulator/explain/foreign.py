@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.origin import How, Origin, capture, is_torch
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.explain.failure import Failure, Stop, Suspect, attach, attached_report, record
 from devlint.simulator.explain.limits import limit_behind

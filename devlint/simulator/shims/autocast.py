@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.ops.call import Args, Kwargs
 

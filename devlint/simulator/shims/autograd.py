@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, Function
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import follow_every_backward, machines, thread
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import function_mode, plain_backward

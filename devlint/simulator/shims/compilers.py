@@ -14,7 +14,7 @@ from torch.overrides import _pop_mode_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from devlint.simulator.core.patches import Patches
+from devlint.live.patching import Patches
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops.dispatch_mode import DispatchMode, run_higher_order
 

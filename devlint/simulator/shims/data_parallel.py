@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import _functions
 
-from devlint.simulator.core.patches import Patches
+from devlint.live.patching import Patches
 from devlint.simulator.core.tags import CPU, gpu
 
 

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import thread
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, gpu, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.failure import Failure, Suspect, fail

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import address_of, gpu_generators, machines
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, gpu
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.host import need_cpu

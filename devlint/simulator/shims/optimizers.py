@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import function_mode

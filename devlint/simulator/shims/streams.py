@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.ops import devices
 from devlint.simulator.shims.stand_in import metaclass_for
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext
 
-from devlint.simulator.core.patches import Patches
+from devlint.live.patching import Patches
 from devlint.simulator.ops import dispatch_mode, factories, function_mode
 from devlint.simulator.shims import autocast
 

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from devlint.live.patching import Patches
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
 from devlint.simulator.core.origin import Code, first_visible, kind_of
-from devlint.simulator.core.patches import Patches
 from devlint.simulator.explain.report import place
 
 
