@@ -33,7 +33,6 @@ class Label(NamedTuple):
 class FixKind(enum.Enum):
     ADD_MAP_LOCATION = enum.auto()  # At a load call.
     MOVE_BEFORE = enum.auto()  # At a model's move call, whose statement goes above the statement that holds `anchor`.
-    SAVE_UNWRAPPED = enum.auto()  # At an expression that is a wrapper. `text` is "always" or "sometimes" (wrapped).
     ADD_DEVICE = enum.auto()  # At a factory call. `text` is the device's expression, valid there.
     REGISTER_BUFFER = enum.auto()  # At the target of `self.name = value`.
     USE_CONTAINER = enum.auto()  # At the target of `self.name = value`. `text` is "ModuleList" or "ModuleDict".

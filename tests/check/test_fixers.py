@@ -105,27 +105,6 @@ def test_cpu(before, after):
 
 
 @pytest.mark.parametrize(
-    ("before", "wrapped", "after"),
-    [
-        ("save({'m': «self.net»}, p)", "always", "save({'m': self.net.module.state_dict()}, p)"),
-        ("save(«net», p)", "sometimes", 'save(getattr(net, "module", net).state_dict(), p)'),
-        ("save(«net».state_dict(), p)", "always", "save(net.module.state_dict(), p)"),
-        ("save(«build()», p)", "sometimes", None),
-        ("save(«net», p)\nm = load(p)\nm(x)", "always", "save(net.module, p)\nm = load(p)\nm(x)"),
-        ("save(«net», p)\nload(p).to(d)", "always", "save(net.module, p)\nload(p).to(d)"),
-        (
-            "save([«net»], p)\nc = load(p)\nm = c[0]\nm(x)",
-            "always",
-            "save([net.module], p)\nc = load(p)\nm = c[0]\nm(x)",
-        ),
-        ("save(«net», p)\ndef f(): return torch.load(p).module", "always", None),
-    ],
-)
-def test_unwrapping(before, wrapped, after):
-    assert fixed(FixKind.SAVE_UNWRAPPED, before, wrapped) == after
-
-
-@pytest.mark.parametrize(
     ("before", "after"),
     [
         ("«x.to(d)»  # why", "x = x.to(d)  # why"),

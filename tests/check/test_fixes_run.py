@@ -99,26 +99,9 @@ def test_a_gpu_checkpoint_loads_on_a_laptop_once_fixed(work):
     assert failure(work.root, gpus=0) is None
 
 
-@pytest.mark.parametrize("condition", ["True", "torch.cuda.device_count() > 1"])
-def test_a_saved_wrapper_loads_into_the_plain_model_once_fixed(work, condition):
-    text = (
-        f"model = nn.Linear(3, 1).to(device)\nif {condition}:\n    model = nn.DataParallel(model)\n"
-        "torch.save(model, 'm.pt')\n"
-    )
-    then = "nn.Linear(3, 1).load_state_dict(torch.load('m.pt', weights_only=False))"
-    work.write("main.py", OPENING + text)
-    assert failure(work.root, then=then)
-    fix(work, text)
-    assert [failure(work.root, gpus=gpus, then=then) for gpus in (1, 2)] == [None, None]
-
-
-def test_a_program_that_loads_its_whole_model_back_still_runs_once_fixed(work):
-    serve = "torch.load('m.pt', map_location='cpu', weights_only=False).eval()(torch.ones(2, 3))\n"
-    text = f"model = nn.DataParallel(nn.Linear(3, 1)).to(device)\ntorch.save(model, 'm.pt')\n{serve}"
-    work.write("main.py", OPENING + text)
-    assert failure(work.root)
-    assert "save(model.module, " in fix(work, text)
-    assert failure(work.root) is None
+def test_a_saved_wrapper_has_no_fix_because_whatever_loads_it_would_break(work):
+    work.write("main.py", OPENING + "torch.save(nn.DataParallel(nn.Linear(3, 1)).to(device), 'm.pt')\n")
+    assert [(finding["code"], finding["fix"]) for finding in work.findings()] == [("DVL003", None)]
 
 
 def test_a_registered_buffer_leaves_the_state_dict_as_it_was(work):

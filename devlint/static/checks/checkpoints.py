@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from devlint.static.checks.placement import tensors_in
 from devlint.static.checks.run import Run
-from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow.conditions import FLAG, TRUE
+from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
+from devlint.static.flow.conditions import FLAG
 from devlint.static.flow.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 from devlint.static.flow.machine import alternatives
 from devlint.static.flow.pytorch import checkpoints
@@ -38,13 +38,7 @@ def _load(run: Run, event: Loaded) -> Diagnostic | None:
 
 
 def _wrapper_saved(run: Run, event: Saved) -> Diagnostic | None:
-    for when, wrapper in run.markers(event.point, event.wrapper):
-        fix = None
-        if event.node is not None:
-            site = Site(event.point.site.path, event.node.id)
-            fix = FixHint(
-                FixKind.SAVE_UNWRAPPED, site, "always" if when == TRUE and not event.point.calls else "sometimes"
-            )
+    for _, wrapper in run.markers(event.point, event.wrapper):
         needs = "these GPUs" if wrapper.what == "DataParallel" else "a process group"
         return run.report(
             "DVL003",
@@ -54,7 +48,6 @@ def _wrapper_saved(run: Run, event: Saved) -> Diagnostic | None:
             [(wrapper.site, "wrapped here")],
             "save `model.module.state_dict()`",
             cause=event.point.site,
-            fix=fix,
         )
     return None
 

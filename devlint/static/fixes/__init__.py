@@ -18,7 +18,6 @@ _FIXERS: dict[FixKind, Callable[[Target], Fix | None]] = {
     FixKind.ADD_MAP_LOCATION: calls.add_map_location,
     FixKind.ADD_DEVICE: calls.add_device,
     FixKind.ADD_CPU: calls.add_cpu,
-    FixKind.SAVE_UNWRAPPED: calls.save_unwrapped,
     FixKind.ASSIGN_RESULT: dropped.assign_result,
     FixKind.REGISTER_BUFFER: attributes.register_buffer,
     FixKind.USE_CONTAINER: attributes.use_container,

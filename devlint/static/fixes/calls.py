@@ -10,14 +10,13 @@ from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes.names import meaning
 from devlint.static.fixes.structure import blocks, dotted, stored, walk, writes
-from devlint.static.fixes.target import Replacement, Target, is_plain_reference
+from devlint.static.fixes.target import Replacement, Target
 
 # These take no `device=`, or only their own.
 _WITHOUT_DEVICE = re.compile(r"\w*Tensor|from_numpy|frombuffer|from_dlpack|r?sample")
 # A CPU generator and pinned memory work only where the tensor is made on the CPU.
 _MADE_ON_CPU = frozenset({"generator", "pin_memory"})
 _MAP_LOCATION_AT = {"load": 1, "load_state_dict_from_url": 2, "load_url": 2}
-_MODEL_METHODS = frozenset({"__call__", "eval", "train", "parameters", "state_dict", "to", "cuda", "cpu", "half"})
 
 
 def add_map_location(target: Target) -> Fix | None:
@@ -70,25 +69,6 @@ def add_cpu(target: Target) -> Fix | None:
     return fix if is_only_read else fix._replace(safe=False)
 
 
-def save_unwrapped(target: Target) -> Fix | None:
-    node = target.node
-    suffix, message = ".state_dict()", "save the unwrapped model's state dict"
-    uses = target.about_file(_uses_of_loaded)
-    if isinstance(target.line.parent(node), cst.Attribute):
-        suffix = ""  # The code already takes something from the wrapper, such as its state dict.
-    elif "module" in uses:
-        return None  # This file loads a wrapper back, and unwraps it then.
-    elif not uses.isdisjoint(_MODEL_METHODS):
-        suffix, message = "", "save the unwrapped model"  # This file loads a whole model back, and would break.
-    if target.hint.text == "always":
-        return _with_suffix(target, message, ".module" + suffix)
-    if not isinstance(node, cst.BaseExpression) or not is_plain_reference(node):
-        return None  # It would be evaluated twice.
-    model = target.text(node)
-    unwrapped = f"getattr({model}, {target.quoted('module')}, {model})"
-    return target.fix(message, (*target.line.outer_span(node), unwrapped + suffix))
-
-
 def _is_round_trip(target: Target, load: cst.Call) -> bool:
     """Whether what is loaded then meets the object that was saved there, as in a test. They need one device."""
     path = target.text(load.args[0].value) if load.args else None
@@ -135,28 +115,6 @@ def _changed_in_place(node: object) -> tuple[ir.Expr, ...]:
 
 def _names_changed_in_place(module: ir.Module) -> set[str | None]:
     return {dotted(part) for node in walk(module) for part in _changed_in_place(node)}
-
-
-def _uses_of_loaded(module: ir.Module) -> set[str]:
-    """The attributes that this file takes from what a `load(...)` gave, with "__call__" for a call."""
-
-    def is_loaded(value: ir.Expr, names: set[str]) -> bool:
-        while isinstance(value, ir.Subscript):
-            value = value.value
-        if isinstance(value, ir.Call):
-            return (dotted(value.func) or "").rpartition(".")[2] == "load"
-        return dotted(value) in names
-
-    uses: set[str] = set()
-    for body in (module.body, *(node.body for node in walk(module) if isinstance(node, ir.FunctionDef))):
-        nodes = list(walk(tuple(one for one in body if not isinstance(one, ir.FunctionDef | ir.ClassDef))))
-        names: set[str] = set()
-        for node in sorted((node for node in nodes if isinstance(node, ir.Assign)), key=lambda node: node.id):
-            if is_loaded(node.value, names):
-                names |= writes(node)
-        uses |= {"__call__" for node in nodes if isinstance(node, ir.Call) and is_loaded(node.func, names)}
-        uses |= {node.attr for node in nodes if isinstance(node, ir.Attribute) and is_loaded(node.value, names)}
-    return uses
 
 
 def _with_suffix(target: Target, message: str, suffix: str) -> Fix | None:
