@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from devlint.static import entries
 from devlint.static.checks import CHECKS
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Analysis, Diagnostic, Label, Site, Sources
-from devlint.static.flow import entries
-from devlint.static.flow.conditions import TRUE, TooComplexError
-from devlint.static.flow.heap import Unit
-from devlint.static.flow.machine import Machine
-from devlint.static.flow.pytorch import reveal
-from devlint.static.flow.values import Value
+from devlint.static.interpreter.conditions import TRUE, TooComplexError
+from devlint.static.interpreter.heap import Unit
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Value
+from devlint.static.models.pytorch import reveal
 
 # Two tensors made without a device are two mistakes, even where they fail together.
 _EACH_NEEDS_ITS_FIX = frozenset(["DVL012"])

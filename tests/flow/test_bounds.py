@@ -4,7 +4,7 @@ import libcst
 import pytest
 
 from devlint.static.analysis import analyse
-from devlint.static.flow.language import statements
+from devlint.static.interpreter import statements
 from devlint.static.source.lower import lower
 
 HEAD = "import argparse, torch\nargs = argparse.ArgumentParser().parse_args()\n"

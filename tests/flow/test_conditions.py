@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from devlint.static.flow.conditions import FALSE, FREE, OPAQUE, SUSPECT, TRUE, Logic
+from devlint.static.interpreter.conditions import FALSE, FREE, OPAQUE, SUSPECT, TRUE, Logic
 
 FACTS = 5
 WORLDS = frozenset(range(1 << FACTS))

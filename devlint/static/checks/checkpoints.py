@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
-from devlint.static.flow.conditions import FLAG
-from devlint.static.flow.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
-from devlint.static.flow.machine import alternatives
-from devlint.static.flow.pytorch import checkpoints
-from devlint.static.flow.values import Marker, StateDict, Tensor
+from devlint.static.interpreter.conditions import FLAG
+from devlint.static.interpreter.machine import alternatives
+from devlint.static.interpreter.values import Marker, StateDict, Tensor
+from devlint.static.models.pytorch import checkpoints
+from devlint.static.trace.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
-from devlint.static.flow import facts
-from devlint.static.flow.conditions import DATA, FALSE, FLAG
-from devlint.static.flow.events import (
+from devlint.static.interpreter import facts
+from devlint.static.interpreter.conditions import DATA, FALSE, FLAG
+from devlint.static.interpreter.machine import alternatives
+from devlint.static.interpreter.values import DeviceValue
+from devlint.static.models.pytorch import devices
+from devlint.static.trace.events import (
     CudaUsed,
     CurrentGpuUsed,
     DeviceChosen,
@@ -17,9 +20,6 @@ from devlint.static.flow.events import (
     HiddenGpuUsed,
     VisibleDevicesSet,
 )
-from devlint.static.flow.machine import alternatives
-from devlint.static.flow.pytorch import devices
-from devlint.static.flow.values import DeviceValue
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:

@@ -16,8 +16,8 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow import facts
-from devlint.static.flow.events import Collective, Drawn, HostUse, Operand
+from devlint.static.interpreter import facts
+from devlint.static.trace.events import Collective, Drawn, HostUse, Operand
 
 _NEEDS = {
     "numpy": ("NumPy works on CPU memory only", "call `.cpu()` first"),

@@ -19,13 +19,13 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.flow import facts, syntax
-from devlint.static.flow.conditions import FLAG
-from devlint.static.flow.events import Meeting, Point, Replicated
-from devlint.static.flow.heap import Instance, Unknown
-from devlint.static.flow.machine import alternatives
-from devlint.static.flow.pytorch import devices, tensors, weights
-from devlint.static.flow.values import CPU, META, DeviceValue, Left, Tensor
+from devlint.static.interpreter import facts, syntax
+from devlint.static.interpreter.conditions import FLAG
+from devlint.static.interpreter.heap import Instance, Unknown
+from devlint.static.interpreter.machine import alternatives
+from devlint.static.interpreter.values import CPU, META, DeviceValue, Left, Tensor
+from devlint.static.models.pytorch import devices, tensors, weights
+from devlint.static.trace.events import Meeting, Point, Replicated
 
 
 class Cause(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import device_text, gpus_differ, is_initial, on_accelerator, tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
-from devlint.static.flow.conditions import FALSE, Condition
-from devlint.static.flow.events import LiveStateEdited, OptimizerUsed, Point, StepCountersMoved
-from devlint.static.flow.values import Tensor, Value
+from devlint.static.interpreter.conditions import FALSE, Condition
+from devlint.static.interpreter.values import Tensor, Value
+from devlint.static.trace.events import LiveStateEdited, OptimizerUsed, Point, StepCountersMoved
 
 _REPLACEMENTS = {
     "to_empty": "`to_empty` gives a meta model new parameters",

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Site
-from devlint.static.flow import facts, syntax
-from devlint.static.flow.conditions import FALSE, FLAG, TRUE, Condition
-from devlint.static.flow.events import CudaUsed, DeviceChosen, Operand, Point
-from devlint.static.flow.heap import Unknown
-from devlint.static.flow.machine import alternatives
-from devlint.static.flow.values import Device, Tensor, Value
+from devlint.static.interpreter import facts, syntax
+from devlint.static.interpreter.conditions import FALSE, FLAG, TRUE, Condition
+from devlint.static.interpreter.heap import Unknown
+from devlint.static.interpreter.machine import alternatives
+from devlint.static.interpreter.values import Device, Tensor, Value
+from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from devlint.knowledge import catalog
 from devlint.knowledge.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
-from devlint.static.flow import syntax
-from devlint.static.flow.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition
-from devlint.static.flow.events import Point
-from devlint.static.flow.machine import Machine, alternatives
-from devlint.static.flow.values import Marker, Value
+from devlint.static.interpreter import syntax
+from devlint.static.interpreter.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.values import Marker, Value
+from devlint.static.trace.events import Point
 
 EventT = TypeVar("EventT")
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import is_real, name_of, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
-from devlint.static.flow import syntax
-from devlint.static.flow.conditions import FLAG
-from devlint.static.flow.events import EarlyRead, LeafUsed, MoveDropped, Placed
-from devlint.static.flow.values import Tensor
+from devlint.static.interpreter import syntax
+from devlint.static.interpreter.conditions import FLAG
+from devlint.static.interpreter.values import Tensor
+from devlint.static.trace.events import EarlyRead, LeafUsed, MoveDropped, Placed
 
 _LEAF_USES = {
     "optimizer": ("an optimizer refuses it", "given to an optimizer here"),

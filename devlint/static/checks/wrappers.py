@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
-from devlint.static.flow import facts
-from devlint.static.flow.conditions import OPAQUE, TRUE, Condition
-from devlint.static.flow.events import CudaUsed, Operand, Point, Replicated, TrainedUnhooked, WrapperRead
-from devlint.static.flow.language import options
+from devlint.static.interpreter import facts
+from devlint.static.interpreter.conditions import OPAQUE, TRUE, Condition
+from devlint.static.models.python import options
+from devlint.static.trace.events import CudaUsed, Operand, Point, Replicated, TrainedUnhooked, WrapperRead
 
 _GPU_COUNT = re.compile(r"(n|num)_?(gpus?|devices)|gpus|gpu_(count|num)")
 

@@ -1,1 +1,0 @@
-"""What Python does: statements, expressions, calls, classes, containers and imports."""

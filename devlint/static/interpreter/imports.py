@@ -1,0 +1,315 @@
+"""Find the project's other files, and get names from them on demand."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devlint.knowledge.torch_api import layers, libraries
+from devlint.knowledge.torch_api.names import USUAL_MEANINGS
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter import attributes, expressions, names, statements, syntax
+from devlint.static.interpreter.conditions import TRUE
+from devlint.static.interpreter.heap import Unit, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import MISSING, Api, Imported, Package, Value
+
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
+_MAX_ANCESTORS = 4  # Above the top package, in search of the project's root.
+_MAX_FILES = 400
+
+
+def run_import(m: Machine, node: ir.Import) -> None:
+    for module, alias in node.names:
+        bound = module if alias else module.partition(".")[0]
+        names.bind(m, alias or bound, _soon(m, Imported(m.frame.unit, bound, 0, None)))
+
+
+def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
+    unit = m.frame.unit
+    for name, alias in node.names:
+        if name != "*":
+            names.bind(m, alias or name, _soon(m, Imported(unit, node.module, node.level, name)))
+        elif not unit.lazy:
+            unit.stars.append((node.module, node.level))
+
+
+def _soon(m: Machine, imported: Imported) -> Value:
+    """Resolve at once what needs no look at the disk."""
+    modelled = not imported.level and imported.module.partition(".")[0] in libraries.MODELLED
+    return resolve(m, imported) if modelled else imported
+
+
+def resolve(m: Machine, value: Value) -> Value:
+    if not isinstance(value, Imported):
+        return value
+    home = _find(m, value.importer, value.module, value.level)
+    if value.name is None:
+        return home
+    if value in m.memo:  # A cycle of imports.
+        return MISSING if m.memo[value] is None else m.narrow(m.memo[value])
+    m.memo[value] = None
+    found = attributes.load(m, home, value.name, None)
+    m.memo[value] = found = Unknown(name=value.name) if found is MISSING else found
+    return found
+
+
+def _find(m: Machine, importer: Unit, module: str, level: int) -> Value:
+    key = ("module", importer.path, module, level)
+    if key not in m.memo:
+        m.memo[key] = _search(m, os.path.dirname(importer.path), module.split(".") if module else [], level)
+    found: Value = m.memo[key]
+    return found
+
+
+def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
+    if level:
+        for _ in range(level - 1):
+            folder = os.path.dirname(folder)
+        inside = os.path.relpath(folder, _top(m, folder)).split(os.sep)
+        if inside[0] in libraries.MODELLED:
+            return _library(m, inside + parts)
+        return _descend(m, _package(m, folder), parts) or Unknown()
+    if parts[0] not in libraries.MODELLED and parts[0] not in sys.stdlib_module_names:
+        found = (_descend(m, Package(None, root), parts) for root in _roots(m, folder))
+        # As in Python, a folder without `__init__.py` counts only if nothing else has the name.
+        namespace = None
+        for package in found:
+            if package is not None and package.path is not None:
+                return package
+            namespace = namespace or package
+        if namespace is not None and parts[0] not in libraries.HARMLESS:
+            return namespace
+    return _library(m, parts)
+
+
+def _library(m: Machine, parts: list[str]) -> Value:
+    value: Value = Api(parts[0])
+    for part in parts[1:]:
+        value = attributes.load(m, value, part, None)
+    return value
+
+
+def _top(m: Machine, folder: str) -> str:
+    """The folder that holds the outermost package around this one."""
+    while m.sources.is_file(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _roots(m: Machine, folder: str) -> list[str]:
+    key = ("roots", folder)
+    if key not in m.memo:
+        script = os.path.dirname(m.checked.path)
+        roots = [_top(m, folder), _top(m, script)]
+        current = roots[0]
+        for _ in range(_MAX_ANCESTORS):
+            parent = os.path.dirname(current)
+            roots += [current, os.path.join(current, "src")]
+            marked = any(m.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
+            if marked or m.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
+                break
+            current = parent
+        roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
+        # Last, since a file in a package is seldom run as a script.
+        roots.append(folder)
+        m.memo[key] = [root for root in dict.fromkeys(roots) if root == folder or m.sources.is_dir(root)]
+    found: list[str] = m.memo[key]
+    return found
+
+
+def _added_to_path(module: ir.Module) -> Iterator[str]:
+    """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
+    for statement in module.body:
+        call = statement.value if isinstance(statement, ir.ExprStmt) else None
+        if isinstance(call, ir.Call) and syntax.dotted(call.func) in ("sys.path.insert", "sys.path.append"):
+            constants = [node for node in syntax.walk(call.args) if isinstance(node, ir.Const)]
+            texts = [node.value for node in reversed(constants) if isinstance(node.value, str)]
+            parts = [part for text in texts for part in text.split("/") if part.strip(".")]
+            if parts and all(part.isprintable() for part in parts):
+                yield os.path.join(*parts)
+
+
+def _package(m: Machine, folder: str) -> Package:
+    init = os.path.join(folder, "__init__.py")
+    return Package(init if m.sources.is_file(init) else None, folder)
+
+
+def _descend(m: Machine, package: Package, parts: list[str]) -> Package | None:
+    for part in parts:
+        if package.folder is None:
+            return None
+        path = os.path.join(package.folder, part)
+        inner = _package(m, path) if m.sources.is_dir(path) else None
+        if (inner is None or inner.path is None) and m.sources.is_file(path + ".py"):
+            inner = Package(path + ".py", None)
+        if inner is None:
+            return None
+        package = inner
+    return package
+
+
+def _unit(m: Machine, path: str | None) -> Unit | None:
+    if path is not None and path not in m.units and len(m.units) < _MAX_FILES:
+        module = m.sources.module(path)
+        m.units[path] = None if module is None else Unit(path, module, lazy=True)
+    return None if path is None else m.units.get(path)
+
+
+def member(m: Machine, package: Package, name: str) -> Value:
+    unit = _unit(m, package.path)
+    value = MISSING if unit is None else global_of(m, unit, name, stars=False)
+    value = m.map(m.narrow(value), lambda one: resolve(m, one))
+    if value is MISSING:
+        value = _descend(m, package, [name]) or MISSING
+    if value is MISSING and unit is not None:
+        value = m.map(m.narrow(_from_stars(m, unit, name)), lambda one: resolve(m, one))
+    return value
+
+
+def store(m: Machine, package: Package, name: str, value: Value) -> None:
+    if (unit := _unit(m, package.path)) is not None:
+        global_of(m, unit, name)
+        m.write(unit, name, value)
+        for key in [key for key in m.memo if isinstance(key, Imported) and key.name == name]:
+            del m.memo[key]
+
+
+def global_of(m: Machine, unit: Unit, name: str, stars: bool = True) -> Value:
+    if unit.lazy and name not in unit.looked_up:
+        unit.looked_up.add(name)
+        index = _index(unit.module)
+        unit.stars = index.stars
+        for position in index.statements.get(name, ()):
+            if position not in unit.started:
+                unit.started.add(position)
+                _run_at_import(m, unit, unit.module.body[position])
+        if name in index.reassigned and name in unit.cells:
+            unit.cells[name] = Unknown(name=name)
+    value: Value = unit.cells.get(name, MISSING)
+    return _from_stars(m, unit, name) if value is MISSING and stars and unit.stars else value
+
+
+def _from_stars(m: Machine, unit: Unit, name: str) -> Value:
+    key = ("star", unit.path, name)
+    if key not in m.memo:
+        m.memo[key] = MISSING
+        for module, level in () if name in vars(sys.modules["builtins"]) else reversed(unit.stars):
+            home = _find(m, unit, module, level)
+            if isinstance(home, Package) and (other := _unit(m, home.path)) is not None:
+                m.memo[key] = global_of(m, other, name)
+            elif isinstance(home, Api) and _exports(home.name, name):
+                m.memo[key] = attributes.of_api(m, home, name)
+            if m.memo[key] is not MISSING:
+                break
+    found: Value = m.memo[key]
+    return found
+
+
+def _exports(module: str, name: str) -> bool:
+    if module == "torch.nn":
+        return name in layers.KNOWN or name == "Parameter"
+    if module == "torch.optim":
+        return name in layers.OPTIMIZERS
+    return module == "torch" and name not in USUAL_MEANINGS and name in ("load", "save", "zeros", "ones", "tensor")
+
+
+def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
+    """Run one statement of another file as if it had run before anything here."""
+    saved = m.frame, m.guard, m.trail, m.ended, m.loops, m.constructing, m.worker, m.replica, m.entry, m.host
+    m.frame, m.guard, m.trail, m.loops, m.constructing, m.worker, m.replica = unit, TRUE, [], 0, False, None, None
+    m.entry, m.host = m.entry._replace(number=0), type(m.host)()
+    m.quiet += 1
+    statements.run(m, (statement,))
+    m.quiet -= 1
+    m.frame, m.guard, m.trail, m.ended, m.loops, m.constructing, m.worker, m.replica, m.entry, m.host = saved
+
+
+def first_call_at_import(m: Machine, function: str) -> Site | None:
+    """Where a file that the checked one has imported so far calls this library function as it is imported."""
+    wanted = function.rpartition(".")[2]
+    imported = [(one.module, one.level) for one in m.checked.cells.values() if isinstance(one, Imported)]
+    for module, level in [*imported, *m.checked.stars]:
+        home = _find(m, m.checked, module, level)
+        if not isinstance(home, Package) or (unit := _unit(m, home.path)) is None:
+            continue
+        steps = (one for step in unit.module.body for one in (step.body if isinstance(step, ir.ClassDef) else (step,)))
+        simple = tuple(step for step in steps if isinstance(step, ir.Assign | ir.AnnAssign))
+        tests = tuple(step.test for step in unit.module.body if isinstance(step, ir.If))
+        for node in syntax.walk(simple + tests):
+            if isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted and syntax.dotted(node.func):
+                outer, m.frame = m.frame, unit
+                callee = expressions.evaluate(m, node.func)
+                m.frame = outer
+                if callee == Api(function):
+                    return Site(unit.path, node.id)
+    return None
+
+
+class _Index(NamedTuple):
+    statements: dict[str, list[int]]  # The top-level statements that bind or may change each name.
+    stars: list[tuple[str, int]]
+    reassigned: frozenset[str]  # By a function, through `global`.
+
+
+# Keyed by identity. Each value keeps its module alive, so that the key is not reused.
+_indexes: dict[int, tuple[ir.Module, _Index]] = {}
+_MAX_INDEXES = 600
+
+
+def _index(module: ir.Module) -> _Index:
+    if id(module) in _indexes:
+        return _indexes[id(module)][1]
+    found: dict[str, list[int]] = {}
+    stars: list[tuple[str, int]] = []
+    reassigned: set[str] = set()
+
+    def scan(statement: ir.Stmt, position: int) -> None:
+        bound: list[str] = []
+        if isinstance(statement, ir.FunctionDef | ir.ClassDef):
+            bound = [statement.name]
+            members = statement.body if isinstance(statement, ir.ClassDef) else (statement,)
+            reassigned.update(*(one.global_names for one in members if isinstance(one, ir.FunctionDef)))
+        elif isinstance(statement, ir.Import | ir.ImportFrom):
+            bound = [alias or name.partition(".")[0] for name, alias in statement.names]
+            if isinstance(statement, ir.ImportFrom) and bound == ["*"]:
+                stars.append((statement.module, statement.level))
+        elif isinstance(statement, ir.Assign | ir.AnnAssign | ir.AugAssign):
+            targets = statement.targets if isinstance(statement, ir.Assign) else (statement.target,)
+            bound = [_root(target) for target in syntax.leaves_of(targets)]
+        elif isinstance(statement, ir.ExprStmt) and isinstance(call := statement.value, ir.Call):
+            bound = [_root(call.func)] if isinstance(call.func, ir.Attribute) else list(map(_root, call.args))
+        elif isinstance(statement, ir.If | ir.For | ir.While | ir.With | ir.Try) and not _is_main(statement):
+            blocks = [statement.body, getattr(statement, "orelse", ())]
+            blocks += [handler.body for handler in getattr(statement, "handlers", ())]
+            for inner in (inner for block in blocks for inner in block):
+                scan(inner, position)
+        for name in bound:
+            found.setdefault(name, []).append(position)
+
+    for position, statement in enumerate(module.body):
+        scan(statement, position)
+    # Calling a method of a library, as in `torch.manual_seed(0)`, does not change what its name means.
+    for statement in module.body:
+        if isinstance(statement, ir.Import):
+            for name, alias in statement.names:
+                key = alias or name.partition(".")[0]
+                found[key] = [at for at in found[key] if not isinstance(module.body[at], ir.ExprStmt)]
+    if len(_indexes) >= _MAX_INDEXES:
+        _indexes.clear()
+    _indexes[id(module)] = (module, _Index(found, stars, frozenset(reassigned)))
+    return _indexes[id(module)][1]
+
+
+def _root(node: ir.Expr) -> str:
+    while isinstance(node, ir.Attribute | ir.Subscript | ir.Call):
+        node = node.func if isinstance(node, ir.Call) else node.value
+    return node.name if isinstance(node, ir.Name) else ""
+
+
+def _is_main(statement: ir.Stmt) -> bool:
+    test = statement.test if isinstance(statement, ir.If) else None
+    return isinstance(test, ir.Compare) and syntax.dotted(test.left) == "__name__"

@@ -1,0 +1,70 @@
+"""Look up and bind names."""
+
+from __future__ import annotations
+
+import builtins
+
+from devlint.knowledge.torch_api.names import USUAL_MEANINGS
+from devlint.static.interpreter import imports
+from devlint.static.interpreter.heap import Frame, Unit, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import MISSING, Api, Choice, Imported, Value
+
+_BUILTINS: dict[str, Value] = {name: Api(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
+
+
+def look_up(m: Machine, name: str) -> Value:
+    frame: Frame | None = m.frame
+    while frame is not None:
+        value: Value = frame.cells.get(name, MISSING)
+        if isinstance(frame, Unit) and (value is MISSING or frame.lazy):
+            value = imports.global_of(m, frame, name)
+        if value is not MISSING:
+            if isinstance(value, Choice):
+                return _settle(m, value)
+            return imports.resolve(m, value) if isinstance(value, Imported) else value
+        if frame.function is not None and name in frame.function.node.local_names:
+            return Unknown(name=name)
+        frame = frame.parent
+    return _unbound(m, name)
+
+
+def _settle(m: Machine, choice: Choice) -> Value:
+    """The alternatives that are bound and possible here."""
+    value = m.narrow(choice)
+    if isinstance(value, Choice):
+        if not any(one is MISSING or isinstance(one, Imported) for _, one in value.alternatives):
+            return value
+        return m.merge([(when, imports.resolve(m, one)) for when, one in value.alternatives if one is not MISSING])
+    return Unknown() if value is MISSING else imports.resolve(m, value)
+
+
+def _unbound(m: Machine, name: str) -> Value:
+    if name == "__name__":
+        return "__main__" if m.frame.unit is m.checked else "imported"
+    if name in _BUILTINS and not name.startswith("__"):
+        return _BUILTINS[name]
+    if name in USUAL_MEANINGS:
+        return Api(USUAL_MEANINGS[name])
+    unknown: Value = m.memo.setdefault(("unbound", m.frame.unit.path, name), Unknown(name=name))
+    return unknown
+
+
+def bind(m: Machine, name: str, value: Value) -> None:
+    frame = m.frame
+    if frame.function is not None:
+        node = frame.function.node
+        if name in node.global_names:
+            frame = frame.unit
+        elif name in node.nonlocal_names:
+            while frame.parent is not None:
+                frame = frame.parent
+                if frame.function is not None and name in frame.function.node.local_names:
+                    break
+    if isinstance(value, Unknown) and not value.name:
+        value.name = name
+    if name in frame.cells:
+        m.write(frame, name, value)
+    else:
+        # On a path that never bound it the program could not read it, so those paths need no alternative.
+        m.set(frame, name, value)

@@ -1,0 +1,258 @@
+"""Run statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from devlint.knowledge.torch_api.operations import CASTS
+from devlint.static import ir
+from devlint.static.interpreter import (
+    attributes,
+    classes,
+    containers,
+    contexts,
+    expressions,
+    imports,
+    loops,
+    names,
+    operators,
+    syntax,
+    truth,
+)
+from devlint.static.interpreter.conditions import FALSE, OPAQUE, TRUE, Condition
+from devlint.static.interpreter.heap import CONTENTS, Instance, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Value
+from devlint.static.models.pytorch import optimizers, tensors
+
+_BROAD_EXCEPTIONS = frozenset(["", "Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
+_MAX_PROBE_STATEMENTS = 2
+
+
+def run(m: Machine, block: ir.Block) -> None:
+    for position, statement in enumerate(block):
+        if m.guard == FALSE:
+            skip(m, block[position:])
+            return
+        m.steps += 1
+        m.credit += -1 if m.spending else 1
+        _RUNNERS[type(statement)](m, statement)
+
+
+def skip(m: Machine, code: ir.Block | tuple[ir.Expr]) -> None:
+    """Remember code that was ruled out. A rule that needs no flow still applies to it."""
+    if code and m.frame.unit is m.checked:
+        m.skipped.setdefault(code[0].id, (code, m.frame))
+
+
+def resume(m: Machine, guard: Condition, left: Condition) -> None:
+    """Go on after a compound statement, on the paths that have not jumped out of it."""
+    m.guard = guard if m.frame.left == left else m.logic.unless(guard, m.frame.left)
+
+
+def assign(m: Machine, target: ir.Expr, value: Value) -> None:
+    if isinstance(target, ir.Name):
+        names.bind(m, target.name, value)
+    elif isinstance(target, ir.Attribute):
+        owner = expressions.evaluate(m, target.value)
+        if target.attr == "data" and tensors.devices_of(owner) and isinstance(target.value, ir.Name | ir.Attribute):
+            assign(m, target.value, value)  # Tensors are values here, so the name takes the new one.
+        elif target.attr == "requires_grad" and isinstance(target.value, ir.Name) and tensors.devices_of(owner):
+            assign(
+                m,
+                target.value,
+                tensors.change(
+                    m, owner, lambda t: t if t.unleafed else t._replace(grad="leaf" if value is True else "")
+                ),
+            )
+        else:
+            attributes.store(m, owner, target.attr, value, m.site(target))
+    elif isinstance(target, ir.Subscript):
+        owner = expressions.evaluate(m, target.value)
+        containers.store(m, owner, expressions.key_of(m, target.key), value, target)
+    elif isinstance(target, ir.Display):
+        starred = next((at for at, item in enumerate(target.items) if isinstance(item, ir.Starred)), None)
+        for item, part in zip(target.items, containers.unpack(m, value, len(target.items), starred), strict=True):
+            assign(m, item.value if isinstance(item, ir.Starred) else item, part)
+
+
+def _assign(m: Machine, node: ir.Assign) -> None:
+    value = expressions.evaluate(m, node.value)
+    for target in node.targets:
+        if m.optimizers and isinstance(node.value, ir.Call):
+            optimizers.note_rebinding(m, target, node.value, value)
+        assign(m, target, value)
+
+
+def _annotated(m: Machine, node: ir.AnnAssign) -> None:
+    if m.frame.defining is not None and isinstance(node.target, ir.Name):
+        m.frame.defining.fields.append(node.target.name)
+    if node.value is not None:
+        assign(m, node.target, expressions.evaluate(m, node.value))
+
+
+def _augmented(m: Machine, node: ir.AugAssign) -> None:
+    old = expressions.evaluate(m, node.target)
+    change = expressions.evaluate(m, node.value)
+    contents = old.cells.get(CONTENTS) if isinstance(old, Instance) and old.is_module else old
+    if isinstance(contents, Seq) and contents.kind == "list" and node.op == "+":
+        containers.extend(m, contents, change)
+        return
+    new = operators.binary(m, node.op, old, change, node.target, node.value, m.site(node), in_place=True)
+    if isinstance(new, int | float) and (m.loops or not isinstance(node.target, ir.Name)):
+        new = Unknown("data", role="number")  # A counter, of which one pass shows one value.
+    assign(m, node.target, new)
+
+
+def _expression(m: Machine, node: ir.ExprStmt) -> None:
+    for part in node.value.items if isinstance(node.value, ir.Display) else (node.value,):
+        m.dropped = part
+        # A cast of a dropped move is dropped with it.
+        while (
+            isinstance(call := m.dropped, ir.Call) and isinstance(call.func, ir.Attribute) and call.func.attr in CASTS
+        ):
+            m.dropped = call.func.value
+        expressions.evaluate(m, part)
+
+
+def _return(m: Machine, node: ir.Return) -> None:
+    value = None if node.value is None else expressions.evaluate(m, node.value)
+    frame, logic = m.frame, m.logic
+    frame.results += ((m.within(frame), value),)
+    frame.returned = logic.either(frame.returned, m.guard)
+    frame.left = logic.either(frame.left, m.guard)
+    frame.birth = logic.unless(frame.birth, m.guard)
+    m.guard = FALSE
+
+
+def _raise(m: Machine, node: ir.Raise) -> None:
+    if syntax.last_name(node.value) == "NotImplementedError" and m.guard == m.frame.birth:
+        # An abstract method: what really runs is an override.
+        m.frame.results += ((TRUE, Unknown()),)
+        m.frame.returned, m.guard = m.logic.either(m.frame.returned, m.guard), FALSE
+    else:
+        m.end()
+
+
+def _assert(m: Machine, node: ir.Assert) -> None:
+    guard = m.guard
+    m.end_where(m.logic.unless(guard, truth.test(m, node.test)))
+    m.guard = guard
+
+
+def _delete(m: Machine, node: ir.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ir.Attribute):
+            attributes.delete(m, expressions.evaluate(m, target.value), target.attr)
+        elif isinstance(target, ir.Subscript):
+            containers.delete(m, expressions.evaluate(m, target.value), expressions.evaluate(m, target.key))
+
+
+def _jump(m: Machine, node: ir.Break | ir.Continue) -> None:
+    frame = m.frame
+    if isinstance(node, ir.Break):
+        frame.broken = m.logic.either(frame.broken, m.guard)
+    frame.left = m.logic.either(frame.left, m.guard)
+    m.guard = FALSE
+
+
+def _if(m: Machine, node: ir.If) -> None:
+    guard, left = m.guard, m.frame.left
+    when = m.logic.bounded(truth.test(m, node.test))
+    for block, taken in ((node.body, when), (node.orelse, m.logic.negate(when))):
+        if block:
+            m.guard = m.logic.both(guard, taken)
+            if m.guard != FALSE and m.frame.unit is m.checked:
+                m.reached.add(block[0].id)
+            run(m, block)
+    resume(m, guard, left)
+
+
+def _with(m: Machine, node: ir.With) -> None:
+    exits = []
+    for expression, target in node.items:
+        value, leave = contexts.enter(
+            m, expressions.evaluate(m, expression), m.site(expression), syntax.last_name(expression)
+        )
+        exits.append(leave)
+        if target is not None:
+            assign(m, target, value)
+    guard = m.guard
+    run(m, node.body)
+    after, m.guard = m.guard, guard
+    for leave in reversed(exits):
+        leave()
+    m.guard = after
+
+
+def _try(m: Machine, node: ir.Try) -> None:
+    guard, left = m.guard, m.frame.left
+    # A handler is taken as an alternative to the body, unless it only reports the failure and stops.
+    recovering = [handler for handler in node.handlers if not _only_gives_up(handler)]
+    fails = m.logic.fact(OPAQUE) if recovering else FALSE
+    # A short `try` with a broad handler is a probe: its author expects it to fail sometimes.
+    probe = len(node.body) <= _MAX_PROBE_STATEMENTS and not _hands_over(node.body) and any(map(_is_broad, recovering))
+    m.guard = m.logic.unless(guard, fails)
+    m.quiet += probe
+    run(m, node.body)
+    m.quiet -= probe
+    run(m, node.orelse)
+    rest = m.logic.both(guard, fails)
+    for handler in node.handlers:
+        if handler not in recovering:
+            skip(m, handler.body)
+            continue
+        m.guard = rest if handler is recovering[-1] else m.logic.both(rest, m.logic.fact(OPAQUE))
+        rest = m.logic.unless(rest, m.guard)
+        if handler.name:
+            names.bind(m, handler.name, Unknown())
+        run(m, handler.body)
+    if node.finalbody:
+        m.guard = guard
+        run(m, node.finalbody)
+    resume(m, guard, left)
+
+
+def _only_gives_up(handler: ir.Handler) -> bool:
+    if syntax.last_name(handler.exception) == "KeyboardInterrupt":
+        return True
+    return bool(handler.body) and isinstance(handler.body[-1], ir.Raise)
+
+
+def _hands_over(body: ir.Block) -> bool:
+    """Whether the body is a loop, or just starts the real work, as `try: main()` does."""
+    return any(
+        isinstance(step, ir.For | ir.While)
+        or (isinstance(step, ir.ExprStmt) and isinstance(step.value, ir.Call) and isinstance(step.value.func, ir.Name))
+        for step in body
+    )
+
+
+def _is_broad(handler: ir.Handler) -> bool:
+    caught = handler.exception.items if isinstance(handler.exception, ir.Display) else (handler.exception,)
+    return any(syntax.last_name(exception) in _BROAD_EXCEPTIONS for exception in caught)
+
+
+_RUNNERS: dict[type, Callable[[Machine, Any], None]] = {
+    ir.Assign: _assign,
+    ir.AnnAssign: _annotated,
+    ir.AugAssign: _augmented,
+    ir.ExprStmt: _expression,
+    ir.Return: _return,
+    ir.Raise: _raise,
+    ir.Assert: _assert,
+    ir.Delete: _delete,
+    ir.Break: _jump,
+    ir.Continue: _jump,
+    ir.If: _if,
+    ir.With: _with,
+    ir.Try: _try,
+    # These modules import this one, so their functions are looked up when they are called.
+    ir.While: lambda m, node: loops.run_while(m, node),
+    ir.For: lambda m, node: loops.run_for(m, node),
+    ir.FunctionDef: lambda m, node: classes.define_function(m, node),
+    ir.ClassDef: lambda m, node: classes.define_class(m, node),
+    ir.Import: lambda m, node: imports.run_import(m, node),
+    ir.ImportFrom: lambda m, node: imports.run_import_from(m, node),
+}

@@ -1,0 +1,1 @@
+"""The libraries around torch, one module for each."""

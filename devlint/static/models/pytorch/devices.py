@@ -1,0 +1,179 @@
+"""Values that name a device, and questions about them."""
+
+from __future__ import annotations
+
+import re
+
+from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
+from devlint.static.interpreter import facts, strings
+from devlint.static.interpreter.conditions import FALSE, SUSPECT, TRUE, Condition
+from devlint.static.interpreter.heap import Instance, Parameter, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call
+from devlint.static.interpreter.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Tensor, Value
+from devlint.static.models.pytorch import tensors, weights
+
+UNKNOWN_DEVICE = DeviceValue(NOWHERE)
+CURRENT_GPU = DeviceValue(Device("cuda", CURRENT), fixed=True)
+HOST = DeviceValue(CPU, fixed=True)
+
+# An unknown has no definition to resolve, so its name is the only sign of what it holds.
+_DEVICE_NAME = re.compile(r"device|gpu|cuda|rank|(^|_)dev$", re.IGNORECASE)
+_HOST_NAME = re.compile(r"cpu|host|offload|storage|store", re.IGNORECASE)
+
+
+def names_one(value: Value) -> bool:
+    return isinstance(value, DeviceValue) or (isinstance(value, str) and value.partition(":")[0] in DEVICE_TYPES)
+
+
+def looks_like_one(unknown: Unknown) -> bool:
+    if "type" in unknown.name.lower():
+        return unknown.role == "device"
+    return (
+        unknown.role in ("device", "number")
+        or unknown.source in ("option", "rank")
+        or bool(_DEVICE_NAME.search(unknown.name))
+    )
+
+
+def parse(m: Machine, value: Value) -> Value:
+    """The DeviceValue that torch would make of a value. None stays None."""
+    return m.map(value, lambda one: _parse(m, one))
+
+
+def _parse(m: Machine, value: Value) -> Value:
+    if value is None or isinstance(value, DeviceValue):
+        return value
+    if isinstance(value, str):
+        kind, _, number = value.partition(":")
+        if kind == "cuda":
+            return DeviceValue(Device(kind, int(number) if number.isdecimal() else CURRENT), fixed=True)
+        return DeviceValue(Device(kind), fixed=True) if kind in DEVICE_TYPES else UNKNOWN_DEVICE
+    if isinstance(value, int):
+        return DeviceValue(Device("cuda", value), fixed=True) if value >= 0 else UNKNOWN_DEVICE
+    if isinstance(value, Unknown):
+        if value.role == "number" or value.source == "rank":
+            return DeviceValue(Device("cuda", gpu_number(value)))
+        if _HOST_NAME.search(value.name) or value.source in ("data", "device") or value.role in ("tensor", "module"):
+            return UNKNOWN_DEVICE
+        value.role = "device"
+        return DeviceValue(Device("symbolic", value))
+    return UNKNOWN_DEVICE
+
+
+def gpu_number(value: Value) -> int | Unknown | None:
+    """The GPU that an argument such as that of `.cuda()` names."""
+    if value is None:
+        return CURRENT
+    if isinstance(value, int):
+        return int(value) if value >= 0 else None
+    if isinstance(value, str):
+        number = value.rpartition(":")[2]
+        return int(number) if number.isdecimal() else CURRENT if value == "cuda" else None
+    if isinstance(value, DeviceValue):
+        return value.device.which
+    return value if isinstance(value, Unknown) else None
+
+
+def of_tensor(m: Machine, value: Value) -> Value:
+    def device_of(tensor: Value) -> Value:
+        if not isinstance(tensor, Tensor):
+            return UNKNOWN_DEVICE
+        if tensor.device.kind in ("unknown", "initial"):
+            if _called_with_cpu_tensors(m):
+                return UNKNOWN_DEVICE
+            # Code that asks for a tensor's device expects that it may be a GPU.
+            symbol = Unknown(name="device", role="device")
+            symbol.carried = True
+            return DeviceValue(Device("symbolic", symbol))
+        return DeviceValue(tensor.device, of_weights=tensor.origin.weights, left=tensor.origin.left)
+
+    return m.map(tensors.view(m, value), device_of)
+
+
+def _called_with_cpu_tensors(m: Machine) -> bool:
+    """Whether the running function's caller works on the CPU, so that a tensor that was not followed may be there."""
+    frame = m.frame
+    if m.calls is None or frame.function is None:
+        return False
+    given = [frame.cells.get(param.name) for param in frame.function.node.params]
+    if isinstance(frame.receiver, Instance) and frame.receiver.is_module:
+        given.append(weights.placement(m, frame.receiver))
+    return any(isinstance(one, Tensor) and one.device == CPU and one.rank != 0 for one in given)
+
+
+def of_unknown(m: Machine, unknown: Unknown) -> Value:
+    if unknown.weights is not None and unknown.role == "module":
+        return of_tensor(m, unknown.weights)
+    if unknown.source != "input" and tensors.has_view(unknown) and "device" not in unknown.derived:
+        return of_tensor(m, unknown)
+    if unknown.source == "input" and (unknown.view is not None or unknown.cells):
+        return of_tensor(m, unknown)
+    symbol = facts.derive(unknown.root or unknown, "device", "device", "device")
+    symbol.parents = (unknown,)
+    return DeviceValue(Device("symbolic", symbol))
+
+
+def is_kind(m: Machine, device: Device, kind: str) -> Condition:
+    if isinstance(device.which, Unknown) and device.kind == "symbolic":
+        return facts.equals(m, device.which, kind)
+    return m.logic.fact(SUSPECT) if device.kind in ("unknown", "initial") else int(device.kind == kind)
+
+
+def where_kind(m: Machine, value: Value, kind: str) -> Condition:
+    """Where a device or tensor is of this kind."""
+
+    def test(one: Value) -> Condition:
+        if isinstance(one, Parameter):
+            return where_kind(m, tensors.view(m, one), kind)
+        return is_kind(m, one.device, kind) if isinstance(one, Tensor | DeviceValue) else FALSE
+
+    return m.where(value, test)
+
+
+def equal(m: Machine, a: Value, b: Value) -> Condition:
+    if a is None or b is None:
+        return FALSE
+    first, second = _parse(m, a), _parse(m, b)
+    assert isinstance(first, DeviceValue) and isinstance(second, DeviceValue)
+    one, other = first.device, second.device
+    if one.kind == "symbolic":
+        one, other = other, one
+    if one == other and one.kind != "unknown" and (one.kind != "cuda" or one.which is not None):
+        return TRUE
+    if one.kind not in ("symbolic", "unknown"):
+        same_kind = is_kind(m, other, one.kind)
+        if one.kind != "cuda" or CURRENT in (one.which, other.which):
+            return same_kind
+        if isinstance(one.which, int) and isinstance(other.which, int):
+            return FALSE
+    else:
+        same_kind = TRUE
+    return m.logic.both(same_kind, facts.ask(m, strings.computed_from(m, "==", (first, second)), "#holds", SUSPECT))
+
+
+def mentions(m: Machine, value: Value, text: str) -> Condition | None:
+    """Whether a device's name holds this text, as in `"cuda" in device`. None if that is not the question."""
+    kind = text.rstrip(":")
+    if kind not in DEVICE_TYPES:
+        return None
+    if isinstance(value, DeviceValue):
+        return is_kind(m, value.device, kind)
+    return facts.equals(m, value, kind) if isinstance(value, Unknown) else None
+
+
+def part(m: Machine, value: DeviceValue, name: str) -> Value:
+    device = value.device
+    if name == "type":
+        return value if device.kind in ("symbolic", "unknown") else device.kind
+    if device.kind == "cuda" and device.which is not None:
+        return None if device.which == CURRENT else device.which
+    return None if device.kind == "cpu" else Unknown("device")
+
+
+def string_method(m: Machine, value: Value, name: str, call: Call) -> Value:
+    if name in ("lower", "strip"):
+        return value
+    if name == "startswith" and isinstance(text := call.get(0), str) and (when := mentions(m, value, text)) is not None:
+        return m.choose(when, True, False)
+    return Unknown("device")

@@ -1,0 +1,265 @@
+"""Tensor operations from the tables, whether called as functions or as methods."""
+
+from __future__ import annotations
+
+from devlint.knowledge.torch_api import operations
+from devlint.knowledge.torch_api.operations import Operation
+from devlint.static import ir
+from devlint.static.interpreter import containers
+from devlint.static.interpreter.heap import Seq, Unknown
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.protocol import Call, models
+from devlint.static.interpreter.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
+from devlint.static.models.libraries import arrays
+from devlint.static.models.pytorch import factories, host, tensors
+from devlint.static.trace.events import Drawn, HostUse, Operand
+
+_MAX_JOINED = 8
+
+
+def apply(m: Machine, name: str, call: Call) -> Value:
+    """Run the operation of this name. A method's receiver is its first argument."""
+    in_place = name.endswith("_")
+    operation = operations.OPERATIONS[name.removesuffix("_")]
+    first = call.get(0, "input", "condition", "x1", "query")
+    if operation.check == "first" or (operation.shape == "extreme" and not _has_other(m, call)):
+        tensors.learn_tensor(first)
+        seen = tensors.view(m, first)
+        if name != "detach":
+            tensors.note_read(m, seen, call.site)
+        if "generator" in call.keywords:
+            note_generator(m, call, name, seen)
+        if name in operations.SECOND_OPERANDS:
+            position, keyword = operations.SECOND_OPERANDS[name]
+            second = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword), "scalar")
+            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), second)
+        if name == "tensor_split":
+            arrays.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
+    else:
+        seen = tensors.combine(m, call.site, f"`{name}`", _operands(m, call, name, operation), call.values())
+    if in_place:
+        return first
+    result = _shaped(m, name, operation, seen, call)
+    if name == "detach":
+        return tensors.change(m, result, lambda tensor: tensor._replace(grad="detached"))
+    return result
+
+
+def _has_other(m: Machine, call: Call) -> bool:
+    other = call.get(1, "other")
+    return tensors.view(m, other) is not None and (not isinstance(other, Unknown) or tensors.surely(other))
+
+
+def _operands(m: Machine, call: Call, name: str, operation: Operation) -> list[Operand]:
+    given: list[tuple[Value, ir.Expr | None]] = [(value, call.node_of(at)) for at, value in enumerate(call.args)]
+    given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in operations.OPERAND_KEYWORDS]
+    strict = operation.check == "strict"
+    operands = []
+    for position, (value, node) in enumerate(given):
+        if isinstance(value, Seq) and name == "einsum":
+            operands += [Operand(tensors.view(m, one), None, "scalar") for _, one in value.contents[0]]
+            continue
+        # Later arguments may be dimensions or numbers, so they show nothing.
+        if position == 0 or (position == 1 and strict and not name.startswith(_TAKE_A_DIMENSION)):
+            tensors.learn_tensor(value)
+        exempt = not strict and not (position == 0 and name.endswith("_"))
+        exempt = exempt or (name.startswith("scatter") and position == 3)
+        operands.append(Operand(tensors.view(m, value), node, "scalar" if exempt else "none"))
+    return operands
+
+
+_TAKE_A_DIMENSION = ("index_", "scatter", "gather", "layer_norm", "group_norm")
+
+
+def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call) -> Value:
+    dtype = None if operation.dtype == "same" else "" if operation.dtype == "other" else operation.dtype
+    if "dtype" in call.keywords:
+        dtype = ""
+    shape = operation.shape
+    if name == "where" and len(call.values()) == 1:
+        shape, dtype = "parts", "integer"
+    elif name == "where":
+        dtype = ""
+    elif shape == "extreme":
+        shape = "same" if _has_other(m, call) else "parts" if call.has(1, "dim", "axis") else "reduced"
+    if shape == "parts":
+        kept = name in ("split", "chunk", "topk", "sort", "where", "tensor_split")
+        part = tensors.reshape(m, seen, lambda rank: (rank or SOME) if kept else _rank("reduced", rank, call), dtype)
+        return m.seq([part], "tuple", exact=False)
+    if name == "squeeze":
+        dim = call.get(1, "dim")
+
+        def squeezed(tensor: Tensor) -> Value:
+            # A batch has more than one row, and the dimensions beside the one that is named are left.
+            left = tensor.origin.how == "loader" or (isinstance(dim, int) and (dim > 0 or (tensor.rank or 0) > 1))
+            return Tensor(tensor.device, SOME if left and tensor.rank else None, tensor.origin, tensor.dtype)
+
+        return tensors.change(m, seen, squeezed)
+    if name.endswith("_as") and (other := tensors.view(m, call.get(1, "other"))) is not None:
+        ranks = {one.rank for _, one in alternatives(other) if isinstance(one, Tensor)}
+        like = ranks.pop() if len(ranks) == 1 else None
+        return tensors.reshape(m, seen, lambda rank: like if like is not None else SOME if rank else None)
+    return tensors.reshape(m, seen, lambda rank: _rank(shape, rank, call), dtype)
+
+
+def _rank(shape: str, rank: Rank, call: Call) -> Rank:
+    if shape == "same":
+        return rank
+    if shape == "some":
+        return SOME
+    if shape == "unsqueezed":
+        return SOME if rank is None or rank == SOME else rank + 1
+    if shape == "reshaped":
+        if call.has(None, "dtype") or factories.dtype_of(call.get(1)) is not None:
+            return rank  # `view(torch.int32)` reads the same elements as another type.
+        return rank_of_size(call.args[1:], call.open_args)
+    if shape == "reduced":
+        if call.get(None, "keepdim") is True:
+            return rank
+        if len(call.args) == 1 and not call.keywords.keys() & {"dim", "axis"}:
+            return 0
+        if isinstance(dim := call.get(1, "dim", "axis"), int):
+            # The dimensions before it are left.
+            return rank - 1 if rank is not None and rank > 0 else SOME if dim > 0 else None
+    return None
+
+
+def rank_of_size(size: list[Value], more: bool = False) -> Rank:
+    """The number of dimensions that a size gives, as one sequence or as separate numbers."""
+    if more or not size:
+        return SOME
+    if len(size) > 1:
+        return len(size)
+    if isinstance(size[0], Seq):
+        return len(size[0].contents[0]) if size[0].contents[1] else SOME
+    return 1 if isinstance(size[0], int) or (isinstance(size[0], Unknown) and size[0].role == "number") else SOME
+
+
+def note_generator(m: Machine, call: Call, name: str, result: Value) -> None:
+    generator = host.generator_device(m, call.keywords["generator"])
+    if generator is not None:
+        m.emit(Drawn(m.point(call.site), name, result, generator))
+
+
+@models(*operations.JOINS, prefix="torch.")
+@models("torch.nn.utils.rnn.pad_sequence")
+def _join(m: Machine, call: Call) -> Value:
+    parts = call.get(0, "tensors", "sequences")
+    name = call.name.rpartition(".")[2]
+    if isinstance(parts, Unknown) and not parts.role:
+        parts.role = "tensors"
+    entries, exact = containers.elements(m, parts, call.site)
+    display = call.node_of(0, "tensors")
+    nodes = display.items if isinstance(display, ir.Display) and exact and len(display.items) == len(entries) else ()
+    operands = []
+    for position, (when, value) in enumerate(entries[:_MAX_JOINED]):
+        tensors.learn_tensor(value)
+        seen = m.narrow(m.choose(when, tensors.view(m, value), None))
+        # `pad_sequence` copies its inputs, which works across devices.
+        operands.append(Operand(seen, nodes[position] if nodes else None, "any" if name == "pad_sequence" else "none"))
+    if name == "pad_sequence":
+        operands = operands[:1]
+    joined = tensors.combine(m, call.site, f"`{name}`", operands)
+    return tensors.reshape(m, joined, lambda rank: rank if rank and name == "cat" else SOME)
+
+
+@models("torch.meshgrid", "torch.broadcast_tensors")
+def _each_part(m: Machine, call: Call) -> Value:
+    parts = call.args
+    listed = call.spread_args if call.open_args and not parts else parts[0] if len(parts) == 1 else None
+    if isinstance(listed, Seq) and not listed.contents[1]:
+        seen = tensors.view(m, m.one_of(listed.contents[0]))
+        return m.seq([tensors.reshape(m, seen, lambda rank: SOME)], "tuple", exact=False)
+    if call.open_args:
+        return Unknown()
+    if isinstance(listed, Seq):
+        parts = [value for _, value in listed.contents[0]]
+    if call.name == "torch.meshgrid":
+        tensors.combine(m, call.site, "`meshgrid`", [Operand(tensors.view(m, part), None) for part in parts])
+    return m.seq([tensors.reshape(m, tensors.view(m, part), lambda rank: SOME) for part in parts], "tuple")
+
+
+@models("torch.nn.utils.rnn.pack_padded_sequence")
+def _pack(m: Machine, call: Call) -> Value:
+    arrays.on_host(m, call, "lengths", "pack_padded_sequence", call.get(1, "lengths"), call.node_of(1, "lengths"))
+    return tensors.wrap(tensors.reshape(m, tensors.view(m, call.get(0, "input")), lambda rank: SOME), sure=True)
+
+
+@models("torch.nn.utils.rnn.pad_packed_sequence")
+def _unpack(m: Machine, call: Call) -> Value:
+    padded = tensors.reshape(m, tensors.view(m, call.get(0, "sequence")), lambda rank: SOME)
+    return m.seq([padded, Tensor(CPU, 1, Origin("factory", call.site, call.site), "integer")], "tuple")
+
+
+@models("torch.set_rng_state", "torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all")
+def _set_rng_state(m: Machine, call: Call) -> Value:
+    state = call.get(0, "new_state", "new_states")
+    if call.name.endswith("_all"):
+        state = m.one_of(containers.elements(m, state, call.site)[0])
+    tensors.learn_tensor(state)
+    operand = Operand(tensors.view(m, state), call.node_of(0, "new_state"))
+    m.emit(HostUse(m.point(call.site), "rng", call.name.removeprefix("torch."), operand))
+    return None
+
+
+@models("torch.get_rng_state", "torch.cuda.get_rng_state")
+def _get_rng_state(m: Machine, call: Call) -> Value:
+    if call.name.startswith("torch.cuda"):
+        host.needs_cuda(m, call.site, "`torch.cuda.get_rng_state()`")
+    return Tensor(CPU, 1, Origin("chosen", call.site, call.site), "integer")
+
+
+@models("torch.distributions.kl_divergence", "torch.distributions.kl.kl_divergence")
+def _divergence(m: Machine, call: Call) -> Value:
+    samples = [getattr(value, "cells", {}).get("#sample", SOME_TENSOR) for value in call.args]
+    operands = [Operand(sample, call.node_of(at), "scalar") for at, sample in enumerate(samples)]
+    return tensors.reshape(m, tensors.combine(m, call.site, "`kl_divergence`", operands), lambda rank: None)
+
+
+@models("normal_", "uniform_", "trunc_normal_", "xavier_uniform_", "kaiming_uniform_", prefix="torch.nn.init.")
+def _initialise(m: Machine, call: Call) -> Value:
+    if "generator" in call.keywords:
+        note_generator(m, call, call.name.rpartition(".")[2], tensors.view(m, call.get(0, "tensor")))
+    return call.get(0, "tensor")
+
+
+@models("torch.autograd.grad")
+def _grad(m: Machine, call: Call) -> Value:
+    def member(value: Value) -> Value:
+        return m.one_of(value.contents[0]) if isinstance(value, Seq) else value
+
+    def only(value: Value) -> Value:
+        return tensors.view(m, member(value))
+
+    inputs = call.get(1, "inputs")
+    outputs = Operand(only(call.get(0, "outputs")), call.node_of(0, "outputs"), "any")
+    if outputs.tensor == SOME_TENSOR:  # An unread model's result is where the input that it is differentiated by is.
+        tensors.learn_tensor(member(inputs))
+        outputs = outputs._replace(tensor=only(inputs))
+    given = Operand(only(call.get(2, "grad_outputs")), call.node_of(2, "grad_outputs"), "scalar")
+    tensors.meet(m, call.site, "`autograd.grad`", outputs, given)
+    return m.seq([tensors.reshape(m, only(inputs), lambda rank: rank)], "tuple", exact=False)
+
+
+@models("torch.isin")
+def _isin(m: Machine, call: Call) -> Value:
+    operands = [Operand(tensors.view(m, value), call.node_of(at), "scalar") for at, value in enumerate(call.args[:2])]
+    return tensors.reshape(m, tensors.combine(m, call.site, "`isin`", operands), lambda rank: None, "bool")
+
+
+def for_each(m: Machine, name: str, call: Call) -> Value:
+    """`torch._foreach_add_` and its kin, which pair the tensors of their lists."""
+    lists = [(value, call.node_of(at)) for at, value in enumerate(call.args) if isinstance(value, Seq)]
+    if name != "copy_" and all(len(value.contents[0]) == 1 for value, _ in lists):
+        operands = [Operand(tensors.view(m, value.contents[0][0][1]), node, "scalar") for value, node in lists]
+        tensors.combine(m, call.site, f"`_foreach_{name}`", operands)
+    return Unknown()
+
+
+@models("einops.rearrange", "einops.repeat", "einops.reduce", "torchvision.utils.make_grid")
+def _same_device(m: Machine, call: Call) -> Value:
+    seen = tensors.view(m, call.get(0, "tensor"))
+    if seen is None or seen is SOME_TENSOR:
+        return Unknown()
+    result = tensors.reshape(m, seen, lambda rank: None if call.name.endswith("reduce") else SOME)
+    return tensors.unless_doubtful(m, result, call.args[:1])

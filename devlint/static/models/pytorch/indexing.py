@@ -1,0 +1,98 @@
+"""Reading and writing tensors through brackets."""
+
+from __future__ import annotations
+
+from devlint.static import ir
+from devlint.static.interpreter.heap import Parameter, Seq, Unknown
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.values import SOME, Api, Array, Choice, Rank, Tensor, Value
+from devlint.static.models.pytorch import tensors
+from devlint.static.trace.events import Operand
+
+
+def applies(owner: Value, key: Value) -> bool:
+    """Whether this subscript indexes a tensor. A tuple of indices shows that it does, or an array."""
+    if isinstance(owner, Unknown):
+        if isinstance(key, Seq) and key.kind == "tuple" and tensors.has_view(owner):
+            tensors.learn_tensor(owner, weak=True)
+        return (
+            owner.role in ("tensor", "shaped")
+            and tensors.has_view(owner)
+            and not isinstance(key, str)
+            and (owner.role == "tensor" or isinstance(key, Seq | Tensor))
+        )
+    if isinstance(owner, Choice):
+        return any(isinstance(one, Tensor | Parameter) for _, one in owner.alternatives) and not any(
+            isinstance(one, Seq) for _, one in owner.alternatives
+        )
+    return isinstance(owner, (Tensor, Parameter))
+
+
+def row(m: Machine, value: Value) -> Value:
+    return tensors.reshape(m, tensors.view(m, value), lambda rank: rank - 1 if rank and rank != SOME else None)
+
+
+def _parts(key: Value, node: ir.Expr) -> list[tuple[Value, ir.Expr | None]]:
+    if not isinstance(key, Seq) or key.kind != "tuple":
+        return [(key, node)]
+    values = [value for _, value in key.contents[0]]
+    nodes = node.items if isinstance(node, ir.Display) and len(node.items) == len(values) else [None] * len(values)
+    return list(zip(values, nodes, strict=True))
+
+
+def _is_tensor(value: Value) -> bool:
+    return any(
+        isinstance(one, Tensor | Parameter) or (isinstance(one, Unknown) and tensors.has_view(one))
+        for _, one in alternatives(value)
+    )
+
+
+def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
+    seen = tensors.view(m, owner)
+    parts = _parts(key, node.key)
+    for value, index_node in parts:
+        if _is_tensor(value):
+            index = Operand(tensors.view(m, value), index_node, "any", "index")
+            tensors.meet(m, m.site(node), "indexing", Operand(seen, node.value), index)
+    return tensors.reshape(m, seen, lambda rank: _rank_after(rank, [value for value, _ in parts]))
+
+
+def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
+    removed = added = 0
+    exact = rank is not None and rank != SOME
+    kept = False
+    for index in indices:
+        if index is None:
+            added += 1
+        elif isinstance(index, int) or (isinstance(index, Unknown) and index.role == "number"):
+            removed += 1
+        elif isinstance(index, Seq):
+            kept, exact = True, exact and index.kind == "slice"
+        elif not isinstance(index, Api):
+            exact = False
+            kept = kept or all(
+                (isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool"))
+                or (isinstance(one, Array) and bool(one.rank))
+                for _, one in alternatives(index)
+            )
+    if exact and rank is not None and rank >= removed:
+        return rank - removed + added
+    return SOME if kept or added else None
+
+
+def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript) -> None:
+    """With slices and integers this is a copy, which may cross devices. With a tensor index it may not."""
+    indices = [one for one, _ in _parts(key, node.key)]
+    by_tensor = any(
+        all(isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool") for _, one in alternatives(index))
+        for index in indices
+    )
+    if by_tensor:
+        target = Operand(tensors.view(m, owner), node.value)
+        tensors.meet(
+            m,
+            m.site(node),
+            "assignment through a tensor index",
+            target,
+            Operand(tensors.view(m, value), None, "scalar"),
+        )

@@ -1,0 +1,207 @@
+"""Moves of tensors, and what the arguments of `.to()` mean."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter import expressions, statements
+from devlint.static.interpreter.conditions import FALSE
+from devlint.static.interpreter.heap import TENSOR, Parameter, Unknown
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.protocol import Call
+from devlint.static.interpreter.values import CURRENT, Api, Choice, Device, DeviceValue, Origin, Tensor, Value
+from devlint.static.models.pytorch import batches, devices, factories, host, tensors
+from devlint.static.trace.events import MoveDropped, Operand, Placed
+
+MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
+
+
+class Request(NamedTuple):
+    target: Value  # DeviceValues, with None where the device is left as it is.
+    dtype: Any = None  # None if it is left as it is; otherwise as in Tensor.
+    exact_dtype: str = ""  # Its name, if that is known.
+
+
+def request(m: Machine, name: str, call: Call) -> Request:
+    """What a call of `to`, `cuda`, `cpu`, `type` or `type_as` asks for."""
+    if name == "cpu":
+        return Request(devices.HOST)
+    if name == "cuda":
+        return Request(m.map(call.get(0, "device"), _gpu))
+    if name == "xpu" or call.open_args or (call.open_keywords and not call.has(0, "device")):
+        return Request(devices.UNKNOWN_DEVICE, "")
+    first = call.get(0, "other", "tensor", "dtype" if name == "type" else "")
+    named_dtype = call.get(1, "dtype")
+    if name == "type_as":
+        tensors.learn_tensor(first)
+    if name == "type":
+        return Request(m.map(first, lambda one: _legacy_target(m, one)), _dtype(m, first))
+    if "device" in call.keywords or (call.args and named_dtype is not None and not isinstance(named_dtype, bool)):
+        target = devices.parse(m, call.get(None, "device", default=first))
+        cast = named_dtype if named_dtype is not None else first if "device" in call.keywords else None
+    else:
+        target = m.map(first, lambda one: _target(m, one))
+        is_device = all(_is_device(one) for _, one in alternatives(first))
+        cast = named_dtype if first is None or is_device else first
+    exact = cast.name if isinstance(cast, Api) else ""
+    return Request(target, None if cast is None else _dtype(m, cast), exact)
+
+
+def _gpu(value: Value) -> Value:
+    fixed = not isinstance(value, Unknown | DeviceValue) or (isinstance(value, DeviceValue) and value.fixed)
+    return DeviceValue(Device("cuda", None if isinstance(value, bool) else devices.gpu_number(value)), fixed)
+
+
+def _is_device(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        return devices.looks_like_one(value)
+    return value is None or isinstance(value, str | int | DeviceValue)
+
+
+def _target(m: Machine, value: Value) -> Value:
+    if isinstance(value, Tensor | Parameter) or (isinstance(value, Unknown) and tensors.surely(value)):
+        return devices.of_tensor(m, value)
+    if _is_device(value):
+        return devices.parse(m, value)
+    if isinstance(value, Api):
+        return None if value.name.count(".") == 1 and value.name.startswith("torch.") else devices.UNKNOWN_DEVICE
+    return None if isinstance(value, Unknown) and "type" in value.name.lower() else devices.UNKNOWN_DEVICE
+
+
+def _legacy_target(m: Machine, value: Value) -> Value:
+    if (legacy := factories.legacy_type(m, value)) is not None:
+        return legacy[0]
+    names_dtype = factories.dtype_of(value) is not None or (isinstance(value, Unknown) and value.role == "plain")
+    return None if names_dtype else devices.UNKNOWN_DEVICE
+
+
+def _dtype(m: Machine, value: Value) -> Any:
+    legacy = factories.legacy_type(m, value)
+    return legacy[1] if legacy else factories.dtype_of(value) or ""
+
+
+def settle(m: Machine, target: Value, site: Site, what: str) -> Value:
+    """Turn a bare "cuda" into the current GPU, and tell the host that the device is in use."""
+    target = m.narrow(target)
+    if target is devices.HOST:
+        return target
+    found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
+    fixed = all(one.fixed for one in found) and len({one.device.kind for one in found}) == 1
+    # A default that the caller failed to override is that mistake, and no other.
+    host.note_use(m, target, site, what, fixed and not any(one.defaulted for one in found))
+
+    def resolve(one: Value) -> Value:
+        if not isinstance(one, DeviceValue):
+            return one
+        if one.fixed and not fixed:
+            one = one._replace(fixed=False)
+        if one.device.which != CURRENT:
+            return one
+        settled = one
+        return m.map(
+            host.current_gpu(m), lambda number: settled._replace(device=Device("cuda", devices.gpu_number(number)))
+        )
+
+    return m.map(target, resolve)
+
+
+def origin_for(how: Any, site: Site, target: DeviceValue) -> Origin:
+    return Origin(how, site, left=target.left, defaulted=target.defaulted, fixed=target.fixed)
+
+
+def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool = False) -> Value:
+    """Each alternative of a tensor on each alternative of a settled target."""
+
+    def to(tensor: Tensor, one: Value) -> Value:
+        old = tensor.origin
+        if not isinstance(one, DeviceValue):
+            return tensor
+        if one.device == tensor.device and old.weights and not was_split and (old.fixed or not one.fixed):
+            return tensor
+        origin = origin_for("moved", site, one)._replace(
+            made=old.made, entry=old.entry, weights=old.weights, before=tensor.device, was_split=was_split
+        )
+        same = one.device == tensor.device
+        unleafed = (site, False) if tensor.grad == "leaf" and not same else tensor.unleafed
+        return Tensor(
+            one.device, tensor.rank, origin, tensor.dtype, tensor.grad if same else "", unleafed, None, tensor.claim
+        )
+
+    if isinstance(seen, Tensor) and not isinstance(target, Choice):
+        return to(seen, target)
+    return m.narrow(tensors.change(m, seen, lambda tensor: m.map(target, lambda one: to(tensor, one))))
+
+
+def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Expr | None) -> Value:
+    seen = tensors.view(m, value)
+    if seen is None:
+        return Unknown()
+    # The copy of a module's output, or of one of its parameters, is no longer the module's.
+    moved = relocate(m, tensors.change(m, seen, _disowned), target, site)
+    if any(
+        isinstance(one, Tensor) and (one.dtype == "float64" or one.device.kind == "meta")
+        for _, one in alternatives(seen)
+    ):
+        m.emit(Placed(m.point(site), seen, moved, node))
+    return moved
+
+
+def _disowned(tensor: Tensor) -> Tensor:
+    return tensor._replace(origin=tensor.origin._replace(weights=False)) if tensor.origin.weights else tensor
+
+
+def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+    asked = request(m, name, call)
+    seen = tensors.view(m, receiver)
+    if asked.dtype is not None:
+        seen = tensors.change(m, seen, lambda tensor: tensor._replace(dtype=asked.dtype))
+    if asked.target is None:
+        return tensors.reshape(m, seen, lambda rank: rank)
+    if isinstance(receiver, Parameter) and receiver.kind == "parameter":
+        seen = tensors.change(m, seen, lambda tensor: tensor._replace(grad="leaf"))
+    target = settle(m, asked.target, call.site, f"`.{name}()`")
+    if asked.dtype is None:
+        batches.note_move(m, receiver, target)
+    moved = move_tensor(m, seen, target, call.site, call.receiver_node)
+    if name == "type" and target is devices.HOST:  # Meant as a cast, this makes a tensor on the CPU.
+        moved = tensors.change(m, moved, lambda t: t._replace(origin=factories.by_default(m, call.site)))
+    if isinstance(receiver, Parameter):
+        moved = tensors.change(m, moved, lambda t: t._replace(unleafed=t.unleafed and (t.unleafed[0], True)))
+    to_host = (
+        devices.where_kind(m, target, "cpu") if target is devices.HOST or "non_blocking" in call.keywords else FALSE
+    )
+    if to_host != FALSE and call.keywords.get("non_blocking") is True:
+        moved = tensors.change(m, moved, lambda tensor: in_flight(m, tensor, call.site))
+    elif to_host != FALSE:
+        m.synchronisations += 1
+    if m.dropped is call.node and call.node is not None and name in MOVES:
+        note_dropped(m, receiver, call)
+    return moved
+
+
+def in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
+    source = tensor.origin.before
+    from_gpu = source is not None and source.kind in ("cuda", "symbolic")
+    return tensor._replace(in_flight=(site, m.synchronisations)) if from_gpu and tensor.device.kind == "cpu" else tensor
+
+
+def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
+    """Remember the dropped move on the tensor, so that a later clash can name it as the cause."""
+    node, seen = call.receiver_node, tensors.view(m, receiver)
+    if call.node is None or not isinstance(node, ir.Name | ir.Attribute | ir.Subscript):
+        return  # A temporary, moved to warm the GPU up or to wait for it.
+    if isinstance(receiver, Unknown):
+        seen = tensors.change(m, seen, lambda tensor: tensor._replace(claim=receiver))
+    m.emit(MoveDropped(m.point(call.site), Operand(seen, node), call.node))
+    marked = tensors.change(m, seen, lambda tensor: tensor._replace(origin=tensor.origin._replace(dropped=call.site)))
+    if isinstance(receiver, Unknown):
+        m.write(receiver, TENSOR, marked, receiver.view)
+    elif isinstance(receiver, Parameter):
+        for weights in receiver.members or (receiver,):
+            m.write(weights, TENSOR, marked)
+    elif isinstance(node, ir.Name) or (
+        isinstance(node.value, ir.Name) and not tensors.devices_of(expressions.evaluate(m, node.value))
+    ):
+        statements.assign(m, node, marked)

@@ -1,0 +1,189 @@
+"""See any value as a tensor, and combine the operands of an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter import facts
+from devlint.static.interpreter.conditions import FALSE
+from devlint.static.interpreter.heap import TENSOR, Parameter, Unknown
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.values import SOME, SOME_TENSOR, Choice, Device, Origin, Rank, Tensor, Value
+from devlint.static.trace.events import EarlyRead, Meeting, Operand
+
+_NEVER_TENSORS = frozenset(["number", "plain", "shape", "host", "module", "device", "tensors"])
+OR_MODULE = "#tensor or module"  # It was used as only those two can be.
+_UNPLACED = ("unknown", "initial")
+
+
+def has_view(unknown: Unknown) -> bool:
+    if unknown.role in _NEVER_TENSORS:
+        return False
+    if unknown.view is not None or TENSOR in unknown.cells or unknown.source == "input":
+        return True
+    return unknown.source == "opaque" and "device" in unknown.derived
+
+
+def surely(unknown: Unknown) -> bool:
+    return (unknown.sure and TENSOR not in unknown.cells and has_view(unknown)) or facts.is_tensor(unknown)
+
+
+def view(m: Machine, value: Value) -> Value:
+    """The value as a Tensor, a Choice of them, or None where it is not one."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Unknown):
+        return _view_of_unknown(m, value)
+    if isinstance(value, Parameter):
+        return m.read(value.members[0] if value.members else value, TENSOR)
+    if isinstance(value, Choice):
+        if all(isinstance(one, Tensor) for _, one in value.alternatives):
+            return value
+        return m.map(value, lambda one: view(m, one))
+    return None
+
+
+def _view_of_unknown(m: Machine, unknown: Unknown) -> Value:
+    if not has_view(unknown):
+        return None if unknown.role in _NEVER_TENSORS or unknown.source in ("data", "option") else SOME_TENSOR
+    seen = m.read(unknown, TENSOR, unknown.view)
+    if seen is None:
+        symbol = facts.derive(unknown.root or unknown, "device", "device", "device")
+        symbol.carried = True
+        seen = Tensor(
+            Device("symbolic", symbol), SOME if "#batched" in unknown.derived else None, Origin("input", unknown.site)
+        )
+    if surely(unknown) and "#is tensor" not in unknown.derived:
+        return seen
+    return change(m, seen, lambda tensor: tensor._replace(claim=unknown))
+
+
+def change(m: Machine, value: Value, edit: Callable[[Tensor], Value]) -> Value:
+    """Apply a function to the alternatives that are tensors, and drop the others."""
+    if isinstance(value, Tensor):
+        return edit(value)
+    if isinstance(value, Choice):
+        return m.merge([(when, edit(one)) for when, one in value.alternatives if isinstance(one, Tensor)])
+    return edit(SOME_TENSOR)
+
+
+def reshape(m: Machine, value: Value, rank: Callable[[Rank], Rank], dtype: Any = None) -> Value:
+    """A new tensor on the same device."""
+    return change(
+        m, value, lambda t: Tensor(t.device, rank(t.rank), t.origin, t.dtype if dtype is None else dtype, claim=t.claim)
+    )
+
+
+def learn_tensor(value: Value, weak: bool = False) -> None:
+    """The value is used as only a tensor can be, or, if `weak`, as only a tensor or an array can."""
+    for _, one in alternatives(value):
+        if isinstance(one, Unknown):
+            if one.role == "batch" and not weak:
+                one.role = "tensor"
+            facts.learn(one, "shaped" if weak else "tensor")
+
+
+def unless_doubtful(m: Machine, result: Value, inputs: Sequence[Value]) -> Value:
+    """Arithmetic on things that may be mere numbers gives a thing that may be a mere number."""
+    if any(isinstance(one, Tensor) and one.claim is None for _, one in alternatives(result)) and not all(
+        isinstance(value, Unknown) and not surely(value) for value in inputs if not isinstance(value, int | float)
+    ):
+        return result
+    parents = tuple(one for value in inputs for _, one in alternatives(value) if isinstance(one, Unknown))
+    doubtful = Unknown("input" if all(parent.source == "input" for parent in parents) else "opaque")
+    doubtful.view, doubtful.parents = change(m, result, lambda tensor: tensor._replace(claim=None)), parents
+    return doubtful
+
+
+def combine(m: Machine, site: Site, operation: str, operands: Sequence[Operand], inputs: Sequence[Value] = ()) -> Value:
+    """Record where the operands meet, and give the tensor that results if they agree."""
+    present = [operand for operand in operands if operand.tensor is not None]
+    if not present:
+        return SOME_TENSOR
+    result = present[0].tensor
+    for position, operand in enumerate(present):
+        note_read(m, operand.tensor, site)
+        for earlier in present[:position]:
+            meet(m, site, operation, earlier, operand)
+        if position:
+            result = _join(m, result, operand.tensor)
+    if len(present) == 1:
+        arrays = any(not isinstance(value, int | float | Tensor | Unknown | Parameter | Choice) for value in inputs)
+        return reshape(m, result, lambda rank: None if arrays and not rank else rank)
+    return result
+
+
+def meet(m: Machine, site: Site, operation: str, first: Operand, second: Operand) -> None:
+    for when, a in alternatives(first.tensor):
+        if isinstance(a, Tensor) and a.device.kind not in _UNPLACED:
+            for also, b in alternatives(second.tensor):
+                if isinstance(b, Tensor) and _may_differ(a.device, b.device) and m.logic.overlap(when, also):
+                    m.emit(Meeting(m.point(site), operation, first, second))
+                    return
+
+
+def _may_differ(a: Device, b: Device) -> bool:
+    return a != b and b.kind not in _UNPLACED and not (a.kind == "symbolic" == b.kind)
+
+
+def _join(m: Machine, first: Value, second: Value) -> Value:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return _result(first, second)
+    both = m.logic.both
+    return m.narrow(
+        m.merge(
+            [
+                (together, _result(a if isinstance(a, Tensor) else b, b if isinstance(b, Tensor) else a))
+                for when, a in alternatives(first)
+                for also, b in alternatives(second)
+                if (together := both(when, also)) != FALSE and (isinstance(a, Tensor) or isinstance(b, Tensor))
+            ]
+        )
+    )
+
+
+def _result(a: Value, b: Value) -> Tensor:
+    assert isinstance(a, Tensor) and isinstance(b, Tensor)
+    lead = a if _standing(a) >= _standing(b) else b
+    rank: Rank = None
+    if a.rank is not None and b.rank is not None and SOME not in (a.rank, b.rank):
+        rank = max(a.rank, b.rank)
+    elif a.rank or b.rank:
+        rank = SOME
+    wide = any(tensor.dtype == "float64" and tensor.rank for tensor in (a, b))
+    dtype = "float64" if wide else a.dtype if a.dtype == b.dtype else ""
+    origin = lead.origin._replace(empty=False) if lead.origin.empty else lead.origin
+    return Tensor(lead.device, rank, origin, dtype, claim=lead.claim)
+
+
+def _standing(tensor: Tensor) -> int:
+    """Which operand's device the result has. After a clash it is the GPU's, so that one mistake is found once."""
+    kind = tensor.device.kind
+    if kind == "cpu":
+        return 3 if tensor.rank else 0
+    if kind in _UNPLACED:
+        return 1
+    if tensor.claim is not None:
+        return 2
+    return 4 if tensor.origin.how == "input" else 6 if tensor.origin.weights else 5
+
+
+def note_read(m: Machine, value: Value, site: Site) -> None:
+    """The tensor's contents are read, which is too early if a copy into it may still be running."""
+    for _, one in alternatives(value):
+        if isinstance(one, Tensor) and one.in_flight is not None and one.in_flight[1] == m.synchronisations:
+            m.emit(EarlyRead(m.point(site), one.in_flight[0]))
+
+
+def devices_of(value: Value) -> frozenset[Device]:
+    return frozenset(one.device for _, one in alternatives(value) if isinstance(one, Tensor))
+
+
+def wrap(seen: Value, sure: bool, name: str = "") -> Unknown:
+    """Something that is a tensor like this one, or holds some."""
+    unknown = Unknown(name=name)
+    if any(device.kind not in _UNPLACED for device in devices_of(seen)):
+        unknown.view, unknown.sure = seen, sure
+    return unknown

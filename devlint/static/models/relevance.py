@@ -1,0 +1,103 @@
+"""Tell, without running it, that a function has nothing to do with tensors. Most functions in a project have not."""
+
+from __future__ import annotations
+
+from devlint.knowledge.torch_api import cuda, layers, operations, words
+from devlint.static import ir
+from devlint.static.interpreter import arguments, syntax
+from devlint.static.interpreter.heap import Class, Function
+from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.values import Api, Imported
+
+_SIGNS = frozenset(
+    {
+        *words("to cuda cpu type_as tensor as_tensor from_numpy Tensor Parameter Variable DataLoader Generator save"),
+        *words("state_dict load_state_dict step set_rng_state pin_memory spawn where sample rsample cat stack"),
+        *words("pad_sequence pack_padded_sequence default_collate"),
+        *(name.rpartition(".")[2] for name in (*cuda.LOADERS, *operations.FACTORIES)),
+        *operations.SIZED_FACTORIES,
+        *operations.LEGACY_TYPES,
+        *operations.TENSOR_ONLY_METHODS,
+        *layers.KNOWN,
+        *layers.MODULE_ONLY_METHODS,
+        *cuda.CUDA_ONLY,
+        *cuda.COLLECTIVES,
+    }
+)
+_MAKES_A_TENSOR = frozenset(
+    [
+        *words("tensor as_tensor from_numpy Tensor"),
+        *operations.FACTORIES,
+        *operations.SIZED_FACTORIES,
+        *operations.LEGACY_TYPES,
+    ]
+)
+_REGISTERS = words("Parameter Buffer register_buffer")
+_RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
+_ENTRY_POINTS = words("forward main train __getitem__")
+
+
+def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = True) -> bool:
+    """Whether it is worth running when nothing that it is given has to do with a device.
+
+    Unless `strictly`, it also matters if its result may be an option, a device, or an object that holds tensors.
+    """
+    node = function.node
+    summary = syntax.summarise(node.body)
+    if not strictly and (not _RESULTS.isdisjoint(summary.calls) or _builds_something(node, summary)):
+        return True
+    if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
+        return True
+    if any("device" in param.name or arguments.role_of(param.annotation) == "tensor" for param in node.params):
+        return True
+    if function.decorated and arguments.is_command(m, function):
+        return True
+    methods = {} if function.owner is None else function.owner.cells
+    if isinstance(constructor := methods.get("__init__"), Function):
+        built = syntax.summarise(constructor.node.body)
+        if built.moves or (not depth and strictly and not _MAKES_A_TENSOR.isdisjoint(built.calls)):
+            return True
+    for name in summary.calls:
+        for _, callee in alternatives(
+            methods.get(name) or function.closure.cells.get(name) or function.closure.unit.cells.get(name)
+        ):
+            if isinstance(callee, Api) and callee.name.startswith("torch."):
+                return True
+            if isinstance(callee, Imported) and summary.reads_shape and name in summary.own_calls:
+                return True  # A helper in another file may make a tensor for it.
+            if isinstance(callee, Class) and not _SIGNS.isdisjoint(syntax.summarise(callee.node.body).calls):
+                return True
+            if isinstance(callee, Function) and depth < 2 and callee is not function and matters(m, callee, depth + 1):
+                return True
+    return False
+
+
+def makes_bare_tensor(m: Machine, cls: Class) -> bool:
+    """Whether the class, or a helper beside it, seems to make a tensor that has no device and is not registered."""
+    key = ("makes a bare tensor", cls)
+    if key not in m.memo:
+        called = map(cls.frame.unit.cells.get, syntax.summarise(cls.node.body).own_calls)
+        bodies = [cls.node.body, *(helper.node.body for helper in called if isinstance(helper, Function))]
+        m.memo[key] = any(map(_has_bare_factory, bodies))
+    return bool(m.memo[key])
+
+
+def _has_bare_factory(body: ir.Block) -> bool:
+    if _MAKES_A_TENSOR.isdisjoint(syntax.summarise(body).calls):
+        return False
+    calls = [node for node in syntax.walk(body) if isinstance(node, ir.Call)]
+    registered = {one.id for call in calls if syntax.last_name(call) in _REGISTERS for one in call.args}
+    return any(
+        syntax.last_name(call) in _MAKES_A_TENSOR
+        and call.id not in registered
+        and not any(name in ("device", None) for name, _ in call.keywords)
+        for call in calls
+    )
+
+
+def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
+    """Whether it returns a value, and calls what is named like a class, other than to raise it."""
+    returns = bool(node.body) and isinstance(node.body[-1], ir.Return | ir.If)
+    return returns and any(
+        name[:1].isupper() and not name.endswith(("Error", "Exception", "Path")) for name in summary.calls
+    )

@@ -1,0 +1,295 @@
+"""What the interpreter tells the rules. An event says what happened, with the values involved; it passes no verdict."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter.conditions import Condition
+from devlint.static.interpreter.heap import Unknown
+from devlint.static.interpreter.values import Value
+
+
+class Entry(NamedTuple):
+    number: int  # 0 for the file's own run from the top.
+    function: Site | None = None
+    name: str = ""
+    in_module: bool = False  # A method of an nn.Module.
+    host_side: bool = False  # Data preparation or a test, whose inputs have no reason to be on a GPU.
+    constructor: int | None = None  # The entry that built the instance that this one is a method of.
+    may_be_skipped: bool = (
+        False  # A test, or under a decorator, either of which may keep it from running without a GPU.
+    )
+
+
+class Calls(NamedTuple):
+    site: Site
+    outer: Calls | None
+
+
+class Ended(NamedTuple):
+    """The conditions under which the program has raised or exited."""
+
+    when: Condition
+    earlier: Ended | None
+
+
+class Running(NamedTuple):
+    """The outermost model whose `forward` is running."""
+
+    name: str
+    weights: Value
+
+
+class Point(NamedTuple):
+    site: Site
+    calls: Calls | None
+    guard: Condition
+    ended: Ended | None
+    entry: Entry
+    replica: Site | None  # The DataParallel whose replica is running.
+    model: Running | None
+
+
+Accepts = Literal["none", "scalar", "any"]  # Which CPU tensors an operation takes in this place beside a GPU one.
+
+
+class Operand(NamedTuple):
+    tensor: Value  # A Tensor, or a Choice with some.
+    node: ir.Expr | None
+    accepts: Accepts = "none"
+    role: Literal["", "weights", "index", "unread"] = ""  # "unread" is given to code that may move it itself.
+    nested: bool = False  # The node is a list that holds the tensor.
+
+
+class Meeting(NamedTuple):
+    """Two operands of one operation that are not plainly on the same device."""
+
+    point: Point
+    operation: str
+    first: Operand
+    second: Operand
+
+
+class HostUse(NamedTuple):
+    """A tensor is used where it has to be on the CPU."""
+
+    point: Point
+    kind: Literal["numpy", "converted", "lengths", "rng", "pin", "legacy"]
+    operation: str
+    operand: Operand
+
+
+class Collective(NamedTuple):
+    point: Point
+    operation: str
+    operand: Operand
+    backend: Value  # Markers that name it.
+
+
+class Drawn(NamedTuple):
+    """Random numbers are drawn with an explicit generator, or with a sampler's own."""
+
+    point: Point
+    operation: str
+    result: Value
+    generator: Value  # A tensor on the generator's device.
+    sampler: bool = False
+
+
+class Placed(NamedTuple):
+    """A tensor or module is sent to a device."""
+
+    point: Point
+    before: Value
+    after: Value
+    node: ir.Expr | None
+
+
+class MoveDropped(NamedTuple):
+    point: Point
+    operand: Operand
+    call: ir.Call
+
+
+class LeafUsed(NamedTuple):
+    """A tensor is used as only a leaf can be."""
+
+    point: Point
+    use: Literal["optimizer", "grad", "attribute", "rebound"]
+    tensor: Value
+
+
+class EarlyRead(NamedTuple):
+    point: Point
+    copy: Site
+
+
+class CudaUsed(NamedTuple):
+    """Something that needs CUDA whatever device was chosen."""
+
+    point: Point
+    what: str
+    in_worker: tuple[Site, Condition] | None  # The DataLoader, and when this runs in one of its forked workers.
+    fixed: bool  # False if it needs CUDA only because that is the chosen device.
+    when: Condition
+
+
+class DeviceChosen(NamedTuple):
+    """The program uses a device that need not be CUDA."""
+
+    point: Point
+    not_cuda: Condition
+
+
+class CurrentGpuUsed(NamedTuple):
+    """A CUDA call acts on the current GPU while the code around it works on a device of its own."""
+
+    point: Point
+    what: str
+    device: str
+
+
+class DeviceDefaulted(NamedTuple):
+    point: Point
+    callee: str
+    parameter: Site
+    parameter_name: str
+    default: Value
+    available: str  # How the caller would name its own device.
+    device: Value
+    places_model: bool = False
+
+
+class VisibleDevicesSet(NamedTuple):
+    point: Point
+    first_use: Value  # Markers.
+
+
+class HiddenGpuUsed(NamedTuple):
+    """A GPU is named by the number it had before CUDA_VISIBLE_DEVICES renumbered it."""
+
+    point: Point
+    masked: Site
+
+
+class Loaded(NamedTuple):
+    point: Point
+    function: str
+    mapped: bool
+    only_weights: bool = False  # The result goes straight into a module's plain `load_state_dict`.
+    onto_first_gpu: bool = False  # In a process that has a rank.
+
+
+class Saved(NamedTuple):
+    point: Point
+    wrapper: Value  # Markers that name the wrapper class, where it is one.
+    node: ir.Expr | None
+
+
+class Written(NamedTuple):
+    """A file is saved, which a later run of the program may load."""
+
+    point: Point
+    file: Value
+    contents: dict[str | None, Value]  # By key. None is the key of the whole.
+
+
+class EarlierFile(NamedTuple):
+    """A part of a file that this run did not write."""
+
+    file: Value
+    key: str | None
+    whole: Unknown
+
+
+class WeightsLoaded(NamedTuple):
+    """`load_state_dict` on a module."""
+
+    point: Point
+    prefix: Value  # What the module expects. Markers, at the wrapper.
+    state: Value  # StateDicts, and a Marker where it is a whole module.
+    lenient: bool
+    into_meta: Value
+    source: EarlierFile | None
+
+
+class WrapperRead(NamedTuple):
+    point: Point
+    name: str
+    wrapper: Site
+    kind: str  # The wrapper's class, or empty if `.module` is read from a model that has none.
+    when: Condition
+    otherwise: Condition  # Where the read succeeds.
+
+
+class Replicated(NamedTuple):
+    """A parallel wrapper needs its model on one device."""
+
+    point: Point
+    kind: str
+    wrapper: Site
+    weights: Value
+    expected: Value
+
+
+class OptimizerUsed(NamedTuple):
+    """An optimizer steps, or passes out of sight. There is one event for each distinct group of its parameters."""
+
+    point: Point
+    steps: bool
+    handed_on: bool  # It is returned, stored or passed on with its model, so it may be stepped out of sight.
+    kind: str
+    built: Site
+    at_build: Value
+    weights: Value
+    state: Value  # None before there is any.
+    replaced: Value  # Markers.
+    names: tuple[str, str]  # The model's and the optimizer's.
+
+
+class LiveStateEdited(NamedTuple):
+    point: Point
+    tensor: Value
+
+
+class StepCountersMoved(NamedTuple):
+    point: Point
+    optimizer: Site
+    kind: str
+    tensor: Value
+
+
+class TrainedUnhooked(NamedTuple):
+    point: Point
+    wrapper: Site
+    change: Value  # Markers.
+
+
+Event: TypeAlias = (
+    Meeting
+    | HostUse
+    | Collective
+    | Drawn
+    | Placed
+    | MoveDropped
+    | LeafUsed
+    | EarlyRead
+    | CudaUsed
+    | DeviceChosen
+    | CurrentGpuUsed
+    | DeviceDefaulted
+    | VisibleDevicesSet
+    | HiddenGpuUsed
+    | Loaded
+    | Saved
+    | Written
+    | WeightsLoaded
+    | WrapperRead
+    | Replicated
+    | OptimizerUsed
+    | LiveStateEdited
+    | StepCountersMoved
+    | TrainedUnhooked
+)
