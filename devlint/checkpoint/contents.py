@@ -10,6 +10,7 @@ from devlint.checkpoint import limits
 from devlint.checkpoint.formats import Saved
 from devlint.checkpoint.limits import too_large
 from devlint.checkpoint.values import Instance, Storage, Tensor, fields
+from devlint.text import harmless
 
 Path = tuple[str, ...]  # Of keys, indices and attribute names, from the top.
 Role = Literal["state dict", "optimizer state", "module"]
@@ -109,8 +110,7 @@ def device_order(device: str) -> tuple[bool, str, int]:
 
 def printable(text: str) -> str:
     """Text from the file, made safe for a terminal and of a length to read."""
-    text = text if len(text) <= 200 else text[:197] + "..."
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
+    return harmless(text if len(text) <= 200 else text[:197] + "...")
 
 
 def _label(key: object) -> str:

@@ -11,6 +11,7 @@ from devlint.checkpoint.advice import Inspection
 from devlint.checkpoint.contents import Entry, Usage, device_order
 from devlint.checkpoint.findings import Finding, listed
 from devlint.knowledge import catalog
+from devlint.text import harmless, harmless_lines
 
 JSON_VERSION = 1
 
@@ -54,12 +55,13 @@ def _finding_as_json(finding: Finding) -> dict[str, Any]:
 
 def as_text(filename: str, inspection: Inspection) -> str:
     """With colour codes, which `click.echo` strips where they are not wanted."""
-    heading = f"{click.style(filename, bold=True)}: {_FORMATS[inspection.format]}, {_size(inspection.size)}"
+    name = harmless_lines(harmless(filename))
+    heading = f"{click.style(name, bold=True)}: {_FORMATS[inspection.format]}, {_size(inspection.size)}"
     blocks = [heading, _table(inspection), "\n".join(_notes(inspection))]
     for finding in inspection.findings:
         label = click.style(f"{finding.severity}[{finding.code}]", fg="yellow", bold=True)
-        blocks.append(f"{label}: {finding.message}\n  help: {finding.help}")
-    blocks.append(f"{click.style('verdict', bold=True)}: {inspection.verdict}\n  {inspection.load}")
+        blocks.append(f"{label}: {harmless(finding.message)}\n  help: {harmless(finding.help)}")
+    blocks.append(f"{click.style('verdict', bold=True)}: {harmless(inspection.verdict)}\n  {harmless(inspection.load)}")
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -84,7 +86,7 @@ def _table(inspection: Inspection) -> str:
         "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(row, "<<<>>", widths, strict=True))
         for row in rows
     )
-    return "\n".join(f"  {line}".rstrip() for line in lines)
+    return harmless_lines("\n".join(f"  {line}".rstrip() for line in lines))
 
 
 def _grouped(entries: list[Entry]) -> list[Entry]:

@@ -9,6 +9,7 @@ import click
 
 from devlint import checkpoint
 from devlint.checkpoint import render
+from devlint.text import harmless
 
 
 @click.command("inspect")
@@ -33,7 +34,7 @@ def command(context: click.Context, paths: tuple[str, ...], output_format: str, 
         except Exception as error:  # Whatever is wrong with one file, the others are still inspected.
             unreadable = isinstance(error, checkpoint.UnreadableCheckpoint)
             found, failed = found or unreadable, failed or not unreadable
-            click.echo(f"error: {name}: {_cause(error)}", err=True)
+            click.echo(harmless(f"error: {name}: {_cause(error)}"), err=True)
             results.append(render.error_as_json(name, _cause(error)))
             continue
         found = found or bool(inspection.findings)

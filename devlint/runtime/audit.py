@@ -12,14 +12,20 @@ from torch.optim import Optimizer
 
 from devlint.runtime import hooks, objects, placement
 from devlint.runtime.census import live_optimizers
-from devlint.runtime.checks import ddp
+from devlint.runtime.checks import ddp, state
 from devlint.runtime.checks.models import check_buffers
 from devlint.runtime.errors import Mismatch
-from devlint.runtime.findings import Finding, table
+from devlint.runtime.findings import Finding
 from devlint.runtime.guard import Guarded
 from devlint.runtime.objects import Model
 from devlint.runtime.scope import Policy, Scope
 from devlint.runtime.session import Session
+from devlint.text import harmless, table
+
+_NOT_JUDGED = (
+    "not judged: {} has state apart from its parameters, which its step, a hook or a wrapper may fetch. "
+    "If none does, call devlint.move_optimizer(opt)"
+)
 
 
 class Holding(NamedTuple):
@@ -35,10 +41,11 @@ class Holding(NamedTuple):
 class Audit(Sequence[Mismatch]):
     """The mismatches that a guard would report, so it is empty and false if all is well. Prints as a table."""
 
-    def __init__(self, holdings: list[Holding], findings: list[Finding]) -> None:
+    def __init__(self, holdings: list[Holding], findings: list[Finding], notes: list[str]) -> None:
         self.holdings = holdings
         self.mismatches = [mismatch for finding in findings for mismatch in finding.mismatches()]
-        self._reports = [finding.render() for finding in findings]
+        self._reports = [finding.render() for finding in findings] or ["no mismatches"]
+        self._reports += notes
 
     @overload
     def __getitem__(self, index: int) -> Mismatch: ...
@@ -56,7 +63,7 @@ class Audit(Sequence[Mismatch]):
     def __repr__(self) -> str:
         rows = [(row.owner, row.kind, str(row.device), str(row.tensors), _size(row.bytes)) for row in self.holdings]
         lines = table([("object", "holds", "device", "tensors", "size"), *rows])
-        return "\n\n".join(["\n".join(lines), *(self._reports or ["no mismatches"])])
+        return "\n\n".join(["\n".join(lines), *self._reports])
 
 
 def audit(
@@ -78,12 +85,14 @@ def _audit(scope: Scope) -> Audit:
     for wrapper in ddp.wrappers_among(module for _, module in objects.named_modules(models)):
         findings += filter(None, [session.unhooked.get(wrapper) or ddp.check_past(wrapper)])
 
-    holdings = []
+    holdings, notes = [], []
     for model in models:
         holdings += _tally(model.label or type(model.module).__name__, _model_tensors(model.module))
     for optimizer in objects.working_optimizers(*optimizers):
         holdings += _tally(type(optimizer).__name__, _state_tensors(optimizer))
-    return Audit(holdings, policy.kept(findings))
+        if state.is_left_to_the_step(session.subject(optimizer, policy)):
+            notes.append(harmless(_NOT_JUDGED.format(type(optimizer).__name__)))
+    return Audit(holdings, policy.kept(findings), notes)
 
 
 def _model_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:

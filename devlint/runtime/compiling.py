@@ -27,7 +27,7 @@ def uncompiled(function: Callable[..., None]) -> Callable[..., None]:
     return _disable_dynamo(lambda *args: function(*args))  # It sets attributes, which a bound method cannot take.
 
 
-def _never_a_frame_of_its_own(function: Callable[..., object]) -> None:
+def never_a_frame_of_its_own(function: Callable[..., object]) -> None:
     """After a break inside an inlined call, the compiler tries the callee alone, and would count the break again."""
     if skip_code := getattr(eval_frame, "skip_code", None):  # Until 2.6.
         skip_code(function.__code__)
@@ -52,8 +52,8 @@ def wrap(patches: Patches, owner: object, name: str, around: Around, *, also: ob
             set_eval_frame(compiler)
 
     patches.wrap(owner, name, untraced, also=also)
-    _never_a_frame_of_its_own(untraced)
-    _never_a_frame_of_its_own(getattr(owner, name))
+    never_a_frame_of_its_own(untraced)
+    never_a_frame_of_its_own(getattr(owner, name))
 
 
 def step_hook(eager: StepHook, compiled: StepHook, objects_to: Callable[[Optimizer], bool]) -> StepHook:

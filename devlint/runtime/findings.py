@@ -13,6 +13,7 @@ import torch
 from devlint.knowledge.catalog import Severity
 from devlint.runtime.errors import Mismatch
 from devlint.runtime.places import Place
+from devlint.text import harmless, table
 
 _LISTED = 12
 
@@ -50,28 +51,18 @@ class Finding:
         return self.code, self.help, first, tuple(self.trail)
 
     def render(self) -> str:
-        listed = _columns((mismatch.name, mismatch.describe()) for mismatch in self.mismatches()[:_LISTED])
+        listed = table([(mismatch.name, mismatch.describe()) for mismatch in self.mismatches()[:_LISTED]], "  ")
         if len(self.offenders) > _LISTED:
             listed.append(f"  ... and {len(self.offenders) - _LISTED} more")
-        trail = _columns((label, str(place), place.source()) for label, place in self.trail if place)
+        trail = table([(label, str(place), place.source()) for label, place in self.trail if place], "  ")
         heading = f"{self.code} {_rank()}{_counted(self.summary, len(self.offenders))}"
-        return "\n\n".join("\n".join(part) for part in ([heading], listed, trail, [f"help: {self.help}"]) if part)
-
-
-def table(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Rows of equal length as lines, with their columns lined up."""
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+        parts = [harmless(heading)], listed, trail, [f"help: {harmless(self.help)}"]
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
 
 def listing(things: Iterable[object]) -> str:
     """`cpu and cuda:0`: each distinct thing once, in order."""
     return " and ".join(dict.fromkeys(map(str, things)))
-
-
-def _columns(rows: Iterable[Sequence[str]]) -> list[str]:
-    return [f"  {line}" for line in table(rows)]
 
 
 def _counted(summary: str, count: int) -> str:

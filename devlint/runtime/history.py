@@ -42,6 +42,7 @@ class Move(NamedTuple):
     target: torch.device
     collapsed: bool  # The call gathered a model from several GPUs onto one.
     time: int
+    undoes: int  # The time of the move that this one reverses, or -1.
 
 
 class Replacement(NamedTuple):
@@ -127,9 +128,12 @@ class History:
         if changes:
             place = user_place()
             collapsed = len(_accelerators(before)) > 1 and len(_accelerators(after)) == 1
+            earlier = {id(new.owner): self._moves.get(new.owner) for _, new in changes}
             for old, new in changes:
                 if old.device != new.device:
-                    self._moves.set(new.owner, Move(place, old.device, new.device, collapsed, next(_clock)))
+                    last = earlier[id(new.owner)]
+                    undoes = last.time if last and last.source == new.device else -1
+                    self._moves.set(new.owner, Move(place, old.device, new.device, collapsed, next(_clock), undoes))
                 if old.identity is not None and old.identity != new.identity:
                     self.replaced(new.owner, new.name, Replacement(old.identity, old.shape, place))
         return changes

@@ -19,7 +19,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.live.patching import Patches
-from devlint.runtime import compiling
+from devlint.runtime import compiling, fetching
 from devlint.runtime.checks import files
 from devlint.runtime.explain import explain
 from devlint.runtime.history import look
@@ -72,6 +72,8 @@ class Hooks:
         self._watching_ddp = False
         self._explaining_uncaught = False
         self._thread = _ThreadState()
+        self._first_hook = compiling.step_hook(self._before_step, self._before_compiled_step, self._objects_to_step)
+        self._last_hook = compiling.uncompiled(self._after_hooks)
         self.attempt(self._install)
 
     def attempt(self, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
@@ -126,9 +128,8 @@ class Hooks:
 
     def _install(self) -> None:
         patches, session = self.patches, self.session
-        before_step = compiling.step_hook(self._before_step, self._before_compiled_step, self._objects_to_step)
         for handle in (
-            register_optimizer_step_pre_hook(before_step),
+            register_optimizer_step_pre_hook(self._first_hook),
             module_hooks.register_module_parameter_registration_hook(self._observer(session.registering)),
             module_hooks.register_module_module_registration_hook(self._observer(session.registering)),
             module_hooks.register_module_buffer_registration_hook(self._observer(session.registering_buffer)),
@@ -155,10 +156,24 @@ class Hooks:
         __tracebackhide__ = True
         # `attempt`, written out: this runs at every step, and each call costs a microsecond.
         try:
-            if self._failed or self.session.is_unchanged(optimizer):
+            if self._failed:
+                return
+            if fetching.has_later_hooks(optimizer, self._first_hook):  # They may move the state, either way.
+                fetching.run_after_hooks(optimizer, self._last_hook)
+                return
+            if self.session.is_unchanged(optimizer):
                 return
         except Exception as fault:
             self._stand_aside(fault)
+        self._judge_step(optimizer, args, kwargs)
+
+    def _after_hooks(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        if not self.attempt(self.session.is_unchanged, optimizer):
+            self._judge_step(optimizer, args, kwargs)
+
+    def _judge_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        __tracebackhide__ = True
         self.judge(self.session.step, optimizer, any(map(callable, (*args[1:], *kwargs.values()))))
 
     def _before_compiled_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -169,7 +184,8 @@ class Hooks:
     def _objects_to_step(self, optimizer: Optimizer) -> bool:
         self.attempt(self.session.state_compiled, optimizer)
         # If the backward pass is being traced too, the real gradients do not exist yet.
-        return _explanation(self.attempt(self.session.step, optimizer, gradients_pending=True)) is not None
+        verdict = self.attempt(self.session.step, optimizer, gradients_pending=True, moment="between steps")
+        return _explanation(verdict) is not None
 
     def _convert(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.converting:  # `_apply` calls itself for each submodule.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -54,12 +53,6 @@ def runs_on_device(group: Mapping[str, Any]) -> bool:
 def is_paged(tensor: Tensor) -> bool:
     """bitsandbytes keeps state in unified memory, which reports the CPU and works from any GPU."""
     return bool(getattr(tensor, "is_paged", False))
-
-
-def is_builtin(optimizer: Optimizer) -> bool:
-    """Whether the step that runs is torch's own, so that the tables above are the whole truth."""
-    step = inspect.unwrap(type(optimizer).step)
-    return str(getattr(step, "__module__", "")).startswith("torch.optim.")
 
 
 def breaks_step(slot: Slot, builtin: bool) -> bool:

@@ -27,7 +27,7 @@ class Place(NamedTuple):
     line: int
 
     def source(self) -> str:
-        return linecache.getline(self.filename, self.line).strip()
+        return linecache.getline(self.filename, self.line).strip().expandtabs(4)
 
     def __str__(self) -> str:
         try:

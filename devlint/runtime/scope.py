@@ -20,6 +20,8 @@ from devlint.runtime.errors import ArgumentError, DeviceMismatchError, DeviceTyp
 from devlint.runtime.findings import Finding, Offender
 from devlint.runtime.objects import Model
 from devlint.runtime.places import Place, user_place
+from devlint.runtime.weak import WeakIdMap
+from devlint.text import harmless_lines
 
 OnMismatch = Literal["raise", "warn"]
 WarningHandler = Callable[[DeviceWarning], None]
@@ -48,6 +50,36 @@ class Scope:
         self._optimizers = [weakref.ref(value) for _, value in found if not isinstance(value, nn.Module)]
         # The wrappers that Lightning and the like hand out may be gone before the optimizers inside them.
         self._optimizers += [weakref.ref(inner) for inner in self.optimizers()]
+        # An inventory, so that the load of one layer need not walk the model or the optimizers.
+        self._paths: WeakIdMap[nn.Module, str] = WeakIdMap()
+        self.held: set[int] = set()  # The identities of the optimizers' parameters.
+        self.may_have_orphans = False  # A model has let go of one of those.
+
+    def take_stock(self) -> None:
+        self._paths = WeakIdMap()
+        self._add_parts(self.models())
+        self.held = {id(parameter) for optimizer in self.optimizers() for parameter in objects.held_by(optimizer)}
+
+    def note_part(self, parent: nn.Module, name: str, old: object, new: object) -> None:
+        """Keep the inventory true as a submodule is assigned."""
+        if (path := self._paths.get(parent)) is None:
+            return
+        path = objects.join(path, name)
+        if isinstance(old, nn.Module):
+            for inner_path, module in objects.named_modules([Model(old, path)]):
+                if self._paths.get(module) == inner_path:  # Otherwise the model has it in another place too.
+                    self._paths.discard(module)
+        if isinstance(new, nn.Module):
+            self._add_parts([Model(new, path)])
+
+    def _add_parts(self, models: list[Model]) -> None:
+        for path, module in objects.named_modules(models):
+            if module not in self._paths:
+                self._paths.set(module, path)
+
+    def parts_in(self, target: nn.Module) -> list[Model]:
+        """The modules of the guarded models that are in `target`, or are it."""
+        return [Model(each, path) for each in objects.modules_in(target) if (path := self._paths.get(each)) is not None]
 
     def models(self) -> list[Model]:
         return [Model(module, label) for reference, label in self._models if (module := reference()) is not None]
@@ -62,8 +94,7 @@ class Scope:
             return True
         if not isinstance(target, nn.Module):
             return any(optimizer is target for optimizer in self.optimizers())
-        inside = {id(module) for module in objects.modules_in(target)}
-        return any(id(module) in inside for _, module in objects.named_modules(self.models()))
+        return bool(self.parts_in(target))
 
     def ignores(self, offender: Offender) -> bool:
         labels = [f"{label}." for _, label in self._models if label]
@@ -100,6 +131,9 @@ class Policy(NamedTuple):
 
     def optimizers(self) -> list[Optimizer]:
         return [optimizer for scope in self.scopes for optimizer in scope.optimizers()]
+
+    def parts_in(self, target: nn.Module) -> list[Model]:
+        return [part for scope in self.scopes for part in scope.parts_in(target)]
 
     def kept(self, findings: Iterable[Finding]) -> list[Finding]:
         kept = []
@@ -148,7 +182,7 @@ class Verdict(NamedTuple):
 def _error(findings: list[Finding], cause: BaseException | None) -> DeviceMismatchError:
     parts = [finding.render() for finding in findings]
     if cause is not None:
-        parts.append(f"torch said: {cause}")  # Programs and tests match on its words.
+        parts.append(harmless_lines(f"torch said: {cause}"))  # Programs and tests match on its words.
     kind = DeviceTypeError if isinstance(cause, TypeError) else DeviceMismatchError
     error = kind("\n\n".join(parts), [each for finding in findings for each in finding.mismatches()], findings[0].code)
     if cause is not None:

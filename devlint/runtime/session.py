@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from devlint.runtime import objects, resuming
+from devlint.runtime import objects
 from devlint.runtime.census import Census, is_replica
 from devlint.runtime.checks import ddp, models, orphans, state, weights
 from devlint.runtime.checks.subject import Subject
@@ -61,6 +61,7 @@ class Session:
         return Subject(optimizer, policy.models(), policy.optimizers(), self.history, self.census)
 
     def enter(self, scope: Scope) -> Verdict:
+        scope.take_stock()
         policy = Policy([scope, *Policy.of(s for s in self.scopes if s is not scope and _overlap(s, scope)).scopes])
         own = Policy([scope])
         findings = [each for each in self.survey(own, scope.optimizers()) if each.severity == "error"]
@@ -76,7 +77,7 @@ class Session:
             yield from models.check_device(named, policy.device, self.history)
         for optimizer in objects.working_optimizers(*optimizers):
             subject = self.subject(optimizer, policy)
-            yield from state.check(subject)
+            yield from state.check(subject, "between steps")
             if policy.device is not None:
                 yield from models.check_held_device(subject, policy.device, named)
             if named or not policy.knows_intent:
@@ -89,7 +90,7 @@ class Session:
             return False
         return not watch.covered or (watch.layout is not None and watch.layout == state.layout(optimizer))
 
-    def step(self, optimizer: Optimizer, gradients_pending: bool) -> Verdict:
+    def step(self, optimizer: Optimizer, gradients_pending: bool, moment: state.Moment = "step") -> Verdict:
         watch = self._watches.get(optimizer) or self._watches.set(optimizer, _Watch())
         policy = self.policy(optimizer)
         count = watch.examinations = watch.examinations + 1 if watch.epoch == self._epoch else 1
@@ -98,7 +99,7 @@ class Session:
         if policy is None or not watch.covered:
             return Verdict()
         subject = self.subject(optimizer, policy)
-        findings = list(state.check(subject))
+        findings = list(state.check(subject, moment))
         if not any(finding.severity == "error" for finding in findings):
             self.history.state(optimizer).stepped()
         if policy.device is not None:
@@ -139,8 +140,10 @@ class Session:
         """After `.to()` and its like."""
         self.census.add(module)
         changes = self.history.converted(before, look(module))
-        for _, new in changes:
+        for old, new in changes:
             self._changed(new.owner)
+            if old.identity != new.identity:
+                self._let_go(old.identity)
         if changes and ddp.in_use():
             for wrapper in ddp.wrappers_among(self.census.modules()):
                 if wrapper not in self.unhooked and (finding := ddp.check_conversion(wrapper, changes)):
@@ -159,6 +162,8 @@ class Session:
         if old is new:
             return
         self._changed(module)
+        for scope in self.scopes:
+            scope.note_part(module, name, old, new)
         if isinstance(old, nn.Module):
             replaced = {each.name: each.tensor for each in objects.parameters([Model(old, name)]).values()}
         else:
@@ -166,6 +171,12 @@ class Session:
         place = user_place() if replaced else None
         for path, tensor in replaced.items():
             self.history.replaced(module, path, Replacement(id(tensor), objects.shape_of(tensor), place))
+            self._let_go(id(tensor))
+
+    def _let_go(self, identity: int | None) -> None:
+        for scope in self.scopes:
+            if identity in scope.held:
+                scope.may_have_orphans = True
 
     def registering_buffer(self, module: nn.Module, name: str, new: Tensor | None) -> None:
         """Some models assign to a buffer in every forward pass, which matters only if its device changes."""
@@ -218,18 +229,12 @@ class Session:
 
     def before_weights_load(self, module: nn.Module, saved: object, assign: bool) -> Verdict:
         policy = self.policy(module)
-        if policy is None or not isinstance(saved, Mapping):
+        if policy is None or assign or not isinstance(saved, Mapping):
             return Verdict()
-        findings = [] if assign else list(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
-        loaded = objects.parameters([Model(module)])
-        for optimizer in objects.working_optimizers(*policy.optimizers()):
-            if any(id(parameter) in loaded for parameter in objects.held_by(optimizer)):
-                stranded = list(state.check_between_steps(self.subject(optimizer, policy)))
-                if stranded and called_by_user() and not resuming.is_under_way():
-                    findings += stranded
-        return policy.verdict(findings)
+        return policy.verdict(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
 
     def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:
+        """Looks only at what was loaded, since a large model may be loaded layer by layer."""
         self.census.add(module)
         policy = self.policy(module)
         if policy is None:
@@ -240,9 +245,12 @@ class Session:
             *weights.check_arrival(module, weights.between_gpus(weights.copies(module, saved))),
         ]
         if policy.device is not None:
-            findings += models.check_device(policy.models(), policy.device, self.history)
-        for optimizer in policy.optimizers():
-            findings += self._orphans_at_load(self.subject(optimizer, policy), policy)
+            findings += models.check_device(policy.parts_in(module), policy.device, self.history)
+        for scope in policy.scopes:
+            if scope.may_have_orphans:
+                scope.may_have_orphans = False
+                for optimizer in scope.optimizers():
+                    findings += self._orphans_at_load(self.subject(optimizer, policy), policy)
         return policy.verdict(findings)
 
     def _orphans_at_load(self, subject: Subject, policy: Policy) -> Iterator[Finding]:

@@ -27,6 +27,9 @@ class WeakIdMap(Generic[K, V]):
         entries[identity] = weakref.ref(key, lambda _: entries.pop(identity, None)), value
         return value
 
+    def discard(self, key: K) -> None:
+        self._entries.pop(id(key), None)
+
     def __contains__(self, key: K) -> bool:
         return id(key) in self._entries
 

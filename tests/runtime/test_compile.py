@@ -79,10 +79,13 @@ def test_a_call_that_breaks_the_graph_anyway_breaks_it_once():
     assert breaks(devlint.guard()) == breaks(contextlib.nullcontext())
 
 
+@pytest.mark.parametrize("hooked", [False, True])
 @pytest.mark.parametrize("kind", [torch.optim.Adam, Descent])
-def test_a_compiled_step_is_still_checked(kind):
+def test_a_compiled_step_is_still_checked(kind, hooked):
     model = nn.Linear(4, 1, bias=False)
     opt = kind(model.parameters())
+    if hooked:
+        opt.register_step_pre_hook(lambda *_: None)
     step = torch.compile(lambda: opt.step(), backend="eager")
     with devlint.guard(model, opt):
         if kind is not Descent:  # That one is checked only while it is traced.

@@ -126,48 +126,82 @@ class LoggingAdam(torch.optim.Adam):
         super().step()
 
 
-class FollowingSignum(Signum):
-    def update(self, parameter, state):
-        state["velocity"] = state.get("velocity", torch.zeros_like(parameter)).to(parameter)
-        super().update(parameter, state)
-
-
-class RetypingSignum(Signum):
-    def update(self, parameter, state):
-        state["velocity"] = state.get("velocity", torch.zeros_like(parameter)).type_as(parameter)
-        super().update(parameter, state)
-
-
-@pytest.mark.parametrize("kind", [FollowingSignum, RetypingSignum])
-def test_an_optimizer_whose_state_follows_its_parameters_is_silent(gpu, guard, kind):
-    model, opt = trained(kind=kind)
+def test_an_offloading_optimizers_model_may_move_away_and_back(gpu, guard):
+    model, opt = trained(gpu, OffloadedAdam)
     with guard(model, opt):
-        train(model.to(gpu), opt)
-    assert opt.state[model.head.bias]["velocity"].device == gpu
+        train(model, opt)
+        train(model.cpu().to(gpu), opt)
+    assert opt.state[model.head.bias]["step"] == 3
 
 
-@pytest.mark.parametrize("kind", [LoggingAdam, MovableAdam])
-def test_a_subclass_with_a_scheduler_is_checked_on_entry(gpu, kind):
-    model, opt = trained(kind=kind)
+def test_a_scheduler_does_not_put_off_the_check_on_entry(gpu):
+    model, opt = trained(kind=MovableAdam)
     torch.optim.lr_scheduler.StepLR(opt, 1)
     with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"), devlint.guard(model.to(gpu), opt):
         pass
 
 
+def looks_like_offloading(opt, args, kwargs):
+    offload = torch.ones(1).to("cpu")
+    opt.param_groups[0]["hooked"] = offload.item()
+
+
 @pytest.mark.parametrize("kind", [torch.optim.Adam, CastingSignum, MovableAdam, LoggingAdam])
-def test_hooks_and_casts_that_fetch_nothing_excuse_nothing(gpu, guard, kind):
-    (model, opt), calls = trained(kind=kind), []
-    opt.register_step_pre_hook(lambda *_: calls.append("hook"))
-    with guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+@pytest.mark.parametrize("globally", [False, True])
+def test_a_step_is_stopped_after_hooks_that_fetch_nothing(gpu, guard, kind, globally):
+    model, opt = trained(kind=kind)
+    register = register_optimizer_step_pre_hook if globally else opt.register_step_pre_hook
+    with guard(model, opt), register(looks_like_offloading), pytest.raises(devlint.DeviceMismatchError, match="DVL004"):
         train(model.to(gpu), opt)
-    assert not calls
+    assert opt.param_groups[0]["hooked"] and opt.state[model.head.bias]["step"] == 1
+    assert not opt._optimizer_step_pre_hooks
+
+
+def test_a_step_is_stopped_after_a_hook_that_strands_the_state(gpu, guard):
+    model, opt = trained(gpu)
+    with guard(model, opt):
+        train(model, opt, 5)
+        opt.register_step_pre_hook(lambda opt, *_: devlint.move_optimizer(opt, "cpu") and None)
+        with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
+            train(model, opt)
+    assert opt.state[model.head.bias]["step"] == 6
+
+
+def test_steps_go_on_after_a_hook_has_raised(guard):
+    model, opt = trained()
+    with guard(model, opt):
+        with register_optimizer_step_pre_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+            train(model, opt)
+        opt.register_step_pre_hook(looks_like_offloading)
+        train(model, opt, 2)
+    assert list(opt._optimizer_step_pre_hooks.values()) == [looks_like_offloading]
+
+
+def test_a_hook_may_remove_itself_and_replace_the_arguments(guard):
+    def once(opt, args, kwargs):
+        handle.remove()
+        return args, {"closure": lambda: "replaced"}
+
+    model, opt = trained()
+    handle = opt.register_step_pre_hook(once)
+    with guard(model, opt):
+        assert [opt.step(), opt.step()] == ["replaced", None]
+
+
+def test_a_hook_may_fetch_state_that_is_apart_on_entry(gpu):
+    model, opt = trained()
+    opt.register_step_pre_hook(lambda opt, *_: Shuttle().fetch(opt))
+    assert "not judged: Adam has state apart" in str(devlint.audit(model.to(gpu), opt))
+    with devlint.guard(model, opt):
+        train(model, opt)
+    assert opt.state[model.head.bias]["step"] == 2
 
 
 def test_state_that_was_given_the_benefit_of_the_doubt_is_explained_when_the_step_fails(gpu, guard):
-    model, opt = trained()
-    opt.register_step_pre_hook(lambda *_: torch.ones(1).to("cpu").zero_().item() or None)
+    model, opt = trained(kind=Signum)
+    model.to(gpu)
     with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004") as caught, guard(model, opt):
-        train(model.to(gpu), opt)
+        train(model, opt)
     assert type(caught.value.__cause__) is RuntimeError
 
 

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import sys
 from collections import OrderedDict
 
 import pytest
@@ -71,39 +72,27 @@ class TestOptimizerState:
             train(model, opt)
         assert opt.state[model.head.bias]["step"] == 2
 
-    def test_the_models_load_reports_state_that_was_loaded_and_then_left_behind(self, gpu):
+    def test_a_resume_may_be_split_in_any_way(self, gpu, guard):
+        def restore(part, state):
+            part.load_state_dict(state)
+
         model, opt = trained()
-        with devlint.guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
-            opt.load_state_dict(opt.state_dict())
-            model.to(gpu).load_state_dict(network().state_dict())
-
-    def test_the_models_load_reports_state_that_was_stepped_and_then_left_behind(self, gpu):
-        model, opt = trained()
-        saved = network().state_dict()
-        with devlint.guard(model, opt), pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
-            model.to(gpu).load_state_dict(saved)
-        assert model.head.bias.tolist() != saved["head.bias"].tolist()
-
-    def test_the_models_load_reports_it_whatever_else_the_program_goes_on_to_do(self, gpu):
-        def script(model, opt, loader):
-            model.load_state_dict(saved)
-
-            def never_called():
-                opt.load_state_dict({})
-
-            for batch in loader:
-                model(batch.to(gpu))
-            model.load_state_dict(saved)
-
-        (model, opt), saved = trained(), network().state_dict()
-        with devlint.guard(model, opt):
+        saved = devlint.cpu_state_dict({"model": model, "opt": opt})
+        with guard(model, opt):
             model.to(gpu)
+            with torch.no_grad():
+                model.load_state_dict(saved["model"])
+            restore(opt, saved["opt"])
+            train(model, opt)
+        assert opt.state[model.head.bias]["step"] == 2
+
+    def test_state_that_a_load_of_the_model_alone_leaves_behind_stops_the_step(self, gpu, guard):
+        model, opt = trained()
+        with guard(model, opt):
+            model.to(gpu).load_state_dict(network().state_dict())
             with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
-                script(model, opt, [])
-            with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL004"):
-                model.load_state_dict(saved)
-            devlint.move_optimizer(opt)
-            model.load_state_dict(saved)
+                train(model, opt)
+        assert opt.state[model.head.bias]["step"] == 1
 
     def test_a_models_load_is_no_concern_of_another_models_optimizer(self, gpu):
         (model, opt), average = trained(), network()
@@ -213,6 +202,37 @@ def test_assigning_weights_from_elsewhere_breaks_the_stated_device(gpu):
     model = network(gpu)
     with devlint.guard(model, device=gpu), pytest.raises(devlint.DeviceMismatchError, match=f"expected {gpu}"):
         model.load_state_dict(network().state_dict(), assign=True)
+
+
+def test_a_layer_added_under_the_guard_is_covered_and_one_taken_out_is_not(gpu):
+    model = network(gpu)
+    with devlint.guard(model, device=gpu):
+        old, model.head = model.head, nn.Linear(4, 2)
+        old.cpu().load_state_dict(old.state_dict())
+        with pytest.raises(devlint.DeviceMismatchError) as caught:
+            model.head.load_state_dict(old.state_dict())
+    assert names(caught.value) == ["head.weight", "head.bias"]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("guarded", [lambda model: model, list, lambda model: nn.Sequential(*model[1:])])
+def test_the_load_of_one_layer_takes_the_same_work_in_any_model(guarded, assign):
+    def calls_made(layers):
+        model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(layers)))
+        opt = torch.optim.Adam(model[2:].parameters())
+        train(model, opt)
+        events, covered = [], guarded(model)
+        with devlint.guard(covered, opt, device="cpu"):
+            sys.setprofile(lambda frame, event, argument: events.append(event))
+            try:
+                for layer in (model[0], model[1]):
+                    layer.load_state_dict(layer.state_dict(), assign=assign)
+            finally:
+                sys.setprofile(None)
+        return len(events)
+
+    small = calls_made(4)
+    assert calls_made(100) < 1.2 * small
 
 
 class Doubling(nn.Linear):

@@ -2,9 +2,12 @@
 
 import argparse
 import collections
+import functools
 import io
+import threading
 import weakref
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -137,6 +140,36 @@ class TestCpuStateDict:
         tensors = [snapshot["all"][0]["head.bias"], snapshot["best"].loss, snapshot["args"].weights, snapshot["s"]]
         assert {(tensor.device, tensor.requires_grad) for tensor in tensors} == {(CPU, False)}
         assert args.weights.device == gpu
+
+    def test_what_a_state_dict_holds_keeps_its_type(self, gpu):
+        model, opt = trained(gpu)
+        outer, inner = (torch.optim.lr_scheduler.StepLR(opt, 3) for _ in range(2))
+        outer.after, outer.teacher = inner, model
+        snapshot = devlint.cpu_state_dict({"inner": inner, "outer": outer})
+        after, teacher = snapshot["outer"]["after"], snapshot["outer"]["teacher"]
+        assert snapshot["inner"] == inner.state_dict() == after.state_dict() and after is not inner
+        assert type(teacher.head.bias) is nn.Parameter and teacher.head.bias.is_cpu
+        assert after.optimizer.state[teacher.head.bias]["exp_avg"].is_cpu
+
+    def test_tensors_in_any_holder_come_to_the_cpu(self, gpu):
+        class Slotted:
+            __slots__ = ("total",)
+
+        slotted, array, tagged = Slotted(), numpy.empty(1, dtype=object), collections.OrderedDict()
+        slotted.total, array[0], tagged.extra, key, argument, queued = (torch.ones(1, device=gpu) for _ in range(6))
+        holders = [slotted, array, tagged, {key: 1}, functools.partial(print, argument), collections.deque([queued])]
+        slotted, array, tagged, keyed, bound, queue = devlint.cpu_state_dict({"all": holders})["all"]
+        assert {each.device for each in (slotted.total, array[0], tagged.extra, *keyed, *bound.args, *queue)} == {CPU}
+
+    def test_what_cannot_be_copied_to_the_cpu_is_refused_by_name(self, gpu):
+        class Cloning:
+            def __deepcopy__(self, memo):
+                return argparse.Namespace(total=torch.ones(1, device=gpu))
+
+        with pytest.raises(TypeError, match=rf"\['meter'\]\.total stays on {gpu}"):
+            devlint.cpu_state_dict({"meter": Cloning()})
+        with pytest.raises(TypeError, match=r"\['args'\]\.lock cannot be copied"):
+            devlint.cpu_state_dict({"args": argparse.Namespace(lock=threading.Lock())})
 
     def test_views_are_copied_without_making_anything_on_the_gpu(self, gpu):
         grid = torch.arange(24.0, device=gpu).view(4, 6)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.optim import Adagrad, Optimizer
 
-from devlint.runtime import placement
+from devlint.runtime import fetching, placement
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.history import Move
 from devlint.runtime.objects import CPU, held_by, tensors_in
-from devlint.runtime.offloading import may_offload
 from devlint.runtime.placement import Slot
 from devlint.runtime.places import user_place
+
+# At a "step" every pre-hook has run.
+Moment = Literal["between steps", "step", "failed"]
 
 
 def layout(optimizer: Optimizer) -> list[object]:
@@ -40,38 +42,46 @@ def has_nested_state(optimizer: Optimizer) -> bool:
     return any(slot.subscripts for slot in placement.slots(optimizer))
 
 
-def check(subject: Subject, *, failed: bool = False) -> Iterator[Finding]:
-    """`failed` says that the step has already raised, so that nothing on the CPU was there by design."""
+def check(subject: Subject, moment: Moment) -> Iterator[Finding]:
     optimizer = subject.optimizer
-    builtin = placement.is_builtin(optimizer)
-    stranded, slow = [], []
-    for slot in placement.slots(optimizer):
-        if not slot.parameter.requires_grad and slot.parameter.grad is None:
-            continue  # Frozen: no step touches its state.
-        if slot.tensor.device != slot.parameter.device and placement.breaks_step(slot, builtin):
-            stranded.append(slot)
-        elif builtin and placement.slows_step(slot, optimizer):
-            slow.append(slot)
-    on_host = [slot for slot in stranded if slot.tensor.device == CPU]
-    if on_host and not failed and may_offload(optimizer, subject.wrappers, left_behind=bool(_move(subject, on_host))):
-        stranded = [slot for slot in stranded if slot.tensor.device != CPU]
-    if stranded:
-        yield _stranded(subject, stranded)
-    elif slow and not _counters_placed_by_others(subject):
-        yield _slow_counters(subject, slow)
-    yield from _gradients(subject)
+    if stranded := _stranded_slots(subject):
+        if not _may_be_fetched(subject, stranded, moment):
+            yield _stranded(subject, stranded)
+    elif subject.has_torchs_step:
+        slow = [slot for slot in _live_slots(optimizer) if placement.slows_step(slot, optimizer)]
+        if slow and not _counters_placed_by_others(subject):
+            yield _slow_counters(subject, slow)
+    if (offenders := _gradients_apart(subject)) and not _may_be_fetched(subject, [], moment):
+        yield _stray_gradients(subject, offenders)
 
 
-def check_between_steps(subject: Subject) -> Iterator[Finding]:
-    """At a model's load. One side may be parked on the CPU: the model to be saved, or the state to free the GPU."""
-    away = [slot for slot in placement.slots(subject.optimizer) if slot.tensor.device != slot.parameter.device]
-    past = subject.history.state(subject.optimizer)
-    if move := _move(subject, away):
-        parked = move.target == CPU
-    else:
-        parked = not past.fresh_load and all(slot.tensor.device == CPU for slot in away)
-    if not parked:
-        yield from (finding for finding in check(subject) if finding.severity == "error")
+def is_left_to_the_step(subject: Subject) -> bool:
+    stranded = _stranded_slots(subject)
+    return bool(stranded) and _may_be_fetched(subject, stranded, "between steps")
+
+
+def _stranded_slots(subject: Subject) -> list[Slot]:
+    """The state that a step cannot use where it is."""
+    apart = (slot for slot in _live_slots(subject.optimizer) if slot.tensor.device != slot.parameter.device)
+    return [slot for slot in apart if placement.breaks_step(slot, subject.has_torchs_step)]
+
+
+def _live_slots(optimizer: Optimizer) -> Iterator[Slot]:
+    """No step touches the state of a frozen parameter."""
+    slots = placement.slots(optimizer)
+    return (slot for slot in slots if slot.parameter.requires_grad or slot.parameter.grad is not None)
+
+
+def _may_be_fetched(subject: Subject, stranded: list[Slot], moment: Moment) -> bool:
+    """Whether code that the guard cannot see into is yet to run. If the step then fails, its error is explained."""
+    if moment == "failed":
+        return False
+    if moment == "between steps" and fetching.precedes_step(subject.optimizer, subject.wrappers):
+        return True
+    if subject.has_torchs_step:
+        return False
+    move = _move(subject, stranded)
+    return move is None or move.undoes > subject.history.state(subject.optimizer).sound_at
 
 
 def check_load(subject: Subject, saved: object) -> Iterator[Finding]:
@@ -188,18 +198,21 @@ def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
     )
 
 
-def _gradients(subject: Subject) -> Iterator[Finding]:
+def _gradients_apart(subject: Subject) -> list[Offender]:
     offenders = []
     for parameter in held_by(subject.optimizer):
         gradient: Any = parameter.grad
         if gradient is not None and gradient.device != parameter.device:
             name = subject.name(parameter)
             offenders.append(Offender(f"{name}.grad", gradient.device, parameter.device, (name,)))
-    if offenders and not may_offload(subject.optimizer, subject.wrappers):
-        yield Finding(
-            "DVL011",
-            f"{subject.title}.step() would fail: {{count}} "
-            "{gradient is not on its parameter's|gradients are not on their parameters'} device",
-            "assigning to `.data` moves a parameter without its gradient: use model.to(), or call zero_grad() first",
-            offenders,
-        )
+    return offenders
+
+
+def _stray_gradients(subject: Subject, offenders: list[Offender]) -> Finding:
+    return Finding(
+        "DVL011",
+        f"{subject.title}.step() would fail: {{count}} "
+        "{gradient is not on its parameter's|gradients are not on their parameters'} device",
+        "assigning to `.data` moves a parameter without its gradient: use model.to(), or call zero_grad() first",
+        offenders,
+    )

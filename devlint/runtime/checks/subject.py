@@ -8,6 +8,7 @@ from functools import cached_property
 from torch import Tensor
 from torch.optim import Optimizer
 
+from devlint.runtime import fetching
 from devlint.runtime.census import Census
 from devlint.runtime.history import History, Move
 from devlint.runtime.objects import Model, Owned, held_by, parameters, with_inner
@@ -27,6 +28,7 @@ class Subject:
         self.optimizer = optimizer
         self.peers = peers  # The optimizers that the user named.
         self.title = type(optimizer).__name__
+        self.has_torchs_step = fetching.has_torchs_step(optimizer)
         self.history = history
         self.census = census
         self._given = models

@@ -42,7 +42,7 @@ def explain(session: Session, error: BaseException) -> Verdict:
     findings = []
     if scene.optimizer is not None:
         subject = session.subject(scene.optimizer, policy)
-        findings = [finding for finding in state.check(subject, failed=True) if finding.severity == "error"]
+        findings = [finding for finding in state.check(subject, "failed") if finding.severity == "error"]
     findings = findings or list(blame(scene, policy.models(), policy.device, session.history))
     verdict = policy.verdict(findings, error)
     if verdict.error is not None and type(error) is not RuntimeError:

@@ -16,6 +16,7 @@ from devlint.simulator.core.tags import META, Tag, tag_of
 from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose
 from devlint.simulator.explain.dropped import dropped_copy
 from devlint.simulator.explain.names import Names
+from devlint.text import harmless, table
 
 if TYPE_CHECKING:
     from devlint.simulator.explain.failure import Failure, Stop
@@ -71,7 +72,9 @@ def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     records = tuple(errors.Operand(_name(operand), str(operand.tag.device)) for operand in operands)
     filename = failing[0].co_filename
     cause = repr(_cause(diagnosis, failing, len(operands)))
-    return errors.Mismatch(diagnosis.code, message, filename, line_of(failing), records, "\n".join(lines), cause)
+    return errors.Mismatch(
+        diagnosis.code, message, filename, line_of(failing), records, "\n".join(map(harmless, lines)), cause
+    )
 
 
 def _whereabouts(sites: Sequence[Site], failing: Site) -> list[str]:
@@ -167,8 +170,7 @@ def _rows(label: str, origin: Origin) -> Iterator[Row]:
 def _table(rows: Sequence[Row], indent: str, told: Sequence[Site] = ()) -> list[str]:
     """Callers that are in `told` are left out."""
     cells = [(label, place(site), _source(site)) for label, site in rows if label != _CALLER or site not in told]
-    widths = [max((len(row[column]) for row in cells), default=0) for column in (0, 1)]
-    return [f"{indent}{label:{widths[0]}}  {where:{widths[1]}}  {source}".rstrip() for label, where, source in cells]
+    return table(cells, indent)
 
 
 def place(site: Site) -> str:
@@ -178,9 +180,9 @@ def place(site: Site) -> str:
         here = os.path.join(os.getcwd(), "")
     except OSError:
         here = ""
-    return f"{filename.removeprefix(here)}:{line_of(site)}"
+    return harmless(f"{filename.removeprefix(here)}:{line_of(site)}")
 
 
 def _source(site: Site) -> str:
-    text = linecache.getline(site[0].co_filename, line_of(site)).strip()
+    text = linecache.getline(site[0].co_filename, line_of(site)).strip().expandtabs(4)
     return text if len(text) <= _WIDEST_SOURCE else f"{text[: _WIDEST_SOURCE - 3]}..."
