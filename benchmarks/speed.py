@@ -1,6 +1,7 @@
 """How fast `devlint check` is, beside libcst merely parsing the same files, TorchFix and torch-preflight.
 
     python benchmarks/speed.py --timm PATH --diffusers PATH [--torchfix COMMAND] [--torch-preflight COMMAND]
+    python benchmarks/speed.py --only hook --timm PATH [--released COMMAND]
 
 PATH is a checkout of that project. torch/nn and torch/optim are those installed here. A part whose input is not given
 is left out. The peers are slow, and need environments of their own, since TorchFix pins an old libcst.
@@ -11,6 +12,7 @@ best round. Exits 1 if a target is missed. Needs Linux or macOS.
 
 import argparse
 import compileall
+import functools
 import importlib.util
 import os
 import shutil
@@ -23,7 +25,7 @@ from typing import NamedTuple
 
 CHECK = [sys.executable, "-m", "devlint", "check", "--isolated", "--output-format", "json"]
 PARSE = "import sys, libcst\nfor name in sys.argv[1:]:\n    libcst.parse_module(open(name, 'rb').read())"
-PARTS = ("cold", "one-file", "scaling", "memory")
+PARTS = ("cold", "one-file", "hook", "scaling", "memory")
 
 # One unit of the generated programs: a model, a training function with one finding, and top-level code that uses them.
 UNIT = """
@@ -73,10 +75,12 @@ class Bench:
     def __init__(self, options, scratch):
         self.options, self.scratch, self.missed = options, scratch, False
 
-    def run(self, command, one_core=True):
+    def run(self, command, one_core=True, folder=None):
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             start = time.perf_counter()
-            process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, cwd=self.scratch)
+            process = subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=errors, cwd=folder or self.scratch
+            )
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.perf_counter() - start
             process.returncode = os.waitstatus_to_exitcode(status)
@@ -153,6 +157,28 @@ class Bench:
         for name, run in best.items():
             self.row(name, run, run.seconds / baseline.seconds, "the import", at_most=2)
 
+    def hook(self):
+        """Beside the hook of the `--released` devlint, or else beside this one without its search for importers."""
+        print("The hook in timm, with a warm cache, after an edit to a file that nothing imports")
+        clone = self.scratch / "clone"
+        shutil.copytree(self.options.timm, clone, symlinks=True)
+        alone = [self.options.released, *CHECK[3:]] if self.options.released else CHECK
+        commands = {
+            "alone": [*alone, "--force-exclude", "--cache-dir", self.cache_for("alone")],
+            "hook": [*CHECK, "--force-exclude", "--cache-dir", self.cache_for("hook"), "--changed"],
+        }
+        for command in commands.values():
+            self.run([*command, "."], folder=clone)
+
+        def edited(command, file):
+            file.write_bytes(file.read_bytes() + b"# An edit.\n")
+            return self.run([*command, file], folder=clone)
+
+        for name in ("hubconf.py", "avg_checkpoints.py", "train.py"):
+            contenders = {key: functools.partial(edited, command, clone / name) for key, command in commands.items()}
+            best = self.race(contenders, 7)
+            self.row(name, best["hook"], best["hook"].seconds / best["alone"].seconds, "the file alone", at_most=2)
+
     def scaling(self):
         print("Ten times the code, generated")
         for shape, layouts in {"more files": [(10, 10), (100, 10)], "a longer file": [(1, 100), (1, 1000)]}.items():
@@ -193,7 +219,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("--timm", "--diffusers"):
         parser.add_argument(name, type=absolute, metavar="PATH")
-    for name in ("--torchfix", "--torch-preflight"):
+    for name in ("--torchfix", "--torch-preflight", "--released"):
         parser.add_argument(name, type=absolute, metavar="COMMAND")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=2)
@@ -211,6 +237,8 @@ def main():
             bench.cold("timm", [options.timm / "timm"])
         if "one-file" in options.only:
             bench.one_file()
+        if "hook" in options.only and options.timm:
+            bench.hook()
         if "scaling" in options.only:
             bench.scaling()
         if "memory" in options.only and options.diffusers:

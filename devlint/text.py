@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-# Control characters, the marks that reorder text, bytes that a file name's encoding does not explain, and the old form
-# of a GitHub workflow command, which counts anywhere in a line.
-UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|(?<=##)\\[")
+# Control characters, the marks that reorder text, bytes that a file name's encoding does not explain, the two others
+# that XML forbids, and the old form of a GitHub workflow command, which counts anywhere in a line.
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]|(?<=##)\\[")
 
 
 def harmless(text: str) -> str:

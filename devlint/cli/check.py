@@ -43,7 +43,10 @@ def _setting_flag(name: str, text: str, **options: Any) -> _Decorator:
 @_list_option("--exclude", "GLOBS", "Skip these paths, in place of the usual ones.")
 @_list_option("--extend-exclude", "GLOBS", "Skip these paths too.")
 @_setting_flag("--force-exclude/--no-force-exclude", "Skip excluded paths even when they are named.")
-@_setting_flag("--respect-gitignore/--no-respect-gitignore", "Skip what .gitignore lists (the default).")
+@_setting_flag("--respect-gitignore/--no-respect-gitignore", "Skip what git ignores (the default).")
+@click.option(
+    "--changed", is_flag=True, help="PATHS are a commit's files: also report what it breaks in their importers."
+)
 @click.option("--show-files", is_flag=True, help="List the files that would be checked.")
 @click.option("--stdin-filename", metavar="PATH", help="Read standard input, as if it were this file.")
 @click.option("--baseline", metavar="PATH", help="Report only findings that are not in this file.")
@@ -58,7 +61,7 @@ def _setting_flag(name: str, text: str, **options: Any) -> _Decorator:
 @click.option("--config", metavar="FILE", help="Use this TOML file for every path.")
 @click.option("--isolated", is_flag=True, help="Use no configuration file.")
 @_setting_flag("--no-cache", "Neither read nor write the cache.", envvar="DEVLINT_NO_CACHE")
-@click.option("--cache-dir", metavar="PATH", envvar="DEVLINT_CACHE_DIR", help="Default: .devlint_cache.")
+@click.option("--cache-dir", metavar="PATH", envvar="DEVLINT_CACHE_DIR", help="Where to put .devlint_cache.")
 @click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes to use. Default: all cores.")
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings and nothing else.")
 @click.option("-v", "--verbose", is_flag=True, help="Say where the analysis lost track of something.")
@@ -66,7 +69,7 @@ def command(**options: Any) -> None:
     """Find device mistakes in Python files and notebooks, without running them.
 
     PATHS are files or folders, by default the current folder; `-` is standard input.
-    The exit status is 0 if all is clean, 1 for findings, and 2 for bad usage or an internal error.
+    The exit status is 0 if all is clean, 1 for findings, and 2 for bad usage, no files or an internal error.
     """
     try:
         from devlint.cli.check_run import run

@@ -7,7 +7,7 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from devlint import report
@@ -19,6 +19,8 @@ from devlint.static.driver import config, discovery
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.checker import Checker, Progress, available_cores
 from devlint.static.driver.errors import UsageError, reason, require_working_directory
+from devlint.static.driver.globs import ancestors
+from devlint.static.driver.inputs import refuse_to_overwrite
 from devlint.static.driver.project import Project, merged
 from devlint.static.driver.rewrite import Change, Rewriter
 from devlint.static.driver.settings import Resolver
@@ -33,6 +35,7 @@ _EXCLUSIVE = (
     ("add_ignore", "update_baseline"),
     ("update_baseline", "fix"),
     ("update_baseline", "diff"),
+    ("update_baseline", "changed"),
     ("statistics", "diff"),
     ("quiet", "verbose"),
 )
@@ -72,11 +75,11 @@ class _Run:
             if set(named) - {"-"}:
                 raise UsageError("standard input cannot be checked together with other paths")
             self.stdin_path = os.path.abspath(options["stdin_filename"] or "-")
-        self.named = [self.stdin_path] if self.stdin_path else named or ["."]
+        self.named = [self.stdin_path] if self.stdin_path else named or ([] if options["changed"] else ["."])
         given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
         flags = {key: value for key, value in given.items() if key in config.KEYS}
         self.resolver = Resolver(flags, options["config"], options["isolated"])
-        self.settings = self.resolver.for_run(self.named)
+        self.settings = self.resolver.for_run(self.named or ["."])
         self.format: str = self.settings.get("output-format", "full")
         if self.settings.get("statistics") and self.format not in (*report.FOR_PEOPLE, "json"):
             raise UsageError(f"--statistics has no {self.format} format")
@@ -89,11 +92,13 @@ class _Run:
 
     def finish(self) -> int:
         paths = self._paths()
+        self._protect(paths)
         if self.options["show_files"]:
             self._output("".join(shown(path) + "\n" for path in paths))
             return CLEAN
-        if not paths and not self.options["quiet"]:
-            say("warning", "no Python files or notebooks found under the given paths")
+        empty = self._empty_folders(paths)
+        if empty and not paths:
+            raise UsageError(f"nothing was checked: no Python files or notebooks found in {', '.join(empty)}")
         self.style = self.style._replace(named=frozenset(paths))
         if self.stdin_path and sys.__stdin__ is None:
             raise UsageError("standard input is closed")
@@ -103,7 +108,8 @@ class _Run:
                 self._cache(), self.settings.get("jobs", available_cores()), self.options["verbose"], progress
             )
             checker.overlay(stdin)
-            project = Project(paths, self.resolver, checker)
+            changed = [*paths, *map(discovery.absolute, self.named)] if self.options["changed"] else None
+            project = Project(paths, self.resolver, checker, changed)
             recorded = self._open_baselines(project)
             rewriter = Rewriter(project)
             findings = self._findings(project, rewriter)
@@ -113,9 +119,12 @@ class _Run:
             write(sys.stdout, checker.disk.read(self.stdin_path))
         for path, count in recorded.items():
             self._note(f"Recorded {counted(count, 'finding')} in {shown(path)}.")
-        has_failed = (
-            self._diff(rewriter.changes, findings) if self.options["diff"] else self._list(project, rewriter, findings)
-        )
+        self._protect(checker.files_read())
+        unchecked = self._warn_of_unchecked(project, empty)
+        if self.options["diff"]:
+            has_failed = self._diff(rewriter.changes, findings)
+        else:
+            has_failed = self._list(project, rewriter, findings, unchecked)
         failures = [result for result in project.results if result.failure]
         for result in failures:
             _report_bug(f"internal error while checking {relative(result.path)}", result.failure)
@@ -129,6 +138,30 @@ class _Run:
         if self.stdin_path is None:
             return discovery.discover(self.named, self.resolver)
         return [] if discovery.is_forced_out(self.stdin_path, self.resolver) else [self.stdin_path]
+
+    def _empty_folders(self, paths: list[str]) -> list[str]:
+        """Those that were named and gave no file, such as a submodule that is not checked out."""
+        holders = {above for folder in set(map(os.path.dirname, paths)) for above in ancestors(folder)}
+        real = set(map(os.path.realpath, holders))
+        folders = [name for name in self.named if os.path.isdir(name) and os.path.realpath(name) not in real]
+        return [name for name in folders if not discovery.is_forced_out(discovery.absolute(name), self.resolver)]
+
+    def _warn_of_unchecked(self, project: Project, empty: list[str]) -> int:
+        """Even with `-q`, since silence would pass for a clean result. Gives the number of places."""
+        places = [f"{name}: not checked: it has no Python files or notebooks" for name in empty]
+        places += [
+            f"{where(gap.place)}: not checked: {gap.message}" for result in project.results for gap in result.unchecked
+        ]
+        for place in places:
+            say("warning", place)
+        if not project.results:
+            say("warning", "nothing was checked: no file was given that is not excluded")
+        return len(places)
+
+    def _protect(self, read: Iterable[str]) -> None:
+        if self.output_file:
+            redirected = ["/dev/stdin"] if self.stdin_path else []
+            refuse_to_overwrite("--output-file", self.output_file, [*read, *self.resolver.files(), *redirected])
 
     def _cache(self) -> Cache | None:
         folder = self.settings.cache_folder
@@ -154,6 +187,8 @@ class _Run:
         baselines = project.open_baselines(may_be_new=True, also=self.settings.path("baseline"))
         if not baselines:
             raise UsageError("--update-baseline needs --baseline PATH, or `baseline` in [tool.devlint]")
+        for baseline in baselines:  # Reading has refused all else, but an empty file may be a package's `__init__.py`.
+            refuse_to_overwrite("--update-baseline", baseline.path, project.paths)
         return {baseline.path: project.update_baseline(baseline) for baseline in baselines}
 
     def _findings(self, project: Project, rewriter: Rewriter) -> list[Finding]:
@@ -171,7 +206,7 @@ class _Run:
             rewriter.write()
         return project.findings() if rewriter.errors else findings
 
-    def _list(self, project: Project, rewriter: Rewriter, unmerged: list[Finding]) -> bool:
+    def _list(self, project: Project, rewriter: Rewriter, unmerged: list[Finding], unchecked: int) -> bool:
         """Print the findings, and say whether they fail the run."""
         findings = merged(unmerged)
         fixed = sum(change.fixes for change in rewriter.changes.values())
@@ -182,9 +217,9 @@ class _Run:
             text = statistics(findings, self.style, self.format == "json")
         else:
             text = report.render(self.format, findings, self.style)
-        looks_clean = not findings and any(result.failure for result in project.results)
-        if self.format in report.FOR_PEOPLE and not self.options["quiet"] and not looks_clean:
-            text += summary(findings, self.style, fixed, project.baselined)
+        is_in_doubt = not project.results or any(result.failure for result in project.results)
+        if self.format in report.FOR_PEOPLE and not self.options["quiet"] and (findings or not is_in_doubt):
+            text += summary(findings, self.style, fixed, project.baselined, unchecked)
         self._output(text)
         if fixed and self.settings.get("exit-non-zero-on-fix"):
             return True

@@ -53,6 +53,7 @@ class Finding(NamedTuple):
     help: str = ""
     cause: Place | None = None
     fix: Fix | None = None
+    scope: str = ""  # The function or class that holds `place`, as in "Net.forward".
 
 
 def in_order(finding: Finding) -> tuple[Place, str, str]:

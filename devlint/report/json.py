@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 
 from devlint.report.finding import Finding, Fix, Place
 from devlint.report.style import Style, relative, rule_name
+from devlint.text import escape
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def render(findings: Sequence[Finding], style: Style) -> str:
@@ -15,7 +19,9 @@ def render(findings: Sequence[Finding], style: Style) -> str:
 
 def document(value: object) -> str:
     """Pure ASCII, and without the "##[" that a GitHub runner would take for a command."""
-    return json.dumps(value, indent=2).replace("##[", "##\\u005b") + "\n"
+    # Strict parsers reject half a character, which is how Python holds a byte of a name that it cannot decode.
+    whole = _SURROGATE.sub(lambda found: "\\" + escape(found), json.dumps(value, ensure_ascii=False))
+    return json.dumps(json.loads(whole), indent=2).replace("##[", "##\\u005b") + "\n"
 
 
 def _finding(finding: Finding) -> dict[str, object]:

@@ -11,17 +11,20 @@ from devlint.report.style import Style, rule_name
 from devlint.text import counted
 
 
-def summary(findings: Sequence[Finding], style: Style, fixed: int = 0, baselined: int = 0) -> str:
+def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: int, unchecked: int) -> str:
+    """`unchecked` counts the places that the run has warned of."""
     errors = sum(finding.severity == "error" for finding in findings)
     kinds = [counted(count, noun) for count, noun in ((errors, "error"), (len(findings) - errors, "warning")) if count]
     lines = [f"Applied {counted(fixed, 'fix')}."] if fixed else []
     known = f" ({baselined:,} in the baseline)" if baselined else ""
     if not findings:
-        lines.append(f"All checks passed!{known}")
+        lines.append(f"No findings in what was checked{known}." if unchecked else f"All checks passed!{known}")
     elif fixed:
         lines.append(f"{' and '.join(kinds)} remain{'s' if len(findings) == 1 else ''}{known}.")
     else:
         lines.append(f"Found {' and '.join(kinds)}{known}.")
+    if unchecked:
+        lines.append(f"{counted(unchecked, 'place')} {'was' if unchecked == 1 else 'were'} not checked.")
     fixable = sum(map(style.would_fix, findings))
     unsafe = sum(map(style._replace(unsafe_fixes=True).would_fix, findings)) - fixable
     if fixable:

@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import textwrap
 from pathlib import Path
 
@@ -23,6 +24,15 @@ class Workdir:
 
     def read(self, name):
         return (self.root / name).read_bytes().decode()
+
+    def git(self, *arguments, folder="."):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        done = subprocess.run(["git", *identity, "-C", folder, *arguments], capture_output=True, check=True)
+        return os.fsdecode(done.stdout)
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--message", "Change")
 
     def devlint(self, *arguments, stdin=None):
         return CliRunner().invoke(main, arguments, input=stdin, catch_exceptions=False)
@@ -51,8 +61,12 @@ class Workdir:
 
 @pytest.fixture
 def work(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("DEVLINT_") or name.endswith("_COLOR")]:
+    for name in [
+        name for name in os.environ if name.startswith(("DEVLINT_", "GIT_", "PRE_COMMIT")) or name.endswith("_COLOR")
+    ]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     root = Path(os.path.realpath(tmp_path)) / "project"
     root.mkdir()
     monkeypatch.chdir(root)

@@ -1,11 +1,12 @@
 import os
 import shutil
+import stat
 
 import pytest
 
 from devlint.static import analysis
 from devlint.static.diagnostic import Analysis, Label, Site
-from devlint.static.driver import cache, workspace
+from devlint.static.driver import cache, disk, workspace
 from tests.check.samples import HELPER, LOAD, SCRIPT
 
 MENDED = HELPER.replace("zeros(3)", "zeros(3).cuda()")
@@ -113,8 +114,66 @@ def test_forgetting_files_to_save_memory_changes_no_finding(project, monkeypatch
 def test_clean_deletes_the_cache_and_nothing_else(project):
     project.write("shared/notes.txt", "mine")
     project.check("--cache-dir", "shared")
-    assert not os.path.exists("shared/.gitignore")
+    assert sorted(os.listdir("shared")) == [".devlint_cache", "notes.txt"]
     assert project.devlint("clean", "--cache-dir", "shared").exit_code == 0
     assert project.devlint("clean").stdout == "Removed .devlint_cache\n"
     assert project.codes("--no-cache") and project.devlint("clean").stdout == "There is no cache.\n"
     assert os.listdir("shared") == ["notes.txt"] and not os.path.exists(".devlint_cache")
+
+
+def test_giving_up_is_reported_also_from_the_cache_and_when_quiet(project, monkeypatch):
+    def analyse(path, sources):
+        return Analysis((), (), (Label(Site(path, sources.module(path).body[0].id), "too complex"),))
+
+    project.write("new.py", LOAD)
+    with monkeypatch.context() as patch:
+        patch.setattr(analysis, "analyse", analyse)
+        assert project.check("new.py").stdout == "No findings in what was checked.\n1 place was not checked.\n"
+    for flags in (["-q"], ["--output-format", "json"]):
+        assert project.check("new.py", *flags).stderr == "warning: new.py:1:1: not checked: too complex\n"
+    assert "Found 1 warning.\n1 place was not checked.\n" in project.check("new.py", "load.py").stdout
+
+
+def holding(work, text):
+    return [path for path in work.root.rglob(".devlint_cache/*") if text.encode() in path.read_bytes()]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+@pytest.mark.parametrize("folder", [".devlint_cache", "shared"])
+def test_only_its_owner_can_read_the_cache_even_one_of_format_1(work, folder):
+    work.write("a.py", LOAD)
+    old = work.write(f"{folder}/{'0' * 32}.ir", "0" * 32 + "\nsecret")
+    os.chmod(folder, 0o755)
+    work.check("--cache-dir", folder)
+    entries = holding(work, "a.pt")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in entries} == {0o600}
+    assert stat.S_IMODE(entries[0].parent.stat().st_mode) == 0o700 and not old.exists()
+    assert folder != "shared" or stat.S_IMODE(os.stat(folder).st_mode) == 0o755
+
+
+def test_what_a_deleted_file_held_goes_from_every_entry(project):
+    assert len(holding(project, "zeros")) > 1
+    os.unlink("helper.py")
+    project.check("load.py")
+    assert holding(project, "zeros") == [] and holding(project, "a.pt")
+
+
+@pytest.mark.parametrize("writes", range(4))
+def test_the_cache_stays_out_of_git_whichever_write_fails(work, monkeypatch, writes):
+    left, replace = iter(range(writes)), os.replace
+
+    def fill_up(*names):
+        if next(left, None) is None:
+            raise OSError(28, "No space left on device")
+        replace(*names)
+
+    work.git("init")
+    work.write("a.py", LOAD)
+    with monkeypatch.context() as patch:
+        patch.setattr(disk.os, "replace", fill_up)
+        assert work.codes() == ["DVL002"]
+    assert work.git("status", "--short") == "?? a.py\n"
+    work.write(".devlint_cache/.gitignore", "")
+    work.write(".devlint_cache/.DS_Store", "")
+    work.check()
+    assert work.git("status", "--short") == "?? a.py\n"

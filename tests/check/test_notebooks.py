@@ -25,7 +25,11 @@ def test_cells_are_one_module_and_findings_are_placed_by_cell(work):
         "for name in names:\n    !rm {name}",
         "files = !ls (\nt = %timeit -o f()\nnn.Linear?\n??torch.zeros",
         "%%bash\nfor f in *; do echo $f; done",
-        "%%writefile other.py\nimport torch\ntorch.load('x')",
+        "%%writefile other.txt\nimport torch\ntorch.load('x')",
+        "%%script false --no-raise-error\ntorch.load('x')",
+        "%sql\nSELECT * FROM t",
+        "%sql SELECT * FROM t\nx = 1",
+        "%timeit x = f(a=1)",
         "pip install torch==2.6",
         "cd ../data",
         "ls *.py\nautoreload 2\ntensorboard --logdir runs",
@@ -47,6 +51,10 @@ def test_ipython_syntax_is_tolerated(work, cell):
         (f"%%time\n{LOADS}", 2, 5),
         (f"%time {LOADS}", 1, 11),
         ('s = %time torch.load("a.pt")', 1, 11),
+        (f"%timeit -n 10 -r2 {LOADS}", 1, 23),
+        (f"%%pyspark\n{LOADS}", 2, 5),
+        (f"%python\n{LOADS}", 2, 5),
+        (f"%python {LOADS}", 1, 13),
         (f"  {LOADS}", 1, 7),
         (f">>> {LOADS}", 1, 9),
     ],
@@ -110,8 +118,3 @@ def test_a_broken_notebook_is_a_finding(work, data, cause):
     work.write("n.ipynb", data)
     result = work.check()
     assert result.exit_code == 1 and "DVL900" in result.stdout and cause in result.stdout
-
-
-def test_a_notebook_in_another_language_is_passed_over(work):
-    work.write("n.ipynb", notebook("x <- function(a) {", kernelspec={"language": "R"}))
-    assert work.findings() == []

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -192,3 +193,50 @@ def test_rule(work):
     assert work.devlint("rule", "dvl001").stdout == work.devlint("rule", "optimizer-before-move").stdout == page
     unknown = work.devlint("rule", "optimiser-before-move")
     assert unknown.exit_code == 2 and "did you mean `optimizer-before-move`" in unknown.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs such file names")
+@pytest.mark.parametrize("name", ["\uffff", "\ufffe", "\udcff", "\x01", "]]><&\"'", "\U0001f600"])
+def test_a_report_is_well_formed_for_any_name(work, name):
+    work.write(f"{name}.py", LOAD)
+    work.write("n.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": f"# devlint: ignore[{name}a]"}]}))
+    assert len(ElementTree.fromstring(work.check("--output-format", "junit").stdout_bytes)) == 2
+    for output_format in ("json", "gitlab", "sarif"):
+        document = json.loads(work.check("--output-format", output_format).stdout_bytes)
+        assert b"DVL002" in json.dumps(document, ensure_ascii=False).encode()  # Half a character would raise.
+
+
+INPUTS = {
+    "script.py": SCRIPT,
+    "other.py": LOAD,
+    "n.ipynb": notebook(LOAD),
+    "bin/tool": LOAD,
+    "helper.txt": HELPER,
+    "ci.toml": "",
+    "pyproject.toml": "[project]\n",
+    ".gitignore": "out\n",
+    ".git/info/exclude": "old\n",
+    "../settings/git/ignore": "older\n",
+    "b.json": '{"version": 2, "findings": []}',
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_the_output_never_overwrites_an_input(work, name, link):
+    work.git("init")
+    paths = {name: work.write(name, content) for name, content in INPUTS.items()}
+    os.symlink("helper.txt", "helper.py")
+    before = paths[name].read_bytes()
+    if link:
+        link(name, "report")
+    target = "report" if link else f"bin/../{name}"
+    result = work.check("--config", "ci.toml", "--baseline", "b.json", "-o", target, ".", "bin/tool")
+    assert result.exit_code == 2 and "would overwrite" in result.stderr and paths[name].read_bytes() == before
+
+
+def test_the_output_replaces_a_report_but_no_swallowed_path_or_new_baseline(sample):
+    sample.write("report", "old")
+    assert sample.check("-o", "report").exit_code == 1 and "DVL002" in sample.read("report")
+    assert sample.check("-o", "script.py", "helper.py").exit_code == 2 and sample.read("script.py") == SCRIPT
+    assert sample.check("-o", "b.json", "--baseline", "b.json", "--update-baseline").exit_code == 2

@@ -56,10 +56,27 @@ def test_excludes(work, monkeypatch):
     assert work.files() == ["old/d.py"]
 
 
-def test_a_missing_path_is_bad_usage_and_no_files_is_a_warning(work):
-    missing, empty = work.check("nowhere.py"), work.check("--output-format", "json")
-    assert missing.exit_code == 2 and "nowhere.py" in missing.stderr
-    assert (empty.exit_code, empty.stdout) == (0, "[]\n") and "no Python files" in empty.stderr
+@pytest.mark.parametrize("flags", ["", "-q", "--exit-zero", "--force-exclude", "--output-format junit"])
+def test_a_run_with_no_files_does_not_pass(work, flags):
+    work.write("src/notes.txt", "")
+    for path, complaint in (("nowhere.py", "nowhere.py"), ("src", "nothing was checked"), (".", "nothing was checked")):
+        result = work.check(path, *flags.split())
+        assert (result.exit_code, result.stdout) == (2, "") and complaint in result.stderr
+
+
+def test_a_folder_with_no_files_is_named_beside_one_that_has_some(work):
+    create(work, "src/a.py", "submodule/.keep")
+    result = work.check("src", "submodule")
+    assert result.stdout == "No findings in what was checked.\n1 place was not checked.\n"
+    assert result.exit_code == 0 and "submodule: not checked" in work.check("-q", "src", "submodule").stderr
+
+
+def test_only_excluded_files_pass_but_not_as_checked(work):
+    create(work, "old/a.py")
+    for path in ("old/a.py", "old"):
+        result = work.check("-q", "--force-exclude", "--exclude", "old", path)
+        assert result.exit_code == 0 and "nothing was checked" in result.stderr
+        assert work.check("--force-exclude", "--exclude", "old", path).stdout == ""
 
 
 @pytest.mark.parametrize(

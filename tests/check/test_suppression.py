@@ -1,11 +1,8 @@
-"""Suppression comments, `--add-ignore` and the baseline."""
-
-import json
-import os
+"""Suppression comments and `--add-ignore`."""
 
 import pytest
 
-from tests.check.samples import CLEAN, HELPER, LOAD, SCRIPT
+from tests.check.samples import CLEAN, HELPER, SCRIPT
 
 IGNORE = "# devlint: ignore[DVL002]"
 
@@ -99,45 +96,3 @@ def test_add_ignore(work, before, after):
     work.write("a.py", CLEAN + before)
     assert work.check("--add-ignore").exit_code == 0
     assert work.read("a.py") == CLEAN + after
-
-
-def test_a_baseline_hides_old_findings_through_edits_and_shows_new_ones(work):
-    work.write("pyproject.toml", '[tool.devlint]\nbaseline = "ci/baseline.json"\n')
-    work.write("a.py", LOAD)
-    assert "--update-baseline" in work.check().stderr
-    assert work.check("--update-baseline").exit_code == 0
-    work.write("a.py", "# New.\nimport torch\nif torch:\n    state = torch.load(\n        'a.pt',\n    )  # Why.\n")
-    assert work.check().stdout == "All checks passed! (1 in the baseline)\n"
-    work.write("a.py", LOAD + LOAD)
-    work.write("b.py", LOAD)
-    assert work.spots() == ["a.py:5:9 DVL002", "b.py:2:9 DVL002"]
-
-
-def test_a_baseline_survives_a_row_broken_before_the_finding_and_still_tells_twins_apart(work):
-    work.write("a.py", CLEAN + "net.load_state_dict(torch.load(p))\n")
-    work.check("--baseline", "b.json", "--update-baseline")
-    work.write("a.py", CLEAN + "net.load_state_dict(\n    torch.load(p)\n)\n")
-    assert work.spots("--baseline", "b.json") == []
-    work.write("a.py", CLEAN + "new = torch.load(p)\nnet.load_state_dict(torch.load(p))\n")
-    assert work.spots("--baseline", "b.json") == ["a.py:2:7 DVL002"]
-
-
-def test_updating_a_baseline_drops_what_was_fixed_and_keeps_what_was_not_checked(work):
-    def update(*arguments):
-        work.check("--baseline", "b.json", "--update-baseline", *arguments)
-        return [entry["path"] for entry in json.loads(work.read("b.json"))["findings"]]
-
-    for name in ("c.py", "b.py", "a.py"):
-        work.write(name, LOAD)
-    assert update() == update("--select", "DVL001") == ["a.py", "b.py", "c.py"]
-    work.write("a.py", CLEAN)
-    os.unlink("c.py")
-    assert update("a.py") == ["b.py"]
-
-
-@pytest.mark.parametrize("content", ["{", "[]", '{"version": 9}', '{"version": 1, "findings": [{}]}'])
-def test_a_file_that_is_no_baseline_is_refused_and_never_overwritten(work, content):
-    work.write("a.py", LOAD)
-    work.write("b.json", content)
-    assert work.check("--baseline", "b.json", "--update-baseline").exit_code == 2
-    assert work.read("b.json") == content

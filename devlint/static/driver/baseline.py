@@ -1,100 +1,136 @@
 """A baseline: the findings that a code base had when it adopted devlint, which are not reported again.
 
-An entry is a path, a rule and the flagged code, never a line number, so that edits elsewhere do not revive it.
+An entry is a path, a rule, a function and the flagged code, never a line number, so that edits elsewhere do not revive
+it. Version 1 recorded no function. Such an entry holds in the whole of its file, until an update checks that file.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from devlint.report.finding import UNREADABLE, Finding
 from devlint.static.driver.disk import write_atomically
 from devlint.static.driver.errors import UsageError, reason
 
-VERSION = 1
+VERSION = 2
 
 _LAYOUT = re.compile(r"#[^\n'\"]*\n|\s|,(?=\s*[)\]}])")  # What a formatter adds or takes away.
+_ANY_SCOPE = "*"
+_LOCK_SECONDS = 10  # An update holds the lock only while it reads and writes the file.
 
 
 class Entry(NamedTuple):
     path: str  # Relative to the baseline's folder, with forward slashes.
     code: str
-    source: str
+    scope: str
+    source: str  # From the start of the row, which tells like findings apart.
+
+    def may_be(self, found: Entry) -> bool:
+        """A formatter may have broken the row before the flagged code, or joined it to the row above."""
+        shorter, longer = sorted((self.source, found.source), key=len)
+        return self.scope in (found.scope, _ANY_SCOPE) and longer.endswith(shorter)
 
 
 class Baseline:
     def __init__(self, path: str, *, may_be_new: bool = False) -> None:
         self.path = path
         self._folder = os.path.dirname(path)
-        self._counts = Counter[Entry]() if may_be_new and not _has_content(path) else _read(path)
+        self._counts = _read(path, may_be_new)
 
     def new_among(self, findings: Iterable[Finding]) -> list[Finding]:
         left = self._counts.copy()
         unmatched = []
         for finding in findings:
             entry = self._entry(finding)
-            left[entry] -= 1
-            if left[entry] < 0:
-                unmatched.append(finding)
-        # What precedes the flagged code on its row tells like findings apart, but a formatter may break the row there.
-        spare: dict[tuple[str, str], list[str]] = {}
-        for entry, count in left.items():
-            spare.setdefault((entry.path, entry.code), []).extend([entry.source] * min(count, len(unmatched)))
+            exact = entry if left[entry] else entry._replace(scope=_ANY_SCOPE)
+            if left[exact]:
+                left[exact] -= 1
+            else:
+                unmatched.append((finding, entry))
+        spare: dict[tuple[str, str], list[Entry]] = {}
+        for entry in +left:
+            spare.setdefault((entry.path, entry.code), []).append(entry)
         new = []
-        for finding in unmatched:
-            path, code, flagged = self._entry(finding, finding.place.column - 1)
-            sources = spare.get((path, code), [])
-            match = next((source for source in sources if flagged and source.endswith(flagged)), None)
+        for finding, entry in unmatched:
+            match = next(
+                (old for old in spare.get((entry.path, entry.code), ()) if left[old] and old.may_be(entry)), None
+            )
             if match is None:
                 new.append(finding)
             else:
-                sources.remove(match)
+                left[match] -= 1
         return new
 
     def update(self, findings: Iterable[Finding], was_checked: Callable[[str, str], bool]) -> int:
         """Replace the entries for which `was_checked(path, code)`, and drop those of files that are gone."""
         counts = Counter(self._entry(finding) for finding in findings if finding.code != UNREADABLE)
-        for entry, count in self._counts.items():
-            path = os.path.normpath(os.path.join(self._folder, entry.path))
-            if not was_checked(path, entry.code) and os.path.exists(path):
-                counts[entry] = count
-        entries = [{**entry._asdict(), "count": count} for entry, count in sorted(counts.items())]
         try:
             os.makedirs(self._folder, exist_ok=True)
-            write_atomically(
-                self.path, json.dumps({"version": VERSION, "findings": entries}, indent=2).encode() + b"\n"
-            )
+            with _locked(self.path):
+                for entry, count in _read(self.path, may_be_new=True).items():  # Another run may have added some.
+                    path = os.path.normpath(os.path.join(self._folder, entry.path))
+                    if not was_checked(path, entry.code) and os.path.exists(path):
+                        counts[entry] = count
+                entries = [{**entry._asdict(), "count": count} for entry, count in sorted(counts.items())]
+                text = json.dumps({"version": VERSION, "findings": entries}, indent=2)
+                write_atomically(self.path, text.encode() + b"\n")
         except OSError as error:
             raise UsageError(f"{self.path}: the baseline cannot be written: {reason(error)}") from None
         self._counts = counts
         return counts.total()
 
-    def _entry(self, finding: Finding, start: int = 0) -> Entry:
+    def _entry(self, finding: Finding) -> Entry:
         place = finding.place
         flagged = "\n".join([*place.lines[:-1], *(line[: place.end_column - 1] for line in place.lines[-1:])])
         path = os.path.relpath(place.path, self._folder).replace(os.sep, "/")
-        return Entry(path, finding.code, _LAYOUT.sub("", flagged[start:]).replace("'", '"'))
+        return Entry(path, finding.code, finding.scope, _LAYOUT.sub("", flagged).replace("'", '"'))
 
 
-def _has_content(path: str) -> bool:
-    return os.path.exists(path) and os.path.getsize(path) > 0
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """Making a folder is atomic on every system, network drives included."""
+    lock, deadline = os.path.realpath(path) + ".lock", time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            os.mkdir(lock)
+            break
+        except FileExistsError:
+            if time.monotonic() > deadline:
+                raise UsageError(f"{path}: another run is updating the baseline; if none is, delete {lock}") from None
+            time.sleep(0.02)
+    try:
+        yield
+    finally:
+        os.rmdir(lock)
 
 
-def _read(path: str) -> Counter[Entry]:
+def _read(path: str, may_be_new: bool) -> Counter[Entry]:
+    counts = Counter[Entry]()
+    if may_be_new and os.path.exists(path) and not os.path.isfile(path):
+        raise UsageError(f"{path}: a baseline must be a regular file")
+    if may_be_new and not (os.path.exists(path) and os.path.getsize(path)):
+        return counts
     try:
         with open(path, "rb") as file:
             document = json.load(file)
-        if document["version"] != VERSION:
-            raise UsageError(f"{path}: this baseline has version {document['version']}, and devlint reads {VERSION}")
-        counts = Counter[Entry]()
+        if set(document) != {"version", "findings"} or not isinstance(document["findings"], list):
+            raise ValueError
+        version = document["version"]
+        if version not in (1, VERSION):
+            raise UsageError(f"{path}: this baseline has version {version}, and devlint reads 1 and {VERSION}")
         for item in document["findings"]:
+            scope = _ANY_SCOPE if version == 1 else item["scope"]
             if item["code"] != UNREADABLE:  # A file that was not checked never passes as clean.
-                counts[Entry(str(item["path"]), str(item["code"]), str(item["source"]))] += int(item["count"])
+                counts[Entry(str(item["path"]), str(item["code"]), str(scope), str(item["source"]))] += int(
+                    item["count"]
+                )
     except FileNotFoundError:
         raise UsageError(f"{path}: there is no such baseline; make it with --update-baseline") from None
     except OSError as error:
@@ -103,4 +139,4 @@ def _read(path: str) -> Counter[Entry]:
         raise UsageError(f"{path}: the baseline is not valid JSON: {error}") from None
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise UsageError(f"{path}: this is not a baseline that devlint wrote") from None
-    return counts
+    return +counts

@@ -1,7 +1,8 @@
 """The cache folder: for each file, its last result and its lowered IR, as JSON.
 
-An entry is one line of checksum and then its content. The checksum covers the entry's key and the installed devlint
-too, so an entry that is damaged, stale or brought by the checked repository is only a miss.
+An entry is a line that lists the files it was made from, a line of checksum, and then its content. The checksum covers
+the entry's key and the installed devlint too, so an entry that is damaged, stale or brought by the checked repository
+is only a miss. Entries hold strings from those files, so they are private, hidden from git, and go when a file does.
 """
 
 from __future__ import annotations
@@ -9,30 +10,34 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import json
 import os
 import re
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 from devlint import __version__
 from devlint.static.driver.disk import digest, write_atomically
 
 DEFAULT_NAME = ".devlint_cache"
-FORMAT = 1
+FORMAT = 2
 
 Kind = Literal["result", "ir"]
 
-_TAG = "CACHEDIR.TAG"
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _MARKERS = {
-    _TAG: b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is devlint's cache.\n",
     ".gitignore": b"# This folder is devlint's cache.\n*\n",
+    "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is devlint's cache.\n",
 }
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(?:result|ir)|\.devlint-[0-9a-f]{12}\.tmp")
 
 
 class Cache:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, named: str) -> None:
+        self._named = named
+        self.folder = _own_folder(named)
         self._installation = _installation()
 
     def get(self, kind: Kind, path: str, version: str = "") -> bytes | None:
@@ -41,67 +46,95 @@ class Cache:
             if not os.path.isfile(entry):
                 return None
             with open(entry, "rb") as file:
+                file.readline()
                 checksum, data = file.readline(64), file.read()
         except OSError:
             return None
         return data if checksum == self._checksum(path, version, data) else None
 
-    def put(self, kind: Kind, path: str, data: bytes, version: str = "") -> None:
+    def put(self, kind: Kind, path: str, data: bytes, version: str = "", imports: Iterable[str] = ()) -> None:
+        header = json.dumps([_PACKAGE, path, *imports]).encode() + b"\n" + self._checksum(path, version, data)
         with contextlib.suppress(OSError):  # A full disk costs only time.
-            write_atomically(self._entry(kind, path), self._checksum(path, version, data) + data, durable=False)
+            write_atomically(self._entry(kind, path), header + data, is_cache=True)
 
     def prepare(self) -> bool:
-        """Make the folder, and say whether it can be written to."""
+        """Make the folder, drop the entries of files that are gone, and say whether it is fit to be written to."""
         try:
-            os.makedirs(self.folder, exist_ok=True)
-            # A folder that holds the user's own files must not be hidden from git or from backups.
-            if not os.path.exists(os.path.join(self.folder, _TAG)) and not _foreign(self.folder):
-                for name, content in reversed(_MARKERS.items()):
-                    with contextlib.suppress(FileExistsError), open(os.path.join(self.folder, name), "xb") as file:
-                        file.write(content)
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            if self.folder != self._named and os.path.islink(self.folder):
+                return False
+            if self.folder != self._named:
+                _empty(self._named)  # Format 1 kept its entries there, for anyone to read.
+            os.chmod(self.folder, 0o700)
+            self._prune()
+            for name, content in _MARKERS.items():
+                if not _is_marker(self.folder, name):
+                    write_atomically(os.path.join(self.folder, name), content, is_cache=True)
         except OSError:
             return False
-        return os.access(self.folder, os.W_OK)
+        return True
+
+    def _prune(self) -> None:
+        exists = functools.cache(os.path.exists)
+        for entry in os.scandir(self.folder):
+            if _ENTRY.fullmatch(entry.name) and entry.is_file():
+                with contextlib.suppress(FileNotFoundError):  # Another run was quicker.
+                    if not all(map(exists, _origins(entry.path))):
+                        os.unlink(entry.path)
 
     def _entry(self, kind: Kind, path: str) -> str:
-        return os.path.join(self.folder, f"{digest(os.fsencode(path))}.{kind}")
+        # The hook has an installation of its own, which must not evict the entries of the user's.
+        return os.path.join(self.folder, f"{digest(os.fsencode(_PACKAGE + path))}.{kind}")
 
     def _checksum(self, path: str, version: str, data: bytes) -> bytes:
         return digest(os.fsencode(f"{self._installation}\0{path}\0{version}\0") + data).encode() + b"\n"
 
 
-def remove(folder: str) -> bool:
+def remove(named: str) -> bool:
     """Delete the cache in this folder, and nothing else that is there. Says whether there was one."""
-    if not os.path.isdir(folder):
-        return False
-    names = os.listdir(folder)
-    is_ours = os.path.basename(folder) == DEFAULT_NAME
-    doomed = [name for name in names if _ENTRY.fullmatch(name) or _is_marker(folder, name)]
+    found = False
+    for folder in dict.fromkeys([_own_folder(named), named]):
+        if os.path.isdir(folder) and _empty(folder):
+            found = True
+            with contextlib.suppress(OSError):  # It holds something else too.
+                os.rmdir(folder)
+    return found
+
+
+def _own_folder(named: str) -> str:
+    """Any other folder may hold the user's own files, which must not be hidden from git, backups or colleagues."""
+    is_own = os.path.basename(os.path.realpath(named)) == DEFAULT_NAME
+    return named if is_own else os.path.join(named, DEFAULT_NAME)
+
+
+def _origins(entry: str) -> list[str]:
+    """The files that an entry was made from. If it does not say, a name that no file has."""
+    with open(entry, "rb") as file:
+        try:
+            return [str(path) for path in json.loads(file.readline())]
+        except (ValueError, TypeError, RecursionError):
+            return [""]
+
+
+def _empty(folder: str) -> bool:
+    """The markers go last, so that git never sees an entry."""
+    doomed = [name for name in os.listdir(folder) if _ENTRY.fullmatch(name)]
+    doomed += [name for name in reversed(_MARKERS) if _is_marker(folder, name)]
     for name in doomed:
-        os.unlink(os.path.join(folder, name))
-    if len(doomed) == len(names) and (doomed or is_ours) and not os.path.islink(folder):
-        os.rmdir(folder)
+        Path(folder, name).unlink(missing_ok=True)
     return bool(doomed)
 
 
 def _is_marker(folder: str, name: str) -> bool:
-    path = os.path.join(folder, name)
-    if name not in _MARKERS or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return os.path.basename(folder) == DEFAULT_NAME or file.read(1000) == _MARKERS[name]
-
-
-def _foreign(folder: str) -> bool:
-    return any(name not in _MARKERS and not _ENTRY.fullmatch(name) for name in os.listdir(folder))
+    path = Path(folder, name)
+    return path.is_file() and not path.is_symlink() and path.read_bytes() == _MARKERS[name]
 
 
 @functools.cache
 def _installation() -> str:
     """Changes whenever the code that makes results does, also between two commits with one version number."""
-    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     files = []
-    for root in (package, os.path.join(os.path.dirname(package), "rules")):
+    for root in (_PACKAGE, os.path.join(os.path.dirname(_PACKAGE), "rules")):
         for folder, subfolders, names in os.walk(root):
             subfolders[:] = [name for name in subfolders if name != "__pycache__"]
             files += [os.path.join(folder, name) for name in names]

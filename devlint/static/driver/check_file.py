@@ -5,20 +5,23 @@ from __future__ import annotations
 import gc
 import traceback
 
-from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Place, Related
+from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Edit, Finding, Place, Related
 from devlint.static import analysis
-from devlint.static.diagnostic import Diagnostic
+from devlint.static.diagnostic import Diagnostic, Label
 from devlint.static.driver import result as results
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.disk import Disk
 from devlint.static.driver.result import FileResult
 from devlint.static.driver.workspace import Broken, View, Workspace
+from devlint.static.source.file import Source
 
 
 class FileChecker:
     """Expects a deep stack, and the garbage collector switched off: it collects between files."""
 
-    def __init__(self, overlays: dict[str, bytes], cache: Cache | None, store: Cache | None, notes: bool) -> None:
+    def __init__(
+        self, overlays: dict[str, bytes | None], cache: Cache | None, store: Cache | None, notes: bool
+    ) -> None:
         self._workspace = Workspace(Disk(overlays), store)
         self._cache = cache
         self._notes = notes
@@ -36,7 +39,8 @@ class FileChecker:
             return results.failed(path, traceback.format_exc(limit=-20))
         # Why a file cannot be opened may change while its content, being unknown, does not.
         if self._cache is not None and result.read.digests[path]:
-            self._cache.put("result", path, results.dump(result))
+            imports = [name for name, content in result.read.digests.items() if content]
+            self._cache.put("result", path, results.dump(result), imports=imports)
         return result
 
 
@@ -48,24 +52,41 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
         unreadable = Finding(UNREADABLE, "error", error.message, place, help=error.help)
         return FileResult(path, view.read, (unreadable,), notes=())
 
-    outcome = analysis.analyse(path, view)
-    own = file.suppressions
+    source, own = file.source, file.suppressions
     findings = [finding for finding in own.invalid if not own.covering(INVALID_SUPPRESSION, finding.place)]
     used: set[tuple[str, int]] = set()
-    for diagnostic in outcome.diagnostics:
-        finding = _placed(diagnostic, view)
-        silencers = _silencers(finding, view)
-        used |= silencers
-        if not silencers:
-            findings.append(_with_fix(finding, diagnostic, view))
+    notes: list[Related] = []
+    unchecked = [
+        Related(source.place(source.row_starts[row], source.row_starts[row]), why) for row, why in source.unchecked
+    ]
+    for program in view.programs(file):
+        outcome = analysis.analyse(program, view)
+        for diagnostic in outcome.diagnostics:
+            finding = _placed(diagnostic, view)
+            silencers = _silencers(finding, view)
+            used |= silencers
+            if not silencers:
+                findings.append(_with_fix(finding, diagnostic, view))
+        notes += _related(outcome.notes, view) if with_notes else ()
+        unchecked += _related(outcome.gave_up, view)
+
+    def scoped(finding: Finding) -> Finding:
+        return finding._replace(scope=source.scope(finding.place))
+
+    unused = own.unused({offset for where, offset in used if where == path})
     return FileResult(
         path,
         view.read,
-        tuple(findings),
-        tuple(own.unused({offset for where, offset in used if where == path})),
+        tuple(map(scoped, findings)),
+        tuple(item._replace(finding=scoped(item.finding)) for item in unused),
         tuple(sorted(key for key in used if key[0] != path)),
-        tuple(Related(view.place(note.site), note.message) for note in outcome.notes) if with_notes else None,
+        tuple(notes) if with_notes else None,
+        tuple(sorted(unchecked)),
     )
+
+
+def _related(labels: tuple[Label, ...], view: View) -> tuple[Related, ...]:
+    return tuple(Related(view.place(label.site), label.message) for label in labels)
 
 
 def _placed(diagnostic: Diagnostic, view: View) -> Finding:
@@ -75,7 +96,7 @@ def _placed(diagnostic: Diagnostic, view: View) -> Finding:
         diagnostic.message,
         view.place(diagnostic.primary.site),
         diagnostic.primary.message,
-        tuple(Related(view.place(label.site), label.message) for label in diagnostic.related),
+        _related(diagnostic.related, view),
         diagnostic.help,
         view.place(diagnostic.cause),
     )
@@ -96,4 +117,11 @@ def _with_fix(finding: Finding, diagnostic: Diagnostic, view: View) -> Finding:
     from devlint.static.fixes import plan  # Most runs have nothing to fix.
 
     path = diagnostic.fix.site.path
-    return finding._replace(fix=plan(diagnostic.fix, view.locator(path), view.file(path).module))
+    locator, module = view.locator(path), view.module(path)
+    fix = module and plan(diagnostic.fix, locator, module)
+    return finding._replace(fix=fix) if fix and all(_fits(edit, locator.source) for edit in fix.edits) else finding
+
+
+def _fits(edit: Edit, source: Source) -> bool:
+    """A row that is added beside one with a magic would lack it."""
+    return "\n" not in edit.content or not source.is_masked(source.row(source.offsets(edit.place)[0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from devlint.static.driver import result as results
 from devlint.static.driver.cache import Cache
@@ -24,11 +24,22 @@ class Checker:
         self.disk = Disk()
         self.from_cache = 0
         self._cache, self._jobs, self._notes, self._progress = cache, jobs, notes, progress
+        self._may_store = cache is not None and cache.prepare()
         self._known: dict[str, FileResult] = {}
 
-    def overlay(self, contents: dict[str, bytes]) -> None:
+    def overlay(self, contents: Mapping[str, bytes | None]) -> None:
         """From now on these files have this content."""
-        self.disk = Disk(self.disk.overlays | contents)
+        self.disk = Disk({**self.disk.overlays, **contents})
+
+    def supposing(self, contents: Mapping[str, bytes | None]) -> Checker:
+        """Another checker, for which these files have this content. Its results are not worth a place in the cache."""
+        other = Checker(jobs=self._jobs)
+        other.overlay({**self.disk.overlays, **contents})
+        other._known = dict(self._known)
+        return other
+
+    def files_read(self) -> set[str]:
+        return {path for result in self._known.values() for path in result.read.digests}
 
     def results(self, paths: Sequence[str]) -> list[FileResult]:
         stale = [path for path in paths if not self._is_current(path)]
@@ -65,7 +76,7 @@ class Checker:
             if self._progress:
                 self._progress(done, len(paths))
 
-        cache = self._cache if self._cache and self._cache.prepare() else None
+        cache = self._cache if self._may_store else None
         jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
         if jobs == 1:
             checker = FileChecker(self.disk.overlays, cache, cache, self._notes)
@@ -94,6 +105,7 @@ def _temporary_store(stack: contextlib.ExitStack) -> Cache | None:
     import tempfile
 
     try:
-        return Cache(stack.enter_context(tempfile.TemporaryDirectory(prefix="devlint-", ignore_cleanup_errors=True)))
+        store = Cache(stack.enter_context(tempfile.TemporaryDirectory(prefix="devlint-", ignore_cleanup_errors=True)))
     except OSError:
         return None
+    return store if store.prepare() else None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
+from devlint.static.driver import git
 from devlint.static.driver.errors import UsageError, reason
-from devlint.static.driver.globs import Globs, ancestors
+from devlint.static.driver.globs import Globs
 from devlint.static.driver.settings import Resolver, Settings
 
 SUFFIXES = (".py", ".ipynb")
@@ -50,16 +51,13 @@ def is_forced_out(path: str, resolver: Resolver) -> bool:
     return not settings.excluded_names.isdisjoint(names) or any(globs.covers(path) for globs in settings.excludes)
 
 
-def repository_root(folder: str) -> str | None:
-    return next((above for above in ancestors(folder) if os.path.exists(os.path.join(above, ".git"))), None)
-
-
 def _walk(top: str, resolver: Resolver) -> Iterator[str]:
     """Links to folders are not followed. A folder that cannot be listed is given as a file, to be reported."""
     excludes: dict[Settings, list[Globs]] = {}
-    pending = [(top, [globs.sparing(top) for globs in _ignore_files_above(top, resolver)])]
+    ignored: set[str] = set()
+    pending = [top]
     while pending:
-        folder, ignores = pending.pop()
+        folder = pending.pop()
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
@@ -71,42 +69,16 @@ def _walk(top: str, resolver: Resolver) -> Iterator[str]:
         settings = resolver.for_folder(folder)
         if settings not in excludes:
             excludes[settings] = [globs.sparing(top) for globs in settings.excludes]
-        if ".git" in entries:  # Another repository's rules end here.
-            ignores = [_ignore_file(folder, os.path.join(".git", "info", "exclude"))]
-        if ".gitignore" in entries:
-            ignores = [_ignore_file(folder, ".gitignore"), *ignores]
-        active = ignores if settings.get("respect-gitignore", True) else []
+        if folder == top or ".git" in entries:  # A repository within another has its own rules.
+            ignored |= git.ignored(folder, settings.root)
+        skipped = ignored if settings.get("respect-gitignore", True) else ()
         for name, is_dir in entries.items():
             is_source = name.lower().endswith(SUFFIXES) and not name.startswith(_LITTER)
             if (is_dir or is_source) and name not in settings.excluded_names:
                 path = os.path.join(folder, name)
-                if any(globs.verdict(path, is_dir) for globs in excludes[settings]) or _ignored(active, path, is_dir):
+                if path in skipped or any(globs.verdict(path, is_dir) for globs in excludes[settings]):
                     continue
                 if is_dir:
-                    pending.append((path, ignores))
+                    pending.append(path)
                 elif not os.path.isdir(path):
                     yield path
-
-
-def _ignored(nearest_first: list[Globs], path: str, is_dir: bool) -> bool:
-    verdicts = (globs.verdict(path, is_dir) for globs in nearest_first)
-    return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-def _ignore_files_above(top: str, resolver: Resolver) -> list[Globs]:
-    repository = repository_root(top)
-    limit = os.path.join(repository or resolver.for_folder(top).root, "")
-    above = [folder for folder in ancestors(top) if folder != top and os.path.join(folder, "").startswith(limit)]
-    found = [_ignore_file(folder, ".gitignore") for folder in above]
-    return [*found, _ignore_file(repository, os.path.join(".git", "info", "exclude"))] if repository else found
-
-
-def _ignore_file(folder: str, name: str) -> Globs:
-    path = os.path.join(folder, name)
-    try:
-        if not os.path.isfile(path):
-            return Globs(folder, ())
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            return Globs(folder, (line for line in file.read().split("\n") if line and not line.startswith("#")))
-    except OSError:
-        return Globs(folder, ())

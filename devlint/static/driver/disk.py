@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from devlint.static.driver.errors import reason
+from devlint.static.driver.globs import ancestors
 from devlint.static.source import limits, notebook
 from devlint.static.source.file import Unreadable
 
@@ -24,18 +25,22 @@ class Dependencies(NamedTuple):
 
 
 class Disk:
-    """`overlays` stand in for files: standard input, and fixes that are not yet written."""
+    """`overlays` stand in for files: standard input, fixes not yet written, an earlier commit. None is for no file."""
 
-    def __init__(self, overlays: Mapping[str, bytes] | None = None) -> None:
+    def __init__(self, overlays: Mapping[str, bytes | None] | None = None) -> None:
         self.overlays = dict(overlays or {})
-        self.is_file = functools.cache(lambda path: path in self.overlays or os.path.isfile(path))
-        self.is_dir = functools.cache(os.path.isdir)
+        present = {path for path, content in self.overlays.items() if content is not None}
+        folders = {folder for path in present for folder in ancestors(os.path.dirname(path))}
+        self.is_file = functools.cache(lambda path: path in present if path in self.overlays else os.path.isfile(path))
+        self.is_dir = functools.cache(lambda path: path in folders or os.path.isdir(path))
         self.digest = functools.cache(self._digest)
 
     def read(self, path: str) -> bytes:
         """Raises Unreadable."""
         if path in self.overlays:
-            return self.overlays[path]
+            if (content := self.overlays[path]) is None:
+                raise Unreadable("there is no such file")
+            return content
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):
@@ -52,7 +57,7 @@ class Disk:
 
     def size(self, path: str) -> int:
         try:
-            return len(self.overlays[path]) if path in self.overlays else os.path.getsize(path)
+            return len(self.overlays[path] or b"") if path in self.overlays else os.path.getsize(path)
         except OSError:
             return 0
 
@@ -74,16 +79,19 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def write_atomically(path: str, data: bytes, *, durable: bool = True) -> None:
-    """Replace what `path` leads to in one step, with its mode and owner. A link to it stays a link."""
-    target = os.path.realpath(path) if durable else path
+def write_atomically(path: str, data: bytes, *, is_cache: bool = False) -> None:
+    """Replace what `path` leads to in one step, with its mode and owner. A link to it stays a link.
+
+    A file of the cache is private instead, is never written through a link, and need not survive a power cut.
+    """
+    target = path if is_cache else os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".devlint-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            if durable:
+        with open(temporary, "xb", opener=functools.partial(os.open, mode=0o600 if is_cache else 0o666)) as file:
+            if not is_cache:
                 _copy_permissions(target, temporary)
             file.write(data)
-            if durable:
+            if not is_cache:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, target)

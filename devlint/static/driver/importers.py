@@ -1,7 +1,7 @@
 """The files that may import a given one.
 
-A suppression at a finding's cause can serve a finding in another file. Before it is called unused, those files have to
-be checked, whether or not they were named: otherwise the hook, which gets only the staged files, would reject it.
+A change to a file can break those that import it, and a suppression at a finding's cause can serve a finding in one of
+them. So they are checked, though they were not named, for the hook and before a suppression is called unused.
 """
 
 from __future__ import annotations
@@ -9,17 +9,19 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from devlint.static.driver.discovery import SUFFIXES, discover, repository_root
+from devlint.static.driver.discovery import SUFFIXES, discover
 from devlint.static.driver.disk import Disk
 from devlint.static.driver.errors import UsageError
+from devlint.static.driver.git import repository_root
 from devlint.static.driver.globs import ancestors
 from devlint.static.driver.settings import Resolver
 from devlint.static.source.file import Unreadable
 
 # Loose on purpose: a word too many costs only a file checked in vain. It also has to work on a notebook's JSON.
-_IMPORT = re.compile(rb"(?:from[ \t]+[\w.\x80-\xff]+[ \t]+)?import[ \t]*(?:\([^)]*|(?:\\\r?\n|[^\n])*)")
+_IMPORT = re.compile(rb"import\b(?:[ \t]*\([^)]*|(?:\\\r?\n|[^\n])*)")
+_LONGEST_FROM = 300  # Searching back from `import` is ten times quicker than a pattern that starts with `from`.
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
 
@@ -28,15 +30,22 @@ class Importers:
         self._resolver, self._disk = resolver, disk
         self._by_word: dict[str, dict[bytes, list[str]]] = {}
 
-    def of(self, path: str) -> Iterator[list[str]]:
-        """Those that name it in an import, then those that name one of them, and so on."""
-        if not path.endswith(".py"):
-            return
-        by_word = self._index(os.path.dirname(path))
-        seen, ring = {path}, [path]
-        while ring := sorted({user for used in ring for user in by_word.get(_module_name(used), ())} - seen):
+    def of(self, paths: Iterable[str]) -> Iterator[list[str]]:
+        """Those that name one of these in an import, then those that name one of them, and so on."""
+        seen = set(paths)
+        ring = [path for path in seen if path.endswith(".py")]
+        while ring := sorted({user for used in ring for user in self._users(used)} - seen):
             seen.update(ring)
             yield ring
+
+    def _users(self, path: str) -> list[str]:
+        folder, name = os.path.split(path)
+        by_word = self._index(folder)
+        if name != "__init__.py":
+            return by_word.get(os.fsencode(name.removesuffix(".py")), [])
+        # A relative import reaches a package without naming it.
+        within = [user for user in by_word.get(b"import", ()) if user.startswith(os.path.join(folder, ""))]
+        return within + by_word.get(os.fsencode(os.path.basename(folder)), [])
 
     def _index(self, folder: str) -> dict[bytes, list[str]]:
         settings = self._resolver.for_folder(folder)
@@ -53,9 +62,18 @@ class Importers:
             with contextlib.suppress(OSError, UsageError):
                 for path in discover([root] if project else _loose_files(root, folder), self._resolver):
                     with contextlib.suppress(Unreadable):
-                        for word in set(_WORD.findall(b" ".join(_IMPORT.findall(self._disk.read(path))))):
+                        for word in _imported_words(self._disk.read(path)):
                             by_word.setdefault(word, []).append(path)
         return self._by_word[root]
+
+
+def _imported_words(data: bytes) -> set[bytes]:
+    statements: list[bytes] = []
+    for found in _IMPORT.finditer(data):
+        before = data[max(found.start() - _LONGEST_FROM, 0) : found.start()]
+        line = before.replace(b"\\\r\n", b" ").replace(b"\\\n", b" ").rpartition(b"\n")[2]
+        statements += (line.partition(b"from")[2], found[0])
+    return set(_WORD.findall(b" ".join(statements)))
 
 
 def _loose_files(root: str, folder: str) -> list[str]:
@@ -66,8 +84,3 @@ def _loose_files(root: str, folder: str) -> list[str]:
 
 def _is_package(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "__init__.py"))
-
-
-def _module_name(path: str) -> bytes:
-    folder, name = os.path.split(path)
-    return os.fsencode(os.path.basename(folder) if name == "__init__.py" else name.removesuffix(".py"))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from devlint.report.finding import UNREADABLE, UNUSED_SUPPRESSION, Finding, Place, Related, in_order
 from devlint.static.driver.baseline import Baseline
+from devlint.static.driver.change import Change
 from devlint.static.driver.checker import Checker
 from devlint.static.driver.discovery import discover
 from devlint.static.driver.importers import Importers
@@ -17,14 +18,22 @@ _OWN_CAUSE = "DVL002"  # Its finding and its cause are one place, so no other fi
 
 
 class Project:
-    """The files of one run. It can be asked again after the checker has been given new contents."""
+    """The files of one run. It can be asked again after the checker has been given new contents.
 
-    def __init__(self, paths: list[str], resolver: Resolver, checker: Checker) -> None:
+    `changed` are the files of a commit, excluded ones too. What they break in the files that import them is reported.
+    """
+
+    def __init__(
+        self, paths: list[str], resolver: Resolver, checker: Checker, changed: list[str] | None = None
+    ) -> None:
         self.paths, self.resolver, self.checker = paths, resolver, checker
         self.results: list[FileResult] = []
         self.baselined = 0
-        self._rules = {path: resolver.for_file(path).rules_for(path) for path in paths}
-        self._baseline_paths = {path: resolver.for_file(path).path("baseline") for path in paths}
+        self._importers = Importers(resolver, checker.disk)
+        self._change = None if changed is None else Change(changed, self._importers)
+        every = [*paths, *(self._change.importers if self._change else ())]
+        self._rules = {path: resolver.for_file(path).rules_for(path) for path in every}
+        self._baseline_paths = {path: resolver.for_file(path).path("baseline") for path in every}
         self._baselines: dict[str, Baseline] = {}
 
     def open_baselines(self, may_be_new: bool, also: str | None = None) -> list[Baseline]:
@@ -40,7 +49,7 @@ class Project:
         for path, baseline in self._baselines.items():
             new += baseline.new_among(self._under(path, selected))
         self.baselined = len(selected) - len(new)
-        return sorted(new, key=in_order)
+        return sorted(self._change.without_old(new, self.checker) if self._change else new, key=in_order)
 
     def update_baseline(self, baseline: Baseline) -> int:
         findings = self._under(baseline.path, self._selected())
@@ -51,21 +60,20 @@ class Project:
         return [finding for finding in findings if self._baseline_paths[finding.place.path] == baseline]
 
     def _selected(self) -> list[Finding]:
-        self.results = self.checker.results(self.paths)
-        importers = Importers(self.resolver, self.checker.disk)
+        self.results = self.checker.results(list(self._rules))
         used = {key for result in self.results for key in result.used_elsewhere}
         found: list[Finding] = []
         for result in self.results:
             rules = self._rules[result.path]
             found += [finding for finding in result.findings if finding.code in rules]
-            if UNUSED_SUPPRESSION in rules:
-                found += self._unused(result, used, importers)
+            if UNUSED_SUPPRESSION in rules and not (self._change and result.path in self._change.importers):
+                found += self._unused(result, used)
         return sorted(found, key=in_order)
 
-    def _unused(self, result: FileResult, used: set[tuple[str, int]], importers: Importers) -> list[Finding]:
+    def _unused(self, result: FileResult, used: set[tuple[str, int]]) -> list[Finding]:
         unused = [item for item in result.unused if not item.code or item.code in self._rules[result.path]]
         doubtful = {(result.path, item.offset) for item in unused if item.code != _OWN_CAUSE}
-        rings = importers.of(result.path)
+        rings = self._importers.of([result.path])
         while not doubtful <= used and (ring := next(rings, None)):
             others = [path for path in ring if path not in self._rules]
             used.update(key for other in self.checker.results(others) for key in other.used_elsewhere)

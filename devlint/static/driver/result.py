@@ -24,6 +24,7 @@ class FileResult(NamedTuple):
     unused: tuple[Unused, ...] = ()
     used_elsewhere: tuple[tuple[str, int], ...] = ()  # The suppressions in other files that silenced a finding here.
     notes: tuple[Related, ...] | None = None  # None unless they were asked for: placing them takes time.
+    unchecked: tuple[Related, ...] = ()  # Code that was passed over or given up on, and why.
     failure: str = ""  # An internal error.
 
 
@@ -36,7 +37,7 @@ def dump(result: FileResult) -> bytes:
 
 
 def load(data: bytes) -> FileResult:
-    path, read, findings, unused, used_elsewhere, notes, failure = json.loads(data)
+    path, read, findings, unused, used_elsewhere, notes, unchecked, failure = json.loads(data)
     return FileResult(
         path,
         Dependencies(*read),
@@ -44,6 +45,7 @@ def load(data: bytes) -> FileResult:
         tuple(Unused(offset, code, _finding(finding)) for offset, code, finding in unused),
         tuple(map(tuple, used_elsewhere)),
         None if notes is None else _related(notes),
+        _related(unchecked),
         failure,
     )
 
@@ -57,9 +59,9 @@ def _related(items: Any) -> tuple[Related, ...]:
 
 
 def _finding(fields: Any) -> Finding:
-    code, severity, message, place, label, related, advice, cause, fix = fields
+    code, severity, message, place, label, related, advice, cause, fix, scope = fields
     if fix is not None:
         fix = Fix(fix[0], fix[1], tuple(Edit(_place(at), content) for at, content in fix[2]))
     return Finding(
-        code, severity, message, _place(place), label, _related(related), advice, cause and _place(cause), fix
+        code, severity, message, _place(place), label, _related(related), advice, cause and _place(cause), fix, scope
     )

@@ -109,6 +109,11 @@ class Resolver:
                 self._by_folder[folder] = self._fallback if parent == folder else self.for_folder(parent)
         return self._by_folder[folder]
 
+    def files(self) -> set[str]:
+        """The configuration files that have been read, and the baselines that they and the flags name."""
+        every = {self._fallback, *self._by_folder.values()}
+        return {path for settings in every for path in (settings.file, settings.path("baseline")) if path}
+
     def for_file(self, path: str) -> Settings:
         return self.for_folder(os.path.dirname(path))
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections import OrderedDict
+import os
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
 
 from devlint.report.finding import Place
 from devlint.static import ir
@@ -12,10 +14,12 @@ from devlint.static.diagnostic import Site
 from devlint.static.driver import stored_ir
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest
+from devlint.static.driver.globs import ancestors
 from devlint.static.driver.suppression import Suppressions
 from devlint.static.source.decode import read_source
 from devlint.static.source.file import Source, Unreadable
 from devlint.static.source.lower import lower
+from devlint.static.source.numbering import logical_line
 from devlint.static.source.parse import parse
 from devlint.static.source.positions import Locator
 
@@ -29,6 +33,19 @@ class File:
     @functools.cached_property
     def suppressions(self) -> Suppressions:
         return Suppressions(self.source)
+
+    def split(self) -> tuple[ir.Module, list[ir.Module]]:
+        """What runs in the notebook itself, and each of its parts."""
+        source = self.source
+        owners: dict[int, int] = {}
+        for index, part in enumerate(source.parts):
+            for rows in part.rows:
+                owners |= dict.fromkeys(range(source.line_from(rows.start), source.line_from(rows.stop)), index)
+        bodies: dict[int | None, list[ir.Stmt]] = {}
+        for statement in self.module.body:
+            bodies.setdefault(owners.get(logical_line(statement.id)), []).append(statement)
+        own = self.module._replace(body=tuple(bodies.get(None, ())))
+        return own, [ir.Module(tuple(bodies.get(index, ()))) for index in range(len(source.parts))]
 
 
 class Broken:
@@ -96,20 +113,44 @@ class View:
         self.read = Dependencies({}, {}, {})
         self._workspace, self._not_to_store = workspace, not_to_store
         self._locators: dict[str, Locator] = {}
+        # The cells of a notebook that run apart from it stand in for files beside it.
+        self._notebook = ""
+        self._parts: dict[str, ir.Module | None] = {}
+        self._folders: set[str] = set()
+
+    def programs(self, file: File) -> Iterator[str]:
+        """The path under which to analyse each program in this file. The view changes from one to the next."""
+        path = file.source.path
+        if not file.source.parts:
+            yield path
+            return
+        own, modules = file.split()
+        paths = [os.path.normpath(os.path.join(os.path.dirname(path), part.name)) for part in file.source.parts]
+        # Of a file that is written twice, nobody can say which version an import gets.
+        times = Counter(paths)
+        importable = {name: module if times[name] == 1 else None for name, module in zip(paths, modules, strict=True)}
+        self._notebook = path
+        self._folders = {folder for name in paths for folder in ancestors(os.path.dirname(name))}
+        for name, module in [(path, own), *zip(paths, modules, strict=True)]:
+            self._parts = importable | {name: module}
+            yield name
 
     def module(self, path: str) -> ir.Module | None:
+        if path in self._parts:
+            return self._parts[path]
         found = self.load(path)
         return found.module if isinstance(found, File) else None
 
     def is_file(self, path: str) -> bool:
         answer = self.read.files[path] = self._workspace.disk.is_file(path)
-        return answer
+        return answer or path in self._parts
 
     def is_dir(self, path: str) -> bool:
         answer = self.read.dirs[path] = self._workspace.disk.is_dir(path)
-        return answer
+        return answer or path in self._folders
 
     def load(self, path: str) -> File | Broken:
+        path = self._notebook if path in self._parts else path
         found = self._workspace.file(path)
         self.read.digests[path] = found.digest
         if isinstance(found, File) and path != self._not_to_store:

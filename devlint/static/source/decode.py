@@ -6,7 +6,7 @@ import codecs
 import re
 
 from devlint.report.finding import Place
-from devlint.static.source import limits, notebook
+from devlint.static.source import cells, limits, notebook
 from devlint.static.source.file import Source, Unreadable, with_plain_newlines
 
 _CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
@@ -20,7 +20,8 @@ def read_source(path: str, data: bytes) -> Source:
     if notebook.is_notebook(path):
         return notebook.read(path, data)
     limits.check_size(len(data))
-    return Source(path, with_plain_newlines(decode(path, data)[0]))
+    text = with_plain_newlines(decode(path, data)[0])
+    return cells.read_exported(path, text) if cells.is_exported(text) else Source(path, text)
 
 
 def decode(path: str, data: bytes) -> tuple[str, str]:

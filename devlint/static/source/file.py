@@ -5,10 +5,13 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import re
 from typing import NamedTuple
 
 from devlint.report.finding import Place
 from devlint.static.source.scan import Scan, scan
+
+_DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
 
 
 class Unreadable(Exception):
@@ -24,13 +27,30 @@ class Cell(NamedTuple):
     first_row: int  # In `Source.text`, from 0.
 
 
+class Part(NamedTuple):
+    """Cells that run apart from the rest of their notebook, and share no names with it."""
+
+    name: str  # The relative path of the file that they write, or else their magic.
+    rows: list[range]
+
+
 class Source:
     """Python text with "\\n" for every line end. For a notebook: its code cells joined, with the magics masked."""
 
-    def __init__(self, path: str, text: str, written: str | None = None, cells: tuple[Cell, ...] = ()) -> None:
+    def __init__(
+        self,
+        path: str,
+        text: str,
+        written: str | None = None,
+        cells: tuple[Cell, ...] = (),
+        parts: tuple[Part, ...] = (),
+        unchecked: tuple[tuple[int, str], ...] = (),
+    ) -> None:
         self.path = path
         self.text = text
         self.cells = cells or (Cell(0, 0),)
+        self.parts = parts
+        self.unchecked = unchecked  # The rows where Python was left out, each with the reason.
         self._written = text if written is None else written
 
     @functools.cached_property
@@ -49,8 +69,29 @@ class Source:
     @property
     def cell_lines(self) -> tuple[int, ...]:
         """The number of the first logical line of each cell."""
-        starts = (self.row_starts[cell.first_row] for cell in self.cells if cell.number)
-        return tuple(bisect.bisect_left(self.scan.lines, (start, start)) for start in starts)
+        return tuple(self.line_from(cell.first_row) for cell in self.cells if cell.number)
+
+    def line_from(self, row: int) -> int:
+        """The number of the first logical line that starts in this row or below it."""
+        return bisect.bisect_left(self.scan.lines, (self.row_starts[row], 0))
+
+    def scope(self, place: Place) -> str:
+        """The function or class that holds this place, as in "Net.forward". Empty at the top level."""
+        line = bisect.bisect_right(self.scan.lines, (self.offsets(place)[0], len(self.text)))
+        return self._scopes[line - 1] if line else ""
+
+    @functools.cached_property
+    def _scopes(self) -> list[str]:
+        scopes: list[str] = []
+        open_definitions: list[tuple[int, str]] = []
+        for start, _ in self.scan.lines:
+            indent = len(self.text[self.text.rfind("\n", 0, start) + 1 : start].rpartition("\f")[2])
+            while open_definitions and open_definitions[-1][0] >= indent:
+                open_definitions.pop()
+            if definition := _DEFINITION.match(self.scan.code, start):
+                open_definitions.append((indent, definition[1]))
+            scopes.append(".".join(name for _, name in open_definitions))
+        return scopes
 
     def row(self, offset: int) -> int:
         """The row of `text` that holds this offset, from 0."""

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from devlint.static.source import limits
-from devlint.static.source.file import Cell, Source, Unreadable, with_plain_newlines
-from devlint.static.source.magics import mask_magics
+from devlint.static.source.cells import Joiner
+from devlint.static.source.file import Source, Unreadable, with_plain_newlines
 
+_DATABRICKS = "application/vnd.databricks.v1+notebook"
+_LANGUAGE_KEYS = ((_DATABRICKS, "language"), ("kernelspec", "language"), ("language_info", "name"))
 _LFS_POINTER = b"version https://git-lfs."
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SEPARATOR = re.compile(r"[ \t\r\n,:]*")
@@ -22,23 +23,17 @@ def is_notebook(path: str) -> bool:
 
 
 def read(path: str, data: bytes) -> Source:
-    """Raises Unreadable. A notebook in another language has no code."""
+    """Raises Unreadable."""
     document = _load(data)
-    code: list[str] = []
-    written: list[str] = []
-    cells: list[Cell] = []
-    for number, text in _code_cells(document) if _is_python(document) else ():
+    languages = filter(None, (_metadata(document, *keys) for keys in _LANGUAGE_KEYS))
+    language = next(languages, "python")
+    other_language = "" if re.search("python|pyspark", language.lower()) else language
+    is_databricks = bool(_metadata(document, _DATABRICKS, "language"))
+    joiner = Joiner()
+    for number, text in _code_cells(document):
         lines = _SURROGATE.sub("\ufffd", with_plain_newlines(text)).split("\n")
-        masked = mask_magics(lines)
-        if next((line for line in masked if line.strip() and line.lstrip()[0] != "#"), "").startswith((" ", "\t")):
-            code.append("if True:")  # IPython runs a cell that is indented as a whole.
-            written.append("")
-        cells.append(Cell(number, len(code)))
-        code += masked
-        written += lines
-    joined = "\n".join(code)
-    limits.check_size(len(joined))
-    return Source(path, joined, "\n".join(written), tuple(cells))
+        joiner.add(number, lines, is_databricks, other_language)
+    return joiner.source(path)
 
 
 def rewrite(data: bytes, change: Callable[[int, str], str]) -> bytes:
@@ -81,14 +76,11 @@ def _load(data: bytes) -> dict[str, Any]:
     return document
 
 
-def _is_python(document: dict[str, Any]) -> bool:
-    for section, key in (("kernelspec", "language"), ("language_info", "name")):
-        value: Any = document
-        for step in ("metadata", section, key):
-            value = value.get(step) if isinstance(value, dict) else None
-        if isinstance(value, str) and value:
-            return "python" in value.lower()
-    return True
+def _metadata(document: dict[str, Any], section: str, key: str) -> str:
+    value: Any = document
+    for step in ("metadata", section, key):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else ""
 
 
 def _code_cells(document: dict[str, Any]) -> Iterator[tuple[int, str]]:
