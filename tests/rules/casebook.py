@@ -49,10 +49,13 @@ class Case:
             for mark, code in _MARK.findall(line.text)
         ]
 
+    def source(self, file):
+        return "".join(f"{line.text}\n" for line in self.files[file])
+
     def write(self, root):
-        for name, lines in self.files.items():
+        for name in self.files:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text("".join(f"{line.text}\n" for line in lines), encoding="utf-8")
+            (root / name).write_text(self.source(name), encoding="utf-8")
 
     def place(self, file, row):
         """Where a line of one of the case's files stands in the Markdown."""
