@@ -7,6 +7,7 @@ from pathlib import Path
 
 from devlint.static.driver import check_paths
 from tests.rules.casebook import all_cases
+from tests.rules.revealing import wrong_devices
 
 
 def places(finding, root):
@@ -16,9 +17,9 @@ def places(finding, root):
 
 
 def disagreements(case, root):
-    """One line for each finding that no mark expects, and for each mark that no finding meets."""
+    """One line for each finding that no mark expects, and for each mark that is not met."""
     case.write(root)
-    unmet, lines = case.expectations, []
+    unmet, lines = case.expectations, wrong_devices(case, root)
     for finding in check_paths([root]):
         spots = places(finding, root)
         fitting = [
