@@ -10,10 +10,9 @@ from devlint.checkpoint.contents import Contents, Part, device_order, is_paralle
 from devlint.checkpoint.formats import Saved
 from devlint.checkpoint.values import Instance, Tensor
 from devlint.knowledge.catalog import Severity
+from devlint.knowledge.state_dicts import SCALARS, WRAPPER_PREFIXES
 
-# Optimizers keep these scalars on the CPU or beside the parameter, depending on their mode.
-_SCALAR_STATE = {"step", "mu_product", "eta", "mu"}
-_LEADING_PREFIXES = re.compile(r"(?:module\.|_orig_mod\.)*")
+_LEADING_PREFIXES = re.compile(rf"(?:(?:{'|'.join(WRAPPER_PREFIXES)})\.)*")
 
 
 class Finding(NamedTuple):
@@ -90,8 +89,7 @@ def _prefixes(part: Part, contents: Contents) -> Iterator[Finding]:
     # One key without it, such as AveragedModel's `n_averaged`, shows that `module` is an ordinary submodule.
     leading = min((match[0] for key in keys if (match := _LEADING_PREFIXES.match(key))), key=len)
     if leading and all(key.startswith(leading) for key in keys):
-        wrappers = {"module.": "DataParallel or DistributedDataParallel", "_orig_mod.": "torch.compile"}
-        sources = " and ".join(wrapper for prefix, wrapper in wrappers.items() if prefix in leading)
+        sources = " and ".join(wrapper for prefix, wrapper in WRAPPER_PREFIXES.items() if prefix in leading)
         message = f"every key in {subject(part)} starts with `{leading[:80]}`, from {sources}"
         remedy = f'{{k.removeprefix("{leading[:80]}"): v for k, v in state.items()}}'
     elif compiled := sum("_orig_mod." in key for key in keys):
@@ -123,7 +121,7 @@ def _optimizer(part: Part, weights_on: set[str], contents: Contents) -> Iterator
     steps_on: set[str] = set()
     for _, of_parameter in state.pairs():
         tensors = {key: item for key, item in contents.fields(of_parameter).items() if isinstance(item, Tensor)}
-        moments_on.update(tensor.device for key, tensor in tensors.items() if key not in _SCALAR_STATE)
+        moments_on.update(tensor.device for key, tensor in tensors.items() if key not in SCALARS)
         if "step" in tensors and "ax" not in tensors:  # ASGD, which has `ax`, keeps its step beside the parameter.
             steps_on.add(tensors["step"].device)
     if weights_on and moments_on - weights_on:

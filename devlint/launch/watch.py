@@ -19,8 +19,9 @@ from devlint.launch import escapes, program, stopping
 from devlint.launch.ledger import Count, Kind, Ledger
 from devlint.launch.options import Options
 from devlint.launch.summary import say
+from devlint.live import frames
 from devlint.live.patching import Patches
-from devlint.runtime import compiling, places
+from devlint.runtime import compiling
 from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
 from devlint.runtime.guard import guard
 
@@ -63,7 +64,7 @@ class Watch:
         self._options = options
         self._ledger = Ledger(options.ledger)
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
-        self._passed_over: dict[places.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
+        self._passed_over: dict[frames.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
         self._repeats: set[str] = set()  # Reports of the simulator's that say again what the guard has said.
         self._simulator = None
         if options.gpus is not None:
@@ -135,7 +136,7 @@ class Watch:
     def _on_warning(self, warning: DeviceWarning) -> None:
         """The guard's. They bypass `warnings`, which many training scripts silence altogether."""
         if self._options.keep_going and self._options.on_mismatch == "raise" and warning.severity == "error":
-            self._passed_over.setdefault(places.user_place(), set()).add(warning.code)
+            self._passed_over.setdefault(frames.user_place(), set()).add(warning.code)
             self._report("error", str(warning), "devlint.DeviceMismatchError: ")
         else:
             self._report("warning", str(warning), "devlint.DeviceWarning: ")
@@ -146,11 +147,11 @@ class Watch:
 
     def _on_mismatch(self, mismatch: Mismatch) -> None:
         """The simulator's."""
-        if mismatch.code in self._passed_over.get(places.Place(mismatch.filename, mismatch.line), ()):
+        if mismatch.code in self._passed_over.get(frames.Place(mismatch.filename, mismatch.line), ()):
             self._repeats.add(mismatch.report)
         elif not mismatch.passed_over:
             self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")
-        elif mismatch.code not in self._ignored and places.user_place() not in self._passed_over:
+        elif mismatch.code not in self._ignored and frames.user_place() not in self._passed_over:
             self._report("error", mismatch.report, cause=mismatch.cause)
 
     def escaped(self, error: BaseException) -> None:
@@ -205,8 +206,8 @@ def _steps_on_stack(frame: FrameType | None) -> int:
 
 def _pickling_a_storage() -> bool:
     """torch calls its own save and load for each tensor that is pickled, as in an object collective."""
-    caller = next(places.stack(), None)
-    return caller is not None and caller.f_globals.get("__name__") == "torch.storage"
+    caller = next(frames.stack(), None)
+    return caller is not None and caller.frame.f_globals.get("__name__") == "torch.storage"
 
 
 def _used_a_real_gpu() -> bool:

@@ -9,8 +9,8 @@ from typing import TypeVar
 from torch import nn
 from torch.optim import Optimizer
 
+from devlint.live.weak import WeakIdMap
 from devlint.runtime.objects import Model, children, labelled, parameters
-from devlint.runtime.weak import WeakIdMap
 
 T = TypeVar("T")
 

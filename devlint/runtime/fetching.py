@@ -8,8 +8,8 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
+from devlint.live.frames import author
 from devlint.runtime.compiling import StepHook, never_a_frame_of_its_own
-from devlint.runtime.places import author
 
 # Their wrappers pass a step on and leave the state where it is.
 _FORWARDING_PACKAGES = frozenset({"torch", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"})

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 
 from devlint.knowledge.catalog import Severity
+from devlint.live.frames import Place
 from devlint.runtime.errors import Mismatch
-from devlint.runtime.places import Place
 from devlint.text import harmless, table
 
 _LISTED = 12

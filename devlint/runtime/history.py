@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from devlint.live.frames import Place, statements_at, user_place
+from devlint.live.weak import WeakIdMap
 from devlint.runtime.objects import modules_in, own_buffers, own_parameters, shape_of
 from devlint.runtime.placement import slots
-from devlint.runtime.places import Place, syntax_tree, user_place
-from devlint.runtime.weak import WeakIdMap
 
 _WATCHED_TENSORS = 8
 _REPLACEMENTS_KEPT = 4
@@ -161,8 +161,7 @@ def _assignment_at(place: Place) -> Place | None:
 
     In `for key, value in state.items(): state[key] = ...` the release comes at the `for`, when `value` moves on.
     """
-    tree = syntax_tree(place.filename)
-    for statement in ast.walk(tree) if tree else ():
+    for statement in statements_at(place):
         if isinstance(statement, ast.For | ast.Assign) and statement.lineno == place.line:
             for node in ast.walk(statement):
                 match node:

@@ -15,7 +15,6 @@ from torch.optim import Optimizer
 from devlint.runtime.errors import ArgumentError
 
 CPU = torch.device("cpu")
-WRAPPER_PREFIXES = ("module", "_orig_mod")
 
 
 class Model(NamedTuple):
@@ -76,10 +75,6 @@ def wrapped_attribute(module: nn.Module) -> str | None:
     if isinstance(module, DataParallel | DistributedDataParallel):
         return "module"
     return "_orig_mod" if is_instance(module, "torch._dynamo.eval_frame", "OptimizedModule") else None
-
-
-def without_wrappers(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part not in WRAPPER_PREFIXES)
 
 
 def labelled(modules: Sequence[tuple[str, nn.Module]]) -> list[Model]:

@@ -9,20 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim import ASGD, Optimizer
 
+from devlint.knowledge.state_dicts import MOMENTS, READ_ON_HOST, SCALARS
 from devlint.runtime.objects import CPU, tensors_in
-
-# Beside the parameter in every mode, even when 0-dim.
-MOMENTS = frozenset(
-    {
-        *("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "sum", "square_avg", "acc_delta"),
-        *("grad_avg", "prev", "step_size", "ax", "row_var", "col_var", "variance"),
-        *("d", "prev_flat_grad", "old_dirs", "old_stps"),  # LBFGS
-    }
-)
-# Beside the parameter in a fused or capturable group; otherwise there or on the CPU.
-SCALARS = frozenset({"step", "mu_product", "eta", "mu", "H_diag", "t", "ro", "al"})
-# The scalars that the other groups read with `.item()`, which waits for the GPU unless they are on the CPU.
-_READ_ON_HOST = frozenset({"step", "mu_product"})
 
 
 class Slot(NamedTuple):
@@ -82,7 +70,7 @@ def slows_step(slot: Slot, optimizer: Optimizer) -> bool:
 
 def home(optimizer: Optimizer, group: Mapping[str, Any], key: object, tensor: Tensor, to: torch.device) -> torch.device:
     """Where a state tensor belongs when the state as a whole goes `to` a device."""
-    if key not in _READ_ON_HOST or runs_on_device(group) or isinstance(optimizer, ASGD):
+    if key not in READ_ON_HOST or runs_on_device(group) or isinstance(optimizer, ASGD):
         return to
     # Another library's optimizer may count on the GPU by design, so there a counter stays on its side.
     return CPU if tensor.device == CPU or _derives_from_builtin(optimizer) else to

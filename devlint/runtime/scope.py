@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from devlint.knowledge import catalog
+from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live.frames import Place, user_place
+from devlint.live.weak import WeakIdMap
 from devlint.runtime import objects
 from devlint.runtime.errors import ArgumentError, DeviceMismatchError, DeviceTypeError, DeviceWarning
 from devlint.runtime.findings import Finding, Offender
 from devlint.runtime.objects import Model
-from devlint.runtime.places import Place, user_place
-from devlint.runtime.weak import WeakIdMap
 from devlint.text import harmless_lines
 
 OnMismatch = Literal["raise", "warn"]
@@ -100,7 +101,7 @@ class Scope:
         labels = [f"{label}." for _, label in self._models if label]
         names = {offender.name, *offender.aliases}
         names |= {name.removeprefix(label) for name in names for label in labels}
-        names |= {objects.without_wrappers(name) for name in names}
+        names |= {without_wrappers(name) for name in names}
         return any(
             name == pattern or fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}.*")
             for pattern in self.patterns

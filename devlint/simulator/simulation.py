@@ -11,9 +11,9 @@ from types import TracebackType
 from typing import Any
 
 from devlint.live import inherit
+from devlint.live.frames import user_place
 from devlint.live.patching import Patches
 from devlint.simulator import requirements
-from devlint.simulator.core import origin
 from devlint.simulator.core.machine import Activity, Machine, machines, thread
 from devlint.simulator.errors import Mismatch, SimulationWarning
 from devlint.simulator.explain import foreign, limits
@@ -137,7 +137,7 @@ class Simulation:
         if self.on_warning is not None:
             self.on_warning(SimulationWarning(message))
         else:
-            warnings.warn(message, SimulationWarning, stacklevel=origin.first_visible(sys._getframe())[1])
+            warnings.warn_explicit(message, SimulationWarning, *(user_place() or ("<unknown>", 0)))
 
     def _announce_use(self) -> None:
         if self.on_first_use is not None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+from devlint.live.frames import called_by_user, stack, user_place
 from devlint.runtime.checks.weights import targets
 from devlint.runtime.findings import Event, Finding, listing
-from devlint.runtime.places import author, called_by_user, stack, user_place
 
 _PICKLERS = ("pickle", "dill", "joblib")
 
@@ -58,13 +58,13 @@ def _devices_in(value: object) -> Iterator[torch.device]:
 
 def check_pickled(wrapper: nn.Module) -> Iterator[Finding]:
     """A parallel wrapper is asked for its state, which copying it and sending it to a worker also do."""
-    for frame in stack():
-        package = frame.f_globals.get("__name__", "")
+    for stop in stack():
+        package = stop.frame.f_globals.get("__name__", "")
         if package == "copy" or "multiprocessing" in package:
             return
-        if package == "torch.serialization" or author(frame.f_code.co_filename) == "user":
+        if package == "torch.serialization" or stop.author == "user":
             break
-        if author(frame.f_code.co_filename) == "library" and not any(name in package for name in _PICKLERS):
+        if stop.author == "library" and not any(name in package for name in _PICKLERS):
             return
     yield Finding(
         "DVL003",

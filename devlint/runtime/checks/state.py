@@ -8,13 +8,13 @@ from typing import Any, Literal
 import torch
 from torch.optim import Adagrad, Optimizer
 
+from devlint.live.frames import user_place
 from devlint.runtime import fetching, placement
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.history import Move
 from devlint.runtime.objects import CPU, held_by, tensors_in
 from devlint.runtime.placement import Slot
-from devlint.runtime.places import user_place
 
 # At a "step" every pre-hook has run.
 Moment = Literal["between steps", "step", "failed"]

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live.frames import author, called_by_user, user_place
 from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.objects import (
     children,
@@ -18,9 +20,7 @@ from devlint.runtime.objects import (
     modules_in,
     own_buffers,
     own_parameters,
-    without_wrappers,
 )
-from devlint.runtime.places import author, called_by_user, user_place
 
 _UNWRAP = (
     "save devlint.cpu_state_dict(model), which leaves out the prefixes of DataParallel, DDP and torch.compile, "

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Iterator
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from devlint.live.frames import Stop, node_at
 from devlint.runtime import objects
-from devlint.runtime.places import syntax_tree
 
 # What comes before one of these is not an operand: only a fact about it is used, or a copy on another device.
 _NOT_ITS_DATA = frozenset(
@@ -25,32 +24,14 @@ class Named(NamedTuple):
     owner: nn.Module | None  # The module whose attribute it is.
 
 
-def tensors_named(entry: TracebackType) -> Iterator[Named]:
-    frame = entry.tb_frame
-    node = _failing_node(entry)
+def tensors_named(stop: Stop) -> Iterator[Named]:
+    frame = stop.frame
+    node = node_at(stop.site)
     if node is None:  # Typed at a prompt, so there is no source: any name in the code may be an operand.
         for name in (*frame.f_code.co_varnames, *frame.f_code.co_names):
             yield from _tensors(ast.Name(name), frame)
     else:
         yield from _operands(node, frame, outermost=True)
-
-
-def _failing_node(entry: TracebackType) -> ast.AST | None:
-    """The expression that raised. Python 3.10 knows only the line, and so the statement."""
-    code = entry.tb_frame.f_code
-    tree = syntax_tree(code.co_filename)
-    if tree is None:
-        return None
-    position = next(itertools.islice(getattr(code, "co_positions", tuple)(), entry.tb_lasti // 2, None), None)
-    statement = None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.expr | ast.stmt) and node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
-            if position == (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset):
-                # For `a[i] = b` that is the target alone.
-                return statement if isinstance(getattr(node, "ctx", None), ast.Store) else node
-            if isinstance(node, ast.stmt) and not hasattr(node, "body"):
-                statement = node
-    return statement
 
 
 def _operands(node: ast.AST, frame: FrameType, *, outermost: bool = False) -> Iterator[Named]:

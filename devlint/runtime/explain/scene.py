@@ -6,16 +6,16 @@ import dis
 import inspect
 import re
 from collections.abc import Iterator
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from devlint.live.frames import VISIBLE, Place, Stop, stack_of
 from devlint.runtime import objects
 from devlint.runtime.explain.expression import tensors_named
-from devlint.runtime.places import Place, author
 
 Kind = Literal["input", "parameter", "buffer", "attribute", "variable"]
 
@@ -40,12 +40,12 @@ class Scene:
         self.devices = {torch.device(name) for name in _DEVICE.findall(self.message)}
         self.calls: list[Call] = []  # Outermost first.
         self.optimizer: Optimizer | None = None
-        entries = list(_entries(error.__traceback__))
+        entries = stack_of(error)[::-1]
         for entry in entries:
-            self._visit(entry.tb_frame)
-        outside = [entry for entry in entries if author(entry.tb_frame.f_code.co_filename) in ("user", "library")]
-        users = [entry for entry in outside if author(entry.tb_frame.f_code.co_filename) == "user"] or outside
-        self.place = Place(users[-1].tb_frame.f_code.co_filename, users[-1].tb_lineno) if users else None
+            self._visit(entry.frame)
+        outside = [entry for entry in entries if entry.author in VISIBLE]
+        users = [entry for entry in outside if entry.author == "user"] or outside
+        self.place = Place.of(users[-1].site) if users else None
         # An error from a worker is raised anew, by a line that computed nothing.
         self.by_raise_statement = bool(entries) and _is_raise(entries[-1])
         self.operands = self._operands(entries, outside[-1] if outside else None)
@@ -62,9 +62,9 @@ class Scene:
             if frame.f_code.co_name == "_call_impl" and not self.calls[-1].inputs:
                 self.calls[-1].inputs.extend(_inputs(this, names.get("args", ()), names.get("kwargs", {})))
 
-    def _operands(self, entries: list[TracebackType], outside: TracebackType | None) -> list[Operand]:
+    def _operands(self, entries: list[Stop], outside: Stop | None) -> list[Operand]:
         """The tensors that the failing expression names. In one of torch's own layers, all that the layer has."""
-        last = max((i for i, entry in enumerate(entries) if _runs_module(entry.tb_frame)), default=-1)
+        last = max((i for i, entry in enumerate(entries) if _runs_module(entry.frame)), default=-1)
         if self.calls and (outside is None or entries.index(outside) < last):
             module, inputs = self.calls[-1]
             return [*inputs, *members(module, recurse=True)]
@@ -78,7 +78,7 @@ class Scene:
         for each in named:
             best.setdefault(id(each.tensor), Operand("variable", each.text, each.tensor))
         # One of torch's functions, such as a loss, also has names for the arguments that were computed on the spot.
-        received = [each for entry in entries[entries.index(outside) + 1 :][:1] for each in _arguments(entry.tb_frame)]
+        received = [each for entry in entries[entries.index(outside) + 1 :][:1] for each in _arguments(entry.frame)]
         for operand in received:
             best.setdefault(id(operand.tensor), operand)
         identities = [id(each.tensor) for each in named] + [id(each.tensor) for each in received]
@@ -101,15 +101,9 @@ def members(module: nn.Module, *, recurse: bool = False) -> Iterator[Operand]:
         yield from (Operand("attribute", name, tensor, owner) for name, tensor in objects.plain_tensors(owner))
 
 
-def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
-    while entry is not None:
-        if author(entry.tb_frame.f_code.co_filename) != "devlint":
-            yield entry
-        entry = entry.tb_next
-
-
-def _is_raise(entry: TracebackType) -> bool:
-    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+def _is_raise(stop: Stop) -> bool:
+    code, offset = stop.site
+    return dis.opname[code.co_code[offset]] == "RAISE_VARARGS"
 
 
 def _runs_module(frame: FrameType) -> bool:

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from devlint.simulator.core.origin import How, Origin, capture
+from devlint.live.origin import How, Origin, capture
 from devlint.simulator.core.tags import CPU, Tag
 from devlint.simulator.errors import Mismatch
 

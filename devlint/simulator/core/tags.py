@@ -18,7 +18,8 @@ from typing import Any, Final
 import torch
 from torch._C import _functorch
 
-from devlint.simulator.core.origin import Origin, Site
+from devlint.live.frames import Site
+from devlint.live.origin import Origin
 
 CPU: Final = torch.device("cpu")
 META: Final = torch.device("meta")

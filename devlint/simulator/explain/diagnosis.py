@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from devlint.simulator.core.origin import How, Origin, Site
+from devlint.live.frames import Site
+from devlint.live.origin import How, Origin
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain.dropped import dropped_copy
 from devlint.simulator.explain.names import Found, Holding, tensors_of

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import linecache
 
 import torch
 
-from devlint.simulator.core.origin import How, line_of
+from devlint.live.frames import Place, statements_at
+from devlint.live.origin import How
 from devlint.simulator.core.tags import LAST_COPY, Tag, storage_of
 
 _MOVES = {"to", "cuda", "cpu", "type", "type_as"}
@@ -19,13 +19,7 @@ def dropped_copy(tensor: torch.Tensor) -> Tag | None:
     copy: Tag | None = getattr(storage_of(tensor), LAST_COPY, None)
     if copy is None or copy.origin is None or copy.origin.how is not How.MOVED or not copy.origin.sites:
         return None
-    site = copy.origin.sites[0]
-    try:
-        tree = ast.parse("".join(linecache.getlines(site[0].co_filename)))
-    except (SyntaxError, ValueError):
-        return None
-    line = line_of(site)
-    statements = (n for n in ast.walk(tree) if isinstance(n, ast.Expr) and n.lineno <= line <= (n.end_lineno or 0))
+    statements = [each for each in statements_at(Place.of(copy.origin.sites[0])) if isinstance(each, ast.Expr)]
     return copy if any(_only_moves(statement.value) for statement in statements) else None
 
 

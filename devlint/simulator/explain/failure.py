@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from types import FrameType
 from typing import NamedTuple, NoReturn
 
 import torch
 
+from devlint.live import frames
+from devlint.live.frames import Stop
+from devlint.live.origin import Origin
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.origin import Origin, Site
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.errors import Mismatch
 from devlint.simulator.explain import report
@@ -34,20 +34,13 @@ class Failure(NamedTuple):
     events: tuple[tuple[str, Origin], ...] = ()  # Other lines that played a part, each with a label.
 
 
-class Stop(NamedTuple):
-    """A frame, and the instruction that it had reached."""
-
-    frame: FrameType
-    site: Site
-
-
 def fail(error: Exception, failure: Failure) -> None:
     """Raise `error` with a report. Returns only under keep_going: the caller then carries on as if all were well."""
     __tracebackhide__ = True
     machine = machines[-1]
     if not machine.keep_going:
         abort(error, failure)
-    stack = _stack()
+    stack = list(frames.stack())
     # Explaining is slow, and a training loop meets the same bug at every step.
     with torch._C.DisableTorchFunction():
         origins = [tag_of(suspect.tensor).origin for suspect in failure.suspects]
@@ -60,7 +53,7 @@ def fail(error: Exception, failure: Failure) -> None:
 def abort(error: Exception, failure: Failure) -> NoReturn:
     """For a failure that cannot be passed over."""
     __tracebackhide__ = True
-    attach(error, record(failure, _stack()))
+    attach(error, record(failure, list(frames.stack())))
     if thread.activity.in_script:
         thread.activity.script_error = error
     raise error
@@ -83,13 +76,3 @@ def attach(error: BaseException, mismatch: Mismatch) -> None:
 
 def attached_report(error: BaseException) -> str | None:
     return getattr(error, _RECORD, None)
-
-
-def _stack() -> list[Stop]:
-    """Innermost first."""
-    stack = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        stack.append(Stop(frame, (frame.f_code, frame.f_lasti)))
-        frame = frame.f_back
-    return stack

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -13,11 +14,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live.frames import TORCH, Stop, stack_of
+from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import How, Origin, capture, is_torch
 from devlint.simulator.core.tags import tag_of, tensors_in
-from devlint.simulator.explain.failure import Failure, Stop, Suspect, attach, attached_report, record
+from devlint.simulator.explain.failure import Failure, Suspect, attach, attached_report, record
 from devlint.simulator.explain.limits import limit_behind
 
 _PACKAGE = "devlint.simulator"
@@ -120,11 +123,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _recognise(error: BaseException) -> str | None:
-    stack: list[Stop] = []
-    traceback = error.__traceback__
-    while traceback is not None:
-        stack.insert(0, Stop(traceback.tb_frame, (traceback.tb_frame.f_code, traceback.tb_lasti)))
-        traceback = traceback.tb_next
+    stack = stack_of(error)
     for words, explain in _KNOWN_ERRORS:
         if stack and re.search(words, str(error)):
             with torch._C.DisableTorchFunction():
@@ -137,7 +136,8 @@ def _recognise(error: BaseException) -> str | None:
 
 def _variable(stack: list[Stop], module_path: str, name: str) -> Any:
     """A local variable of the innermost frame in this file of torch's that has one by this name."""
-    frames = (stop.frame for stop in stack if is_torch(stop.frame.f_code.co_filename, module_path))
+    filename = os.path.join(TORCH, *module_path.split("/"))
+    frames = (stop.frame for stop in stack if stop.site[0].co_filename == filename)
     return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
 
 
@@ -207,11 +207,7 @@ def _moved_parameter(error: BaseException, stack: list[Stop]) -> Failure | None:
 
 def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
     missing, unexpected = (_variable(stack[:1], "nn/modules/module.py", f"{n}_keys") for n in ("missing", "unexpected"))
-
-    def bare(keys: list[str]) -> set[str]:
-        return {re.sub(r"(?<![^.])(module|_orig_mod)\.", "", key) for key in keys}
-
-    if not missing or not unexpected or bare(missing) != bare(unexpected):
+    if not missing or not unexpected or set(map(without_wrappers, missing)) != set(map(without_wrappers, unexpected)):
         return None
     message = f"the state dict has keys such as {unexpected[0]!r}, where the model has {missing[0]!r}"
     advice = "DataParallel, DDP and torch.compile add a prefix: save and load the model inside the wrapper"

@@ -8,8 +8,8 @@ from traceback import walk_tb
 
 import torch
 
+from devlint.live.frames import author
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import Code, kind_of
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.errors import CannotSimulate, cannot_simulate
 
@@ -46,7 +46,7 @@ def _tripped_over_unused_memory(error: BaseException, first_line: str) -> bool:
     if not (isinstance(error, ZeroDivisionError) or (isinstance(error, AssertionError) and _ZERO.search(first_line))):
         return False
     stack = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
-    failing = next((code for code in reversed(stack) if kind_of(code.co_filename) is Code.USER), None)
+    failing = next((code for code in reversed(stack) if author(code.co_filename) == "user"), None)
     return any(failing in machine.memory_readers for machine in machines)
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from devlint.simulator.core.origin import Code, kind_of
+from devlint.live.frames import VISIBLE, author
 from devlint.simulator.core.tags import storage_of, tag_of
 
 _MOST_OBJECTS = 50_000
@@ -52,8 +52,8 @@ class Found(NamedTuple):
 class Names:
     def __init__(self, frames: Sequence[types.FrameType]) -> None:
         """`frames` are innermost first."""
-        own = [frame for frame in frames if kind_of(frame.f_code.co_filename) is not Code.HIDDEN]
-        own.sort(key=lambda frame: kind_of(frame.f_code.co_filename) is Code.LIBRARY)
+        own = [frame for frame in frames if author(frame.f_code.co_filename) in VISIBLE]
+        own.sort(key=lambda frame: author(frame.f_code.co_filename) == "library")
         scopes = [_variables(frame.f_locals) for frame in own]
         scopes += [_variables(frame.f_globals) for frame in own[:1]]
         inside_out = [variable for scope in scopes for variable in scope]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dis
 import itertools
-import linecache
-import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from devlint.live.frames import VISIBLE, Place, Site, Stop, author
+from devlint.live.origin import Origin
 from devlint.simulator import errors
-from devlint.simulator.core.origin import Code, Origin, Site, is_torch, kind_of, line_of
 from devlint.simulator.core.tags import META, Tag, tag_of
 from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose
 from devlint.simulator.explain.dropped import dropped_copy
@@ -19,10 +18,9 @@ from devlint.simulator.explain.names import Names
 from devlint.text import harmless, table
 
 if TYPE_CHECKING:
-    from devlint.simulator.explain.failure import Failure, Stop
+    from devlint.simulator.explain.failure import Failure
 
 _CALLERS_SHOWN = 3
-_WIDEST_SOURCE = 100
 _CALLER = "  called from"
 _LOOKUPS = ("LOAD_METHOD", "LOAD_ATTR")
 _ADDERS = ("append", "extend", "insert")
@@ -39,16 +37,16 @@ Row = tuple[str, Site]
 
 def shown(stack: Sequence[Stop]) -> list[Stop]:
     """The user's innermost frames, after the library frame that failed, if there is one."""
-    visible = [stop for stop in stack if kind_of(stop.site[0].co_filename) is not Code.HIDDEN]
-    own = [stop for stop in visible if kind_of(stop.site[0].co_filename) is Code.USER]
+    visible = [stop for stop in stack if stop.author in VISIBLE]
+    own = [stop for stop in visible if stop.author == "user"]
     in_library = visible[:1] if visible[:1] != own[:1] else []
-    return in_library + list({place(stop.site): stop for stop in own[:_CALLERS_SHOWN]}.values())
+    return in_library + list({Place.of(stop.site): stop for stop in own[:_CALLERS_SHOWN]}.values())
 
 
 def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     operands, diagnosis = _examine(failure, stack)
     sites = [stop.site for stop in shown(stack)] or [stack[0].site]
-    failing = next((site for site in sites if kind_of(site[0].co_filename) is Code.USER), sites[0])
+    failing = next((site for site in sites if author(site[0].co_filename) == "user"), sites[0])
     devices = " and ".join(dict.fromkeys(str(operand.tag.device) for operand in operands))
     message = failure.message or f"{failure.operation}() got tensors on {devices}"
 
@@ -73,7 +71,7 @@ def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
     filename = failing[0].co_filename
     cause = repr(_cause(diagnosis, failing, len(operands)))
     return errors.Mismatch(
-        diagnosis.code, message, filename, line_of(failing), records, "\n".join(map(harmless, lines)), cause
+        diagnosis.code, message, filename, Place.of(failing).line, records, "\n".join(map(harmless, lines)), cause
     )
 
 
@@ -95,7 +93,7 @@ def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Di
         tag = Tag(META, tag_of(tensor).origin) if tensor.is_meta else tag_of(tensor)
         operands.append(Operand(role, tensor, tag, names.find(tensor)))
     if not failure.code and len(operands) > 1:
-        in_replica = any(is_torch(stop.site[0].co_filename, "nn/parallel/parallel_apply.py") for stop in stack)
+        in_replica = any(stop.frame.f_globals.get("__name__") == "torch.nn.parallel.parallel_apply" for stop in stack)
         return operands, diagnose(Scene(operands, names.running_modules, in_replica))
     misplaced = operands[0] if operands else None
     dropped = dropped_copy(misplaced.tensor) if misplaced else None
@@ -108,11 +106,11 @@ def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Di
 
 def _cause(diagnosis: Diagnosis, failing: Site, operand_count: int) -> Hashable:
     if diagnosis.cause is not None:
-        return diagnosis.code, place(diagnosis.cause) if isinstance(diagnosis.cause, tuple) else diagnosis.cause
+        return diagnosis.code, Place.of(diagnosis.cause) if isinstance(diagnosis.cause, tuple) else diagnosis.cause
     tag = diagnosis.misplaced.tag if diagnosis.misplaced and operand_count > 1 else None
     if tag is None or tag.origin is None or not tag.origin.sites:
-        return diagnosis.code, place(failing)
-    return place(tag.origin.sites[0]), tag.origin.part, tag.computed_at and place(tag.computed_at)
+        return diagnosis.code, Place.of(failing)
+    return Place.of(tag.origin.sites[0]), tag.origin.part, tag.computed_at and Place.of(tag.computed_at)
 
 
 def _name(operand: Operand) -> str:
@@ -143,15 +141,15 @@ def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row])
         pairs = itertools.pairwise(instructions)
         additions = [b for a, b in pairs if a.argval == variable and b.opname in _LOOKUPS and b.argval in _ADDERS]
         label, stores = ("added", additions) if additions else (label, stores)
-    told = {place(site) for site in (stop.site, *(site for _, site in history))}
-    is_news = len(stores) == 1 and place((code, stores[0].offset)) not in told
+    told = {Place.of(site) for site in (stop.site, *(site for _, site in history))}
+    is_news = len(stores) == 1 and Place.of((code, stores[0].offset)) not in told
     return [(label, (code, stores[0].offset))] if is_news else []
 
 
 def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
     computed = tag.computed_at
-    told = [place(site) for site in (failing, *(tag.origin.sites[:1] if tag.origin else ()))]
-    is_news = computed is not None and place(computed) not in told
+    told = [Place.of(site) for site in (failing, *(tag.origin.sites[:1] if tag.origin else ()))]
+    is_news = computed is not None and Place.of(computed) not in told
     if computed is not None and is_news:
         yield "computed", computed
     if tag.origin is not None:
@@ -163,26 +161,15 @@ def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
 
 def _rows(label: str, origin: Origin) -> Iterator[Row]:
     # A comprehension has a frame of its own, on the same line.
-    for index, site in enumerate({place(site): site for site in origin.sites}.values()):
+    for index, site in enumerate({Place.of(site): site for site in origin.sites}.values()):
         yield _CALLER if index else label, site
 
 
 def _table(rows: Sequence[Row], indent: str, told: Sequence[Site] = ()) -> list[str]:
     """Callers that are in `told` are left out."""
-    cells = [(label, place(site), _source(site)) for label, site in rows if label != _CALLER or site not in told]
+    cells = [
+        (label, str(Place.of(site)), Place.of(site).source())
+        for label, site in rows
+        if label != _CALLER or site not in told
+    ]
     return table(cells, indent)
-
-
-def place(site: Site) -> str:
-    """As `file.py:N`, relative to the working directory where the file is under it."""
-    filename = site[0].co_filename
-    try:
-        here = os.path.join(os.getcwd(), "")
-    except OSError:
-        here = ""
-    return harmless(f"{filename.removeprefix(here)}:{line_of(site)}")
-
-
-def _source(site: Site) -> str:
-    text = linecache.getline(site[0].co_filename, line_of(site)).strip().expandtabs(4)
-    return text if len(text) <= _WIDEST_SOURCE else f"{text[: _WIDEST_SOURCE - 3]}..."

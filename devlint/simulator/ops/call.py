@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from devlint.live.frames import user_site
 from devlint.simulator.core.machine import Call, thread
-from devlint.simulator.core.origin import user_site
 from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, set_tag, tag_of, tensors_in
 
 Function = Callable[..., Any]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from devlint.simulator.core.origin import How
+from devlint.live.origin import How
 from devlint.simulator.core.tags import CPU, set_tag, tensors_in
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import devices

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.tags import CPU, META, Tag, gpu
 from devlint.simulator.explain.failure import Failure, abort
 

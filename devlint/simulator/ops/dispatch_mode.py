@@ -14,8 +14,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from devlint.live.frames import user_site
+from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import Activity, machines, thread
-from devlint.simulator.core.origin import How, capture, user_site
 from devlint.simulator.core.tags import (
     CPU,
     FIRM,

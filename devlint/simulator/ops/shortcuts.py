@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import functional
 
+from devlint.live.frames import user_site
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.origin import user_site
 from devlint.simulator.core.tags import FIRM, Tag, common_tag, tag_new
 from devlint.simulator.ops import kernels
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import torch
 
+from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread, uuid_of
-from devlint.simulator.core.origin import How, capture
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops import devices, queries
 from devlint.simulator.shims import generators, streams

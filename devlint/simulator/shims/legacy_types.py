@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.tags import CPU, set_tag
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import devices

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader
 
+from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
-from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.tags import CPU, PLAIN_TYPES, Tag, set_tag, tag_of
 
 _DEEPEST = 4  # A batch may hold anything, itself included.

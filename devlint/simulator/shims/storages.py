@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 
+from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.origin import How, capture
 from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu, tag_storage
 from devlint.simulator.ops import devices, function_mode
 

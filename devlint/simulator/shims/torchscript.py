@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from devlint.live.origin import How
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import thread
-from devlint.simulator.core.origin import How
 from devlint.simulator.core.tags import CPU, GUESS, Tag, tag_of
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import run, settle

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from devlint.live.frames import Place, called_by_user, user_place
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
-from devlint.simulator.core.origin import Code, first_visible, kind_of
-from devlint.simulator.explain.report import place
 
 
 def install(patches: Patches) -> None:
@@ -24,13 +22,12 @@ def _put(put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
         return
     if machine.select(os.fsdecode(value)) == machine.visible:
         return
-    frame, _ = first_visible(sys._getframe())
     # A library that sets it this late means it for the processes that it starts.
-    if kind_of(frame.f_code.co_filename) is Code.USER:
+    if called_by_user():
         sites = machine.first_touch.sites if machine.first_touch else ()
-        started = f" at {place(sites[0])}" if sites else ""
+        started = f" at {Place.of(sites[0])}" if sites else ""
         machine.warn(
-            f"DVL010 {VISIBLE_DEVICES} is set at {place((frame.f_code, frame.f_lasti))}, after CUDA has read "
+            f"DVL010 {VISIBLE_DEVICES} is set at {user_place()}, after CUDA has read "
             f"it{started}, so it applies only to child processes. Set it before anything calls torch.cuda, "
             "is_available() included."
         )
