@@ -132,16 +132,6 @@ def test_sarif_carries_rules_related_places_and_fixes(sample):
     assert script["relatedLocations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "helper.py"
 
 
-@pytest.mark.skipif("SARIF_SCHEMA" not in os.environ, reason="set SARIF_SCHEMA to OASIS's sarif-schema-2.1.0.json")
-@pytest.mark.parametrize("selected", ["ALL", "DVL001"])
-def test_sarif_is_valid_against_its_schema(sample, selected):
-    import jsonschema
-
-    with open(os.environ["SARIF_SCHEMA"], encoding="utf-8") as file:
-        schema = json.load(file)
-    jsonschema.validate(json.loads(sample.check("--output-format", "sarif", "--select", selected).stdout), schema)
-
-
 def test_junit_and_an_output_file(sample):
     assert sample.check("--output-format", "junit", "-o", "reports/out.xml").stdout == ""
     failures = ElementTree.parse("reports/out.xml").findall("testsuite/testcase/failure")

@@ -34,7 +34,7 @@ PROJECT = {
 }
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_projects_gpu_tests_run(python, workers):
     result = python("-m", "pytest", "--devlint-simulate", "2", "-rsf", "--tb=short", "-n", workers, files=PROJECT)
     assert "3 failed, 3 passed, 2 skipped" in result.stdout
@@ -56,7 +56,6 @@ def test_does_nothing_unless_asked(python):
     assert "devlint:" not in result.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "status", "expected"), [("1", 0, "nothing touched a GPU"), ("-1", 4, "between 0 and")]
 )

@@ -1,4 +1,4 @@
-"""Whole runs. Each imports torch, which takes seconds, so each checks several things and the rarer ones are slow."""
+"""Whole runs. Each imports torch, which takes seconds, so each checks several things."""
 
 import re
 
@@ -120,14 +120,12 @@ def test_max_seconds_interrupts_a_program_that_never_steps(run):
     assert "Stopped by --max-seconds 1." in closing(result)
 
 
-@pytest.mark.slow
 def test_max_seconds_outlasts_a_program_that_swallows_it(run):
     result = run("--max-seconds 0.5", "import time\nwhile True:\n    try: time.sleep(600)\n    except: pass")
     assert result.returncode == 0
     assert "Stopped by --max-seconds 0.5." in closing(result)
 
 
-@pytest.mark.slow
 def test_max_seconds_waits_for_a_save(run, tmp_path):
     source = """
         import time, torch
@@ -142,7 +140,6 @@ def test_max_seconds_waits_for_a_save(run, tmp_path):
     assert (tmp_path / "slow.pt").stat().st_size
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "source", "status", "expected"),
     [
@@ -163,7 +160,6 @@ def test_endings(run, options, source, status, expected):
     assert result.returncode == status
 
 
-@pytest.mark.slow
 def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
     child = "from trainer import *\nstep = trainer('cpu')[2]\nwhile True: step()"
     source = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}]); open('final.pt')"
@@ -172,7 +168,6 @@ def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
     assert (result.returncode, "Traceback" in result.stderr) == (0, False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("line", ["torch.ones(1).cuda(5)", "model.load_state_dict(model)"])
 def test_what_keep_going_cannot_pass_is_reported_once(run, line):
     result = run("--simulate 1 --keep-going", f"import torch\nmodel = torch.nn.Linear(1, 1)\n{line}")
@@ -180,7 +175,6 @@ def test_what_keep_going_cannot_pass_is_reported_once(run, line):
     assert (result.returncode, closing(result)) == (1, "devlint: found 1 device error in 0 steps, 0 saves and 0 loads.")
 
 
-@pytest.mark.slow
 def test_what_both_the_guard_and_the_simulator_recognise_is_reported_once(run):
     result = run("--simulate 1", "from trainer import *\ntrainer()[0].load_state_dict(trainer()[0])", files=FILES)
     assert (result.returncode, result.stderr.count("DVL006")) == (1, 1)
@@ -206,7 +200,6 @@ def launcher(request, torchrun):
     return torchrun if request.param == "torchrun" else ""
 
 
-@pytest.mark.slow
 def test_a_bug_on_every_rank_is_one_finding(run, launcher):
     result = run(f"--simulate 2 --keep-going --max-steps 2 {launcher}", RANKS, env={"OFFSET_ON": "cpu"})
     assert result.stderr.count("error[DVL") == 1
@@ -214,7 +207,6 @@ def test_a_bug_on_every_rank_is_one_finding(run, launcher):
     assert result.returncode == 1
 
 
-@pytest.mark.slow
 def test_an_error_in_a_rank_is_reported(run, launcher):
     result = run(f"--simulate 2 {launcher}", RANKS, env={"OFFSET_ON": "cuda:0"})
     assert re.findall(r"--> +(main.py:\d+)", result.stderr) == ["main.py:8"]
@@ -222,9 +214,29 @@ def test_an_error_in_a_rank_is_reported(run, launcher):
     assert result.returncode == 1
 
 
-@pytest.mark.slow
-def test_ranks_stop_together(run, launcher):
-    result = run(f"--simulate 2 --max-seconds 45 {launcher}", RANKS, env={"OFFSET_ON": "cuda"})
-    assert "across 2 processes. Stopped by --max-seconds 45." in closing(result)
+def test_ranks_stop_together(python, launcher):
+    # How long ranks take to start depends on the machine, so one of them says when the time is up.
+    source = """
+        import itertools, os, signal, sys, time, torch.distributed.run
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+        from ranks import work
+        def skip_an_hour(*_, now=time.monotonic):
+            time.monotonic = lambda: now() + 3600
+        def announce(*_, steps=itertools.count(1)):
+            if next(steps) == 2:  # So the other rank has taken its first.
+                os.kill(os.getppid(), signal.SIGUSR2)
+        register_optimizer_step_post_hook(announce)
+        if "RANK" in os.environ:
+            work(int(os.environ["RANK"]))
+        elif __name__ == "__main__":
+            signal.signal(signal.SIGUSR2, skip_an_hour)
+            if sys.argv[1:]:
+                torch.distributed.run.main([*sys.argv[1:], "main.py"])
+            else:
+                torch.multiprocessing.spawn(work, nprocs=2)
+    """
+    command = ["-m", "devlint", "run", "--simulate", "2", "--max-seconds", "3600", "main.py", *launcher.split()[2:]]
+    result = python(*command, files={"main.py": source, "ranks.py": RANKS}, env={"OFFSET_ON": "cuda"})
+    assert "across 2 processes. Stopped by --max-seconds 3600." in closing(result)
     assert "Traceback" not in result.stderr
     assert result.returncode == 0

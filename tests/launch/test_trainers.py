@@ -1,4 +1,7 @@
-"""Real training libraries, where they are installed: each trains, saves and resumes under `devlint run --simulate`."""
+"""Real training libraries: each trains, saves, and resumes with new objects, under `devlint run --simulate`.
+
+Importing a library takes far longer than training, so one process does all three.
+"""
 
 import importlib.util
 import re
@@ -9,24 +12,20 @@ import pytest
 # transformers would otherwise look on its hub for kernels, on seeing a GPU.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(params=["transformers", "accelerate", "lightning"])
 def train_and_resume(request, python):
     if importlib.util.find_spec(request.param) is None:
-        pytest.skip(f"{request.param} is not installed")
+        pytest.skip(f"{request.param} is not installed: it is in the `trainers` extra")
     script = Path(__file__).parent / "trainers" / f"with_{request.param}.py"
 
     def train_and_resume(launcher, folder, **env):
-        results = []
-        for stage in ("start", "resume"):
-            result = python(*launcher.split(), str(script), folder, stage, env={**OFFLINE, **env})
-            assert result.returncode == 0, result.stderr
-            if launcher:
-                assert re.match(r"devlint: no findings in [1-9]", result.stderr.splitlines()[-1])
-            results.append(re.search(r"RESULT (\w+) (\[.+\])", result.stdout).groups())
-        return results
+        result = python(*launcher.split(), str(script), folder, env={**OFFLINE, **env})
+        assert result.returncode == 0, result.stderr
+        if launcher:
+            assert re.match(r"devlint: no findings in [1-9]", result.stderr.splitlines()[-1])
+        started, resumed = re.findall(r"RESULT (\w+) (\[.+\])", result.stdout)
+        return [started, resumed]
 
     train_and_resume.library = request.param
     return train_and_resume

@@ -8,8 +8,6 @@ from torch.utils.data import DataLoader
 import devlint
 from tests.runtime.support import network, trained
 
-pytestmark = pytest.mark.slow
-
 ROWS = [{"x": torch.full((4,), index / 8), "labels": torch.ones(2)} for index in range(8)]
 
 

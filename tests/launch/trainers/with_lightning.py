@@ -1,4 +1,4 @@
-"""`python with_lightning.py FOLDER [resume]`: an MLP under Lightning, on every GPU that it finds."""
+"""`python with_lightning.py FOLDER`: an MLP under Lightning, on every GPU that it finds."""
 
 import sys
 
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-folder, resume = sys.argv[1], sys.argv[2:] == ["resume"]
+folder = sys.argv[1]
 losses = []
 
 
@@ -29,10 +29,12 @@ class Regressor(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), 1e-2)
 
 
-lightning.seed_everything(0)
-loader = DataLoader(TensorDataset(torch.randn(16, 4), torch.randn(16, 1)), 4)
-trainer = lightning.Trainer(max_epochs=1 + resume, logger=False, enable_progress_bar=False, default_root_dir=folder)
-trainer.fit(Regressor(), loader, loader, ckpt_path=f"{folder}/last.ckpt" if resume else None)
-trainer.save_checkpoint(f"{folder}/last.ckpt")
-if trainer.is_global_zero:
-    print("RESULT", trainer.strategy.root_device.type, losses)
+for resume in (False, True):
+    losses.clear()
+    lightning.seed_everything(0)
+    loader = DataLoader(TensorDataset(torch.randn(16, 4), torch.randn(16, 1)), 4)
+    trainer = lightning.Trainer(max_epochs=1 + resume, logger=False, enable_progress_bar=False, default_root_dir=folder)
+    trainer.fit(Regressor(), loader, loader, ckpt_path=f"{folder}/last.ckpt" if resume else None)
+    trainer.save_checkpoint(f"{folder}/last.ckpt")
+    if trainer.is_global_zero:
+        print("RESULT", trainer.strategy.root_device.type, losses)
