@@ -37,6 +37,8 @@ class Fix(NamedTuple):
     message: str
     safe: bool
     edits: tuple[Edit, ...]  # In order, and all in one file, which may be that of the cause.
+    # It is right only if no other file uses these global names of its file, or these attributes, written `.name`.
+    private: tuple[str, ...] = ()
 
     @property
     def path(self) -> str:

@@ -1,12 +1,13 @@
 """Each fixer on its own, given a hint: what it writes, and where it declines."""
 
+import re
 import textwrap
 
 import pytest
 
 from devlint.static.diagnostic import FixHint, FixKind, Site
 from devlint.static.fixes import plan
-from devlint.static.fixes.structure import walk
+from devlint.static.fixes.outline import walk
 from devlint.static.source.decode import read_source
 from devlint.static.source.edits import apply_edits
 from devlint.static.source.lower import lower
@@ -38,6 +39,17 @@ def fixed(kind, marked, text="", anchor=None):
     return result and result.decode()
 
 
+TOP = "import numpy as np, torch\nfrom torch import nn\n"
+# `d` is a device that this machine has, and `x` a tensor there.
+ON_DEVICE = TOP + 'd = "cuda" if torch.cuda.is_available() else "cpu"\nx = torch.ones(3, device=d)\n'
+
+
+def change(kind, marked, text="", top=ON_DEVICE):
+    """The code after the fix, without the opening lines."""
+    result = fixed(kind, top + marked, text)
+    return result and result.removeprefix(top)
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [
@@ -48,205 +60,289 @@ def fixed(kind, marked, text="", anchor=None):
         ("«load(p,)»", 'load(p, map_location="cpu",)'),
         ("«load(p, map_location=None)»", 'load(p, map_location="cpu")'),
         ("«load(p, map_location=where)»", None),
-        ("«torch.load(p, None)»", 'torch.load(p, "cpu")'),
-        ("«torch.load(p, where)»", None),
-        ("«hub.load_url(u, None)»", 'hub.load_url(u, None, map_location="cpu")'),
-        ("«hub.load_url(u, d, None)»", 'hub.load_url(u, d, "cpu")'),
-        (
-            "from a import load_url as load\n«load(u, None)»",
-            'from a import load_url as load\nload(u, None, map_location="cpu")',
-        ),
-        ("«unknown(p, None)»", None),
-        ("if cached: b = «load(p)»\nelse:\n  b = embed()\n  save(b, p)", None),
-        ("save(a, p)\nb = «load(p)»\nassert_close(a.x, b.x)", None),
-        ("save(a, p)\nb = «load(p)»\nprint(b)", 'save(a, p)\nb = load(p, map_location="cpu")\nprint(b)'),
+        ("«load(p, None)»", 'load(p, "cpu")'),
+        ("«load(p, where)»", None),
+        ("«load(p, **options)»", None),
+        ("«load_url(u, None)»", 'load_url(u, None, map_location="cpu")'),
+        ("«load_url(u, d, None)»", 'load_url(u, d, "cpu")'),
+        ("«unknown(p)»", None),
+        ("if old: from pickle import load\n«load(p)»", None),
+        ("def f(load): «load(p)»", None),
         ("«load(p for p in q)»", None),
         ('f"{«load(p)»}"', None),
     ],
 )
-def test_map_location(before, after):
-    assert fixed(FixKind.ADD_MAP_LOCATION, before) == after
+def test_where_map_location_is_written(before, after):
+    top = "from torch import load\nfrom torch.utils.model_zoo import load_url\n"
+    assert change(FixKind.ADD_MAP_LOCATION, before, top=top) == after
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
+    ("use", "is_fixed"),
     [
-        ("«torch.zeros(*shape)» + x", "torch.zeros(*shape, device=x.device) + x"),
-        ("«torch.Generator()»", "torch.Generator(device=x.device)"),
-        ("«torch.from_numpy(a)».float()", "torch.from_numpy(a).to(x.device).float()"),
-        ("«torch.LongTensor([1])»", "torch.LongTensor([1]).to(x.device)"),
-        ("«torch.zeros(3, device='cpu')»", None),
-        ("«torch.zeros(3, **options)»", None),
-        ("«torch.zeros(3, out=y)»", None),
-        ("«torch.from_numpy(x)»", None),
-        ("«torch.zeros(x.shape)»", "torch.zeros(x.shape, device=x.device)"),
-        ("«torch.zeros(3, pin_memory=True)»", "torch.zeros(3, pin_memory=True).to(x.device)"),
-        ("«torch.rand(3, generator=g, requires_grad=True)»", None),
+        ("net.load_state_dict(c['net'], strict=False)", True),
+        ("torch.optim.Adam(w).load_state_dict(c['adam'])", True),
+        ("def f(m, state):\n  m.parameters()\n  m.load_state_dict(state)\nf(other, c)", True),
+        ("for epoch in range(c['epoch'] + 1, 9): print(f'{c[0]:.2f}')", True),
+        ("c = torch.ones(3, device=d)\nx + c", True),
+        ("if fresh: c = torch.ones(3, device=d)\nx + c", False),
+        ("for _ in r:\n  x + c\n  c = x", False),
+        ("net.load_state_dict(c, assign=True)", False),
+        ("average.load_state_dict(c)", False),
+        ("class Net(nn.Module):\n  def load_state_dict(self, c): self.c = c\nNet().load_state_dict(c)", False),
+        ("def f(): return c", False),
+        ("self.c = c", False),
+        ("unknown(c)", False),
+        ("c.to(d)", False),
+        ("0 < c['best'] < x", False),
+        ("globals()", False),
     ],
 )
-def test_device(before, after):
-    assert fixed(FixKind.ADD_DEVICE, before, "x.device") == after
+def test_what_is_loaded_must_not_be_needed_on_a_gpu(use, is_fixed):
+    assert bool(change(FixKind.ADD_MAP_LOCATION, f"net = nn.Linear(1, 1)\nc = «torch.load(p)»\n{use}")) == is_fixed
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("«x.detach()».numpy()", "x.detach().cpu().numpy()"),
-        ("(«a + b»).numpy()", "(a + b).cpu().numpy()"),
-        ("np.mean(«a > b», 0)", "np.mean((a > b).cpu(), 0)"),
-        ("np.mean(await «f()»)", "np.mean((await f()).cpu())"),
-        ("«x» += 1", None),
+        ("«torch.zeros(*shape)» + x", "torch.zeros(*shape, device=d) + x"),
+        ("«torch.from_numpy(a)».float() + x", "torch.from_numpy(a).to(d).float() + x"),
+        ("x[«torch.LongTensor([1])»]", "x[torch.LongTensor([1]).to(d)]"),
+        ("torch.cat([x, «torch.ones(1)» * 2])", "torch.cat([x, torch.ones(1, device=d) * 2])"),
+        ("«torch.zeros(3, device='cpu')» + x", None),
+        ("«torch.zeros(3, **options)» + x", None),
+        ("«torch.zeros(3, out=y)» + x", None),
+        ("«torch.zeros(3, pin_memory=True)» + x", None),
+        ("«torch.rand(3, generator=g, requires_grad=True)» + x", None),
+        ("«torch.distributions.Normal(0, 1)».sample() + x", None),
+        ("x.type(«torch.FloatTensor»)", None),
+        ("print(«torch.zeros(3)»)", None),
+    ],
+)
+def test_where_a_device_is_written(before, after):
+    assert change(FixKind.ADD_DEVICE, before, "d") == after
+
+
+@pytest.mark.parametrize(
+    ("body", "device"),
+    [
+        ("return a + «torch.ones(a.size(0))»", "a.device"),
+        ("return b * «torch.ones(a.size(0), b.size(1))»", "b.device"),
+        ("t = «torch.ones(3)»\nh = a.permute(1, 0)\nreturn h @ t", "a.device"),
+        ("t = «torch.ones(3)»\nt[0] = 2\nreturn torch.where(a.detach() > 0, a, t)", "a.device"),
+        ("return a + «torch.ones(3)»", None),
+        ("if b: a.dim()\nreturn a + «torch.ones(3)»", None),
+        ("t = «torch.ones(a.size(0))»\nreturn a + t, b + t", None),
+        ("t = «torch.ones(a.size(0))»\nreturn a + t, t", None),
+        ("t = «torch.ones(a.size(0))»\nreturn a.cpu() + t", None),
+        ("t = «torch.ones(a.size(0))»\nif b: a = a.cpu()\nreturn a + t", None),
+        ("t = «torch.ones(a.size(0))»\nt.numpy()\nreturn a + t", None),
+        ("t = «torch.from_numpy(b)»\nt.add_(1)\nreturn a.detach() + t", None),
+        ("t = «torch.from_numpy(b)»\nb.fill(0)\nreturn a.detach() + t", None),
+        ("t = «torch.ones(3)»\na = b.detach()\nreturn a + t", None),
+        ("if b: a2 = b.detach()\nt = «torch.ones(3)»\nif b: return a2 + t", None),
+    ],
+)
+def test_a_new_tensor_goes_only_where_all_that_it_meets_is(body, device):
+    result = change(FixKind.ADD_DEVICE, "def f(a, b):\n" + textwrap.indent(body, "  "), "a.device")
+    assert (result and re.search(r"device=([\w.]+)", result)[1]) == device
+
+
+def test_a_device_that_the_machine_may_lack_is_not_used_earlier_than_before():
+    assert change(FixKind.ADD_DEVICE, "g = 'cuda'\nt = «torch.ones(3)»\nif gpu: x.to(g) + t", "g") is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("print(«x.detach()».numpy())", "print(x.detach().cpu().numpy())"),
+        ("keep((«x + b»).numpy())", "keep((x + b).cpu().numpy())"),
+        ("np.mean(«x > b», 0)", "np.mean((x > b).cpu(), 0)"),
+        ("b = a[«x».numpy()]", "b = a[x.cpu().numpy()]"),
         ("«x».numpy()[0] = 1", None),
-        ("a[«x».numpy()] = 1", "a[x.cpu().numpy()] = 1"),
+        ("np.add(a, b, «x».numpy())", None),
+        ("np.exp(a, out=«x».numpy())", None),
+        ("keep(«x».numpy())", None),
+        ("a = «x».numpy()\nopt.step()\nprint(a)", None),
+        ("a = «x».numpy()\nclass A:\n  def f(self): print(a)", None),
+        ("def f(v): np.mean(«v»)", None),
+        ("def f(v): np.mean(«v»)\nf(x)\nf([1])", None),
+        ("def f(v): np.mean(«v»)\nf(x)", "def f(v): np.mean(v.cpu())\nf(x)"),
+        ("«x» - other", None),
     ],
 )
 def test_cpu(before, after):
-    assert fixed(FixKind.ADD_CPU, before) == after
+    assert change(FixKind.ADD_CPU, before) == after
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("«x.to(d)»  # why", "x = x.to(d)  # why"),
-        ("if gpu: «b['x'].float().cuda()»", "if gpu: b['x'] = b['x'].float().cuda()"),
-        ("def f(x):\n  «x.to(d)»\n  return x", "def f(x):\n  x = x.to(d)\n  return x"),
-        ("for x in xs:\n  if a: «x.to(d)»\n  net(x)", "for x in xs:\n  if a: x = x.to(d)\n  net(x)"),
-        ("for x in xs:\n  «x.to(d)»\nnet(xs)", None),
-        ("def f(x):\n  «x.to(d)»", None),
-        ("def f():\n  «outer.to(d)»\n  return outer", None),
-        ("«x.sum().to(d)»", None),
-        ("«next(xs).to(d)»", None),
-        ("«x[1:].to(d)»", None),
-        ("a.to(d), «b.cuda()»", "a, b = a.to(d), b.cuda()"),
-        ("«a.to(d)»,", "a, = a.to(d),"),
-        ("«a.to(d)», go()", None),
-        ("b = [x, y]\n«b[0].to(d)»", "b = [x, y]\nb[0] = b[0].to(d)"),
-        ("for k in b: «b[k].to(d)»", "for k in b: b[k] = b[k].to(d)"),
-        ("b = x, y\n«b[0].to(d)»", None),
-        ("b = torch.ones(2)\n«b[0].to(d)»", None),
-        ("b.x = 1\n«b.x.to(d)»", "b.x = 1\nb.x = b.x.to(d)"),
-        ("«x.T.to(d)»", None),
-        ("class A:\n  def f(s): «s.x.to(d)»", "class A:\n  def f(s): s.x = s.x.to(d)"),
-        ("class A:\n  def f(s): «s.x.to(d)»\n  @property\n  def x(s): pass", None),
+        ("«a.to(d)»  # why\nx + a", "a = a.to(d)  # why\nx + a"),
+        ("«a.cuda()»\nnn.Linear(3, 1).cuda()(a)", "a = a.cuda()\nnn.Linear(3, 1).cuda()(a)"),
+        ("a.to(d), «b.to(d)»\nx + a + b", "a, b = a.to(d), b.to(d)\nx + a + b"),
+        ("«a.to(d)»,\nx + a", "a, = a.to(d),\nx + a"),
+        ("for t in ts:\n  «t.to(d)»\n  x + t", "for t in ts:\n  t = t.to(d)\n  x + t"),
+        ("for t in ts:\n  «t.to(d)»\nnet(ts)", None),
+        ("«a.to(d)», go()\nx + a", None),
+        ("«a.to(d)»\nx + a\nb + a", None),
+        ("«a.to(d)»\nunknown(a)", None),
+        ("«a.to(d)»\nm = nn.Linear(3, 1).to(d)\nif c: m.cpu()\nm(a)", None),
+        ("«a.to(d, torch.half)»\nx + a", None),
+        ("«a.half().to(d)»\nx + a", None),
+        ("torch.optim.SGD([a])\n«a.to(d)»\nx + a", None),
+        ("def f(t):\n  «t.to(d)»\n  t.add_(x)", None),
+        ("def f(t):\n  «t.to(d)»\n  opt.step()\n  x + t", None),
+        ("def f():\n  «a.to(d)»\n  x + a", None),
+        ("«a[0].to(d)»\nx + a[0]", None),
     ],
 )
 def test_assigning_a_dropped_result(before, after):
-    assert fixed(FixKind.ASSIGN_RESULT, before) == after
+    assert change(FixKind.ASSIGN_RESULT, before, top=ON_DEVICE + "a, b = torch.ones(3), torch.ones(3)\n") == after
 
 
-def module(body, imports="from torch import nn"):
-    return f"{imports}\nclass Net(Base):\n  def __init__(self):\n" + textwrap.indent(body, "    ")
+def module(body, forward, rest="", top=ON_DEVICE):
+    return (
+        f"{top}class Net(nn.Module):\n  def __init__(self):\n    super().__init__()\n    self.fc = nn.Linear(3, 3)\n"
+        f"{textwrap.indent(body, '    ')}\n  def forward(self, v):\n{textwrap.indent(forward, '    ')}\n{rest}"
+    )
+
+
+SCALED = "return self.fc(v) * self.m"
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("«self.m» = ones(\n  3)  # why", 'self.register_buffer("m", ones(\n  3), persistent=False)  # why'),
-        ("«self.m»: Tensor = (a)", 'self.m: Tensor\nself.register_buffer("m", (a), persistent=False)'),
         (
-            "if a: self.m = 0\nelse: «self.m» = a",
-            'if a: self.m = 0\nelse: self.register_buffer("m", a, persistent=False)',
+            "«self.m» = torch.ones(\n  3)  # why",
+            'self.register_buffer("m", torch.ones(\n  3), persistent=False)  # why',
         ),
-        ("self.m = None\nif a:\n  «self.m» = a", None),
-        ("«self.m» = a\nsuper().__init__()", None),
-        ("«self.m» = b = a", None),
-        ("«self.m», b = a", None),
-        ("«self.__m» = a", None),
-        ("«self.m» = a\nif b: self.m = [a]", None),
+        ("«self.m»: Tensor = (x * 2)", 'self.m: Tensor\nself.register_buffer("m", (x * 2), persistent=False)'),
+        ("self.m = None\nif a:\n  «self.m» = x * 2", None),
+        ("for _ in r: «self.m» = x * 2", None),
+        ("«self.m» = x * 2\nsuper().__init__()", None),
+        ("«self.m» = b = x * 2", None),
+        ("«self.m», b = x * 2, 1", None),
+        ("«self.m» = unknown()", None),
+        ("«self.m» = x", None),
     ],
 )
 def test_registering_a_buffer(before, after):
-    assert fixed(FixKind.REGISTER_BUFFER, module(before)) == (after and module(after))
+    assert fixed(FixKind.REGISTER_BUFFER, module(before, SCALED)) == (after and module(after, SCALED))
 
 
 @pytest.mark.parametrize(
-    ("body", "rest", "is_fixed"),
+    ("forward", "rest", "is_fixed"),
     [
-        ("«self.m» = a", "  m = None", False),
-        ("self.m = None", "  def reset(self): «self.m» = a", False),
-        ("self.go()\n«self.m» = a", "  def go(self): self.reset()\n  def reset(self): self.m = None", False),
-        ("«self.m» = a\nself.reset()", "  def reset(self): self.m = None", True),
-        ("super().__init__()\n«self.m» = a", "class Base:\n  def __init__(this): this.m = None", False),
-        ("«self.m» = a", "class Base:\n  def m(self): pass", False),
-        ("«self.m» = a", "  def reset(self): self.m = 0", False),
-        ("«self.m» = a", "class Heir(Net):\n  def reset(self): self.m = []", False),
-        ("«self.m» = a", "import numpy as np\nnet.m = np.ones(3)", False),
-        ("«self.m» = a", "class Other:\n  def __init__(self): self.m = 0", True),
-        ("self.m = None", "«net.m» = a", False),
-        ("pass", "«net.m» = a", True),
+        (SCALED, "class Other:\n  def __init__(self): self.m = 0", True),
+        ("return v - self.m", "Net().to(d)(x)", True),
+        ("return v - self.m", "net = Net().to(d)\nnet(x)\nnet(torch.ones(3))", False),
+        ("return v - self.m", "train(Net().to(d))", False),
+        ("return self.fc(v.cuda()).cpu() - self.m", "", False),
+        (SCALED, "net = Net().to(d)\nnet.fc.cpu()", False),
+        (SCALED, "  m = None", False),
+        (SCALED, "  def reset(self): self.m = 0", False),
+        (SCALED, "  def show(self): print(self.m.numpy())", False),
+        (SCALED, "  def _apply(self, fn): pass", False),
+        (SCALED, "class Heir(Net):\n  def reset(self): self.m = []", False),
+        (SCALED, "net.m = np.ones(3)", False),
+        (SCALED, "setattr(net, 'm', 0)", False),
+        (SCALED, "net.half()", False),
+        (SCALED, "net.to_empty(device=d)", False),
     ],
 )
-def test_a_buffer_needs_a_free_name_that_only_ever_holds_a_tensor(body, rest, is_fixed):
-    assert bool(fixed(FixKind.REGISTER_BUFFER, f"{module(body)}\n{rest}")) == is_fixed
+def test_a_buffer_must_suit_every_use_of_its_name(forward, rest, is_fixed):
+    assert bool(fixed(FixKind.REGISTER_BUFFER, module("«self.m» = torch.ones(3)", forward, rest))) == is_fixed
+
+
+def test_a_base_in_another_file_may_use_the_name():
+    text = module("«self.m» = torch.ones(3)", SCALED).replace("(nn.Module)", "(Base)")
+    assert fixed(FixKind.REGISTER_BUFFER, "from base import Base\n" + text) is None
+
+
+IN_TURN = "for layer in self.h:\n  v = torch.relu(layer(v))\nreturn v"
 
 
 @pytest.mark.parametrize(
-    ("imports", "value", "after"),
+    ("before", "after"),
     [
-        ("from torch import nn", "[L() for _ in r]", "nn.ModuleList([L() for _ in r])"),
-        ("import torch as T", "[]", "T.nn.ModuleList()"),
-        ("import torch.nn", "a, b", "torch.nn.ModuleList([a, b])"),
-        ("import torch\nfrom torch.nn import ModuleList", "[a]", "ModuleList([a])"),
-        ("from torch.nn import Module", "[a]", None),
-        ("from flax import nn", "[a]", None),
-        ("from torch import nn\nnn = 3", "[a]", None),
-        ("if TYPE_CHECKING:\n  from torch import nn", "[a]", None),
-        ("from torch import nn", "[a]; nn = 3", None),
-        ("from torch import nn", "[a, lambda x: x]", None),
+        ("«self.h» = [nn.ReLU() for _ in r]", "self.h = nn.ModuleList([nn.ReLU() for _ in r])"),
+        ("«self.h» = []\nself.h.append(nn.ReLU())", "self.h = nn.ModuleList()\nself.h.append(nn.ReLU())"),
+        ("«self.h» = nn.ReLU(), nn.ReLU()", "self.h = nn.ModuleList([nn.ReLU(), nn.ReLU()])"),
+        ("«self.h»: list = [nn.ReLU()]", "self.h: nn.ModuleList = nn.ModuleList([nn.ReLU()])"),
+        ("«self.h» = [nn.ReLU(), act]", None),
+        ("«self.h» = [unknown()]", None),
+        ("«self.h» = [teacher]", None),
+        ("«self.h» = []\nself.h.append(torch.relu)", None),
+        ("«self.h» = [nn.ReLU()]\nself.h.reverse()", None),
+        ("«self.h» = [nn.ReLU()]\nevery = [a] + self.h", None),
+        ("«self.h» = [nn.ReLU()]\nif a: self.h = []", None),
+        ("«self.h» = [nn.ReLU()]\nself.adam = Adam(self.h[0].parameters())", None),
     ],
 )
-def test_module_list(imports, value, after):
-    result = fixed(FixKind.USE_CONTAINER, module(f"«self.layers» = {value}", imports), "ModuleList")
-    assert result == (after and module(f"self.layers = {after}", imports))
-
-
-def test_a_container_corrects_its_annotation():
-    after = module("self.h: nn.ModuleList = nn.ModuleList([a])")
-    assert fixed(FixKind.USE_CONTAINER, module("«self.h»: list[L] = [a]"), "ModuleList") == after
+def test_module_list(before, after):
+    assert fixed(FixKind.USE_CONTAINER, module(before, IN_TURN), "ModuleList") == (after and module(after, IN_TURN))
 
 
 @pytest.mark.parametrize(
-    ("container", "body", "is_fixed"),
+    ("value", "rest", "is_fixed"),
     [
-        ("ModuleList", "«self.h» = [L(), None, act, *more] * 2", True),
-        ("ModuleList", "«self.h» = [L(), nn.functional.relu]", False),
-        ("ModuleList", "«self.h» = [(L(), L()) for _ in r]", False),
-        ("ModuleList", "«self.h» = []\nself.h.append(L())\nself.h += [L()]\nself.h[0] = L()", True),
-        ("ModuleList", "«self.h» = []\nself.h.append([L(), L()])", False),
-        ("ModuleList", "«self.h» = []\nself.h += [L(), nn.functional.relu]", False),
-        ("ModuleList", "«self.h» = [L()]\nself.h.reverse()", False),
-        ("ModuleList", "«self.h» = [L()]\nevery = [a] + self.h", False),
-        ("ModuleList", "«self.h» = [L()]\nif a: self.h = []", False),
-        ("ModuleList", "if a: self.h = []\nelse: «self.h» = [L()]", True),
-        ("ModuleList", "h = []\nh.append(L())\n«self.h» = h", True),
-        ("ModuleList", "h = []\n«self.h» = h\nh.append(L())", False),
-        ("ModuleList", "h = [L(), lambda x: x]\n«self.h» = h", False),
-        ("ModuleDict", "«self.h» = {'a': b, f'h{i}': c, str(i): d}", True),
-        ("ModuleDict", "«self.h» = {task: L() for task in tasks}", True),
-        ("ModuleDict", "«self.h» = {1: b}", False),
-        ("ModuleDict", "«self.h» = {'train': b}", False),
-        ("ModuleDict", "«self.h» = dict(type=b)", False),
-        ("ModuleDict", "«self.h» = {i: L() for i in range(2)}", False),
-        ("ModuleDict", "«self.h» = {}\nfor i, n in enumerate(ns): self.h[i] = L(n)", False),
-        ("ModuleDict", "«self.h» = {}\nfor k in (2, 4): self.h[k] = L()", False),
-        ("ModuleDict", "«self.h» = {}\nself.h[f'a.{i}'] = L()", False),
-        ("ModuleDict", "«self.h» = {'a': b}\nself.h.get('a')", False),
+        ("{'a': nn.ReLU()}", "torch.optim.Adam(Net().parameters())", True),
+        ("{1: nn.ReLU()}", "", False),
+        ("{'train': nn.ReLU()}", "", False),
+        ("{'a.b': nn.ReLU()}", "", False),
+        ("{k: nn.ReLU() for k in sizes}", "", False),
+        ("{'a': nn.ReLU()}", "net.load_state_dict(old)", False),
+        ("{'a': nn.ReLU()}", "nn.Sequential(*net.children())", False),
+        ("{'a': nn.ReLU()}", "zip(net.parameters(), other)", False),
     ],
 )
-def test_a_container_must_take_all_that_goes_in_and_do_all_that_is_asked(container, body, is_fixed):
-    assert bool(fixed(FixKind.USE_CONTAINER, module(body), container)) == is_fixed
+def test_module_dict(value, rest, is_fixed):
+    text = module(f"«self.h» = {value}", "return self.h[k](self.fc(v))", rest)
+    assert bool(fixed(FixKind.USE_CONTAINER, text, "ModuleDict")) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("imports", "written"),
+    [
+        ("import torch as T", "T.nn.ModuleList()"),
+        ("import torch.nn", "torch.nn.ModuleList()"),
+        ("import torch\nfrom torch.nn import ModuleList", "ModuleList()"),
+        ("from flax import nn", None),
+        ("from torch import nn\nnn = 3", None),
+        ("if TYPE_CHECKING:\n  from torch import nn", None),
+    ],
+)
+def test_a_container_is_spelt_with_the_imports_that_are_there(imports, written):
+    opening = f"from torch.nn import Module\n{imports}\nclass N(Module):\n def __init__(s):\n  super().__init__()\n  "
+    assert change(FixKind.USE_CONTAINER, "«s.h» = []", "ModuleList", opening) == (written and f"s.h = {written}")
+
+
+OPTIMIZER = "import torch\nfrom torch.optim import SGD\n"
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
         ("# Train.\no = SGD(m)\n# Move.\n«m.to(d)»  # why\n", "# Move.\nm.to(d)  # why\n# Train.\no = SGD(m)\n"),
-        ("o = SGD(m)\n\nm = «m.to(\n  d)».eval()\n\ngo()", "m = m.to(\n  d).eval()\no = SGD(m)\n\ngo()"),
+        ("o = SGD(m)\n\nm = «m.to(\n  d)»\n\ngo()", "m = m.to(\n  d)\no = SGD(m)\n\ngo()"),
         ("o = SGD(m)\nif gpu:\n  «m.cuda()»", "if gpu:\n  m.cuda()\no = SGD(m)"),
         ("if resume:\n  o = SGD(m)\n«m.cuda()»\n", "m.cuda()\nif resume:\n  o = SGD(m)\n"),
         ("o = SGD(m)\nd = torch.device(n)\n«m.to(d)»\n", "d = torch.device(n)\nm.to(d)\no = SGD(m)\n"),
-        ("self.o = SGD(m)\n«self.m.to(self.d)»\n", "self.m.to(self.d)\nself.o = SGD(m)\n"),
-        ("o = SGD(m)\nm = DDP(m)\n«m.cuda()»\n", "m.cuda()\no = SGD(m)\nm = DDP(m)\n"),
+        (
+            "class T:\n def f(self):\n  self.o = SGD(m)\n  «self.m.to(self.d)»\n",
+            "class T:\n def f(self):\n  self.m.to(self.d)\n  self.o = SGD(m)\n",
+        ),
+        ("o = SGD(m)\nm = DDP(m)\n«m.cuda()»\n", None),
+        ("o = SGD(m)\nm.apply(init)\n«m.cuda()»", None),
+        ("o = SGD(m)\nprepare()\n«m.cuda()»", None),
+        ("o = SGD(m)\ntrainer.train()\n«m.cuda()»", None),
+        ("o = SGD(m)\nalias.head = head\n«m.cuda()»", None),
+        ("o = SGD(m)\nold = w.data\n«m.cuda()»", None),
+        ("o = SGD(m)\nm.load_state_dict(c, assign=True)\n«m.cuda()»", None),
+        ("o = SGD(m)\n«m.cuda()»\nexport(m.cpu())", None),
+        ("o = SGD(m)\n# !nvidia-smi\n«m.cuda()»", None),
         ("o = SGD(m)\nif gpu:\n  «m.cuda()»\n  n.cuda()", "if gpu:\n  m.cuda()\n  n.cuda()\no = SGD(m)"),
         ("o = SGD(m)\nn = Loss()\nif gpu:\n  «m.cuda()»\n  n.cuda()", None),
         ("o = SGD(m)\nshow(x)\nif gpu:\n  «m.cuda()»\n  x = x.cuda()", None),
@@ -268,13 +364,41 @@ def test_a_container_must_take_all_that_goes_in_and_do_all_that_is_asked(contain
     ],
 )
 def test_moving_the_model_first(before, after):
-    top = "import torch\n"
-    assert fixed(FixKind.MOVE_BEFORE, top + before, anchor="SGD(m)") == (after and top + after)
+    assert fixed(FixKind.MOVE_BEFORE, OPTIMIZER + before, anchor="SGD(m)") == (after and OPTIMIZER + after)
+
+
+def hoisted(data, name="n.ipynb"):
+    return apply(FixKind.MOVE_BEFORE, data, "m.cuda()", anchor="SGD(m)", name=name)
 
 
 def test_a_move_keeps_crlf_and_goes_between_cells():
-    moved = apply(FixKind.MOVE_BEFORE, b"def f():\r\n\to = SGD(m)\r\n\tm.cuda()\r\n", "m.cuda()", anchor="SGD(m)")
-    assert moved == b"def f():\r\n\tm.cuda()\r\n\to = SGD(m)\r\n"
-    cells = notebook("x = 1", "o = SGD(m)", "y = 2\nm.cuda()", "go()")
-    moved = apply(FixKind.MOVE_BEFORE, cells, "m.cuda()", anchor="SGD(m)", name="n.ipynb")
-    assert moved == notebook("x = 1", "m.cuda()\no = SGD(m)", "y = 2", "go()")
+    top = OPTIMIZER.encode() + b"def f():\r\n"
+    assert hoisted(top + b"\to = SGD(m)\r\n\tm.cuda()\r\n", "a.py") == top + b"\tm.cuda()\r\n\to = SGD(m)\r\n"
+    moved = hoisted(notebook(OPTIMIZER, "o = SGD(m)", "y = 2\nm.cuda()", "go()"))
+    assert moved == notebook(OPTIMIZER, "m.cuda()\no = SGD(m)", "y = 2", "go()")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["o = SGD(m)", "!cp /content/data.zip .\nm.cuda()"],
+        ["o = SGD(m)", "%%time\nm.cuda()"],
+        ["%%timeit\no = SGD(m)", "m.cuda()"],
+        ["o = SGD(m)", "%%bash\nls", "m.cuda()"],
+        ["o = SGD(m)\n%env CUDA_VISIBLE_DEVICES=1\nm.cuda()"],
+        ["o = SGD(m)\nfiles = !ls\nm.cuda()"],
+        ["o = SGD(m)\n%time m.cuda()"],
+    ],
+)
+def test_nothing_is_moved_across_a_magic(cells):
+    assert hoisted(notebook(OPTIMIZER, *cells)) is None
+
+
+def test_the_magics_around_a_move_stay_as_they_are():
+    moved = hoisted(notebook(OPTIMIZER, "%%time\n!ls -l\no = SGD(m)\nm.cuda()\n!cp a b"))
+    assert moved == notebook(OPTIMIZER, "%%time\n!ls -l\nm.cuda()\no = SGD(m)\n!cp a b")
+
+
+def test_a_value_that_a_magic_names_is_out_of_sight():
+    cells = notebook("import torch\nstate = torch.load(p)", "%timeit net(state)")
+    assert apply(FixKind.ADD_MAP_LOCATION, cells, "torch.load(p)", name="n.ipynb") is None

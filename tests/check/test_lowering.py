@@ -6,7 +6,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from devlint.static import ir
 from devlint.static.driver import stored_ir
-from devlint.static.fixes.structure import walk
+from devlint.static.fixes.outline import walk
 from devlint.static.source.file import Source
 from devlint.static.source.lower import lower, lower_with_nodes
 from devlint.static.source.parse import parse

@@ -7,7 +7,7 @@ import pytest
 
 from devlint.static import fixes
 from devlint.static.driver import rewrite
-from tests.check.samples import LOAD, LOAD_FIXED
+from tests.check.samples import LOAD, LOAD_FIXED, notebook
 
 FIX = ("--fix", "--unsafe-fixes")
 
@@ -39,17 +39,18 @@ def test_diff(work):
     ]
 
 
-def test_nested_fixes_are_all_made_and_suppressed_or_deselected_ones_are_not(work):
+def test_fixes_on_one_line_are_all_made_and_suppressed_or_deselected_ones_are_not(work):
     kept = "torch.load(q)  # devlint: ignore[DVL002]\n"
-    work.write("a.py", f"import torch\ntorch.load(torch.load(p))\n{kept}")
+    work.write("a.py", f"import torch\ntorch.load(o); torch.load(p)\n{kept}")
     assert "Applied" not in work.check(*FIX, "--select", "DVL001").stdout
     work.check(*FIX)
     assert (
-        work.read("a.py") == f'import torch\ntorch.load(torch.load(p, map_location="cpu"), map_location="cpu")\n{kept}'
+        work.read("a.py")
+        == f'import torch\ntorch.load(o, map_location="cpu"); torch.load(p, map_location="cpu")\n{kept}'
     )
 
 
-def test_a_fix_for_a_warning_is_taken_back_if_it_brings_an_error(work):
+def test_a_fix_that_would_bring_an_error_is_neither_counted_nor_made(work):
     text = """\
         import torch
         a = torch.load(p{0})
@@ -60,6 +61,7 @@ def test_a_fix_for_a_warning_is_taken_back_if_it_brings_an_error(work):
         """
     expected = work.write("a.py", text.format(', map_location="cpu"')).read_text()
     work.write("a.py", text.format(""))
+    assert [bool(finding["fix"]) for finding in work.findings()] == [True, False, True]
     for _ in range(2):
         result = work.check(*FIX, "--output-format", "concise", "--select", "DVL002")
         assert result.stdout.startswith("a.py:4:7: DVL002 ") and "[*]" not in result.stdout
@@ -74,7 +76,7 @@ def test_a_fix_for_a_warning_is_taken_back_if_it_brings_an_error(work):
         "net.cuda()\nnet(x).backward()\nopt.step()\nold(torch.ones(3, device='cpu'))\n",
     ],
 )
-def test_a_fix_for_an_error_is_taken_back_if_it_makes_one_that_has_no_fix(work, text):
+def test_an_error_is_not_traded_for_another(work, text):
     opening = "import copy, torch\nx = torch.ones(3, device='cuda')\nprint(x + torch.ones(\n    3,\n{}))\n"
     work.write("a.py", opening.format("") + text)
     for _ in range(2):
@@ -84,26 +86,65 @@ def test_a_fix_for_an_error_is_taken_back_if_it_makes_one_that_has_no_fix(work, 
 
 @pytest.mark.parametrize(
     ("use", "applicability"),
-    [("a = x.numpy()\nprint(a[0])", "safe"), ("a = x.numpy()\na[0] = 1", "unsafe")],
+    [
+        ("a = x.numpy()\nprint(a[0])", "safe"),
+        ("print(np.asarray(x))", "unsafe"),
+        ("a = x.numpy()\na[0] = 1", None),
+        ("nn.Linear(1, 1).load_state_dict(torch.load(p)['net'])", "safe"),
+        ("net = Net()\nnet.parameters()\nnet.load_state_dict(torch.load(p))", "unsafe"),
+        ("print(torch.load(p))", "unsafe"),
+    ],
 )
-def test_a_copy_for_numpy_is_unsafe_where_the_array_is_written_to(work, use, applicability):
-    work.write("a.py", f"import torch\nx = torch.ones(3, device='cuda')\n{use}\n")
-    assert [finding["fix"]["applicability"] for finding in work.findings()] == [applicability]
+def test_a_fix_is_safe_only_if_nothing_can_tell_the_difference(work, use, applicability):
+    opening = "import numpy as np, torch\nfrom torch import nn\nfrom lib import Net\nx = torch.ones(3, device='cuda')\n"
+    work.write("a.py", opening + use)
+    assert [finding["fix"] and finding["fix"]["applicability"] for finding in work.findings()] == [applicability]
+
+
+NET = """\
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(3, 3)
+        self.scale = torch.ones(3)
+
+    def forward(self, x):
+        return self.linear(x) * self.scale
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "others", "is_fixed"),
+    [
+        (LOAD, {"b.py": "import a\nprint(a.torch)"}, True),
+        (LOAD, {"b.py": "state = 1"}, True),
+        (LOAD, {"b.py": "from a import state"}, False),
+        (LOAD, {"b.py": "from a import *", "c.py": "import b\nb.state"}, False),
+        (LOAD, {"b.ipynb": notebook("from a import *\nstate")}, False),
+        (NET, {"b.py": "from a import Net\nNet()", "c.py": "other.scale"}, True),
+        (NET, {"b.py": "from a import Net\nNet().scale.numpy()"}, False),
+        (NET, {"b.py": "from a import Net\nNet().half()"}, False),
+        (NET, {"b.py": "import a, c\nc.reset(a.Net().cuda())", "c.py": "def reset(net): net.scale = 0"}, False),
+    ],
+)
+def test_a_fix_is_withheld_where_a_file_that_is_not_being_checked_could_notice(work, text, others, is_fixed):
+    for name, content in {"a.py": text, **others}.items():
+        work.write(name, content)
+    for _ in ("checked", "from the cache"):
+        assert [bool(finding["fix"]) for finding in work.findings("a.py")] == [is_fixed]
+
+
+@pytest.mark.parametrize("line", ["%time torch.load(p)", "state = %time torch.load(p)"])
+def test_a_suppression_goes_above_a_magic_and_not_into_it(work, line):
+    path = work.write("n.ipynb", notebook("import torch", line))
+    assert work.check("--add-ignore").exit_code == 0
+    assert path.read_bytes() == notebook("import torch", f"# devlint: ignore[DVL002]\n{line}")
 
 
 def test_a_fix_at_a_cause_in_another_file_is_made_only_if_that_file_is_named(work):
-    net = """\
-        import torch
-
-        class Net(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.scale = torch.ones(3)
-
-            def forward(self, x):
-                return x * self.scale
-        """
-    before = work.write("net.py", net).read_bytes()
+    before = work.write("net.py", NET).read_bytes()
     work.write("main.py", 'import torch\nfrom net import Net\nNet().cuda()(torch.ones(3, device="cuda"))\n')
     result = work.check(*FIX, "main.py")
     assert result.exit_code == 1 and "[*]" not in result.stdout and work.read("net.py").encode() == before

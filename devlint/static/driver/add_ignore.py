@@ -31,6 +31,8 @@ def _insertion(source: Source, existing: Suppressions, finding: Finding) -> tupl
     start, end = source.offsets(finding.place)
     comment = f"# devlint: ignore[{finding.code}]"
     for row in (source.row(start), source.row(end)):
+        if _is_magic(source, row):
+            break
         if directive := existing.extendable(row):
             return directive.start("codes") + len(directive["codes"].rstrip(", \t")), f", {finding.code}"
         row_end = source.row_starts[row + 1] - 1
@@ -40,6 +42,11 @@ def _insertion(source: Source, existing: Suppressions, finding: Finding) -> tupl
     statement = source.scan.lines[bisect.bisect_right(source.scan.lines, (start, len(source.text))) - 1][0]
     row_start = source.row_starts[source.row(statement)]
     return row_start, f"{source.text[row_start:statement]}{comment}\n"
+
+
+def _is_magic(source: Source, row: int) -> bool:
+    """A magic or a shell would be given the comment as an argument. A row that only has a `>>>` can take one."""
+    return source.is_masked(row) and not source.written_lines[row].lstrip().startswith((">>>", "..."))
 
 
 def _in_field(source: Source, offset: int) -> bool:

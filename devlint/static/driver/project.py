@@ -10,6 +10,7 @@ from devlint.static.driver.baseline import Baseline
 from devlint.static.driver.change import Change
 from devlint.static.driver.checker import Checker
 from devlint.static.driver.discovery import discover
+from devlint.static.driver.exposure import without_exposed_fixes
 from devlint.static.driver.importers import Importers
 from devlint.static.driver.result import FileResult
 from devlint.static.driver.settings import Resolver
@@ -68,7 +69,7 @@ class Project:
             found += [finding for finding in result.findings if finding.code in rules]
             if UNUSED_SUPPRESSION in rules and not (self._change and result.path in self._change.importers):
                 found += self._unused(result, used)
-        return sorted(found, key=in_order)
+        return sorted(without_exposed_fixes(found, self._importers, self.checker), key=in_order)
 
     def _unused(self, result: FileResult, used: set[tuple[str, int]]) -> list[Finding]:
         unused = [item for item in result.unused if not item.code or item.code in self._rules[result.path]]

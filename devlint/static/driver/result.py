@@ -61,7 +61,7 @@ def _related(items: Any) -> tuple[Related, ...]:
 def _finding(fields: Any) -> Finding:
     code, severity, message, place, label, related, advice, cause, fix, scope = fields
     if fix is not None:
-        fix = Fix(fix[0], fix[1], tuple(Edit(_place(at), content) for at, content in fix[2]))
+        fix = Fix(fix[0], fix[1], tuple(Edit(_place(at), content) for at, content in fix[2]), tuple(fix[3]))
     return Finding(
         code, severity, message, _place(place), label, _related(related), advice, cause and _place(cause), fix, scope
     )

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from devlint.report.finding import Edit, Finding, Fix, Place
+from devlint.report.finding import Edit, Finding, Fix
 from devlint.static.driver.disk import digest, write_atomically
 from devlint.static.driver.errors import reason
 from devlint.static.driver.project import Project, was_checked
@@ -29,38 +28,19 @@ class Rewriter:
         self.errors: list[tuple[str, str]] = []  # A path, and why it was not changed.
         self._project = project
         self._open = set(project.paths)  # Only files that were named are changed.
-        self._withdrawn: set[Fix] = set()
-        self._batch_sizes: dict[str, int] = {}
 
     def settle(self, fixes_for: Callable[[list[Finding]], Iterable[Fix]]) -> list[Finding]:
         """Apply fixes until none is left, and give the findings that remain."""
         findings = self._project.findings()
         for _ in range(MAX_ROUNDS):
-            for_errors = {finding.fix for finding in findings if finding.fix and finding.severity == "error"}
-            batches = self._batches(fixes_for(findings), for_errors)
+            batches = self._batches(fixes_for(findings))
             if not batches:
-                return [one._replace(fix=None) if one.fix in self._withdrawn else one for one in findings]
-            errors_before, earlier = self._errors(), dict(self.changes)
+                return findings
             self._apply(batches)
             self._project.findings()
-            errors = self._errors()
-            counts_before, counts = _by_file(errors_before), _by_file(errors)
-            dead_ends = _new_dead_ends(errors_before, errors)
             checked = {result.path for result in self._project.results if was_checked(result)}
-            for path in sorted(batches.keys() & self._open):
-                if path not in checked:
-                    self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
-                # Mending an error may uncover the next one, but must not leave one of its own making.
-                elif blamed := _pointed_at(batches[path], dead_ends.get(path, ())):
-                    self._take_back(path, earlier.get(path))
-                    self._withdrawn.update(blamed)
-                # Code with only a warning worked, and must still work. Halving the batch finds the fix to blame.
-                elif counts[path] > counts_before[path] and for_errors.isdisjoint(batches[path]):
-                    self._take_back(path, earlier.get(path))
-                    if len(batches[path]) == 1:
-                        self._withdrawn.update(batches[path])
-                    else:
-                        self._batch_sizes[path] = len(batches[path]) // 2
+            for path in sorted((batches.keys() & self._open) - checked):
+                self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
             findings = self._project.findings()
         for path in sorted(batches.keys() & self._open):
             self._give_up(path, f"the fixes had not settled after {MAX_ROUNDS} rounds, which is a bug in devlint")
@@ -81,26 +61,12 @@ class Rewriter:
             except OSError as error:
                 self._give_up(path, reason(error))
 
-    def _batches(self, fixes: Iterable[Fix], for_errors: set[Fix]) -> dict[str, list[Fix]]:
-        """What to try next in each file. The fixes for errors go first, and on their own."""
+    def _batches(self, fixes: Iterable[Fix]) -> dict[str, list[Fix]]:
         by_path: dict[str, set[Fix]] = {}
         for fix in fixes:
-            if fix.path in self._open and fix not in self._withdrawn:
+            if fix.path in self._open:
                 by_path.setdefault(fix.path, set()).add(fix)
-        return {
-            path: _compatible(offered & for_errors or offered)[: self._batch_sizes.pop(path, None)]
-            for path, offered in sorted(by_path.items())
-        }
-
-    def _errors(self) -> list[Finding]:
-        """Of every rule, selected or not."""
-        return [one for result in self._project.results for one in result.findings if one.severity == "error"]
-
-    def _take_back(self, path: str, earlier: Change | None) -> None:
-        original = self.changes.pop(path).before
-        if earlier is not None:
-            self.changes[path] = earlier
-        self._project.checker.overlay({path: earlier.after if earlier else original})
+        return {path: _compatible(offered) for path, offered in sorted(by_path.items())}
 
     def _apply(self, batches: dict[str, list[Fix]]) -> None:
         contents = {}
@@ -123,44 +89,6 @@ class Rewriter:
         self._open.discard(path)
         if path in self.changes:
             self._project.checker.overlay({path: self.changes.pop(path).before})
-
-
-def _places(finding: Finding) -> list[Place]:
-    return [finding.place, *(related.place for related in finding.related)]
-
-
-def _by_file(errors: list[Finding]) -> Counter[str]:
-    """Each is counted in every file that it points into."""
-    return Counter(path for error in errors for path in {place.path for place in _places(error)})
-
-
-def _new_dead_ends(before: list[Finding], after: list[Finding]) -> dict[str, list[Place]]:
-    """By file, the places of the errors that have no fix, and were not there before."""
-
-    def key(error: Finding) -> tuple[str, str, str]:
-        return error.place.path, error.code, error.message
-
-    new = Counter(key(one) for one in after if not one.fix) - Counter(key(one) for one in before if not one.fix)
-    places: dict[str, list[Place]] = {}
-    for error in after:
-        for place in _places(error) if not error.fix and key(error) in new else ():
-            places.setdefault(place.path, []).append(place)
-    return places
-
-
-def _pointed_at(batch: list[Fix], places: Iterable[Place]) -> set[Fix]:
-    """The fixes that wrote on the rows of these places, which are those of the file after the batch."""
-    rows = {(place.cell, row) for place in places for row in range(place.row, place.end_row + 1)}
-    found: set[Fix] = set()
-    shift = Counter[int]()  # The rows gained so far in each cell.
-    edits = sorted((edit, fix) for fix in batch for edit in fix.edits) if rows else []
-    for (place, content), fix in edits:
-        first = place.row + shift[place.cell]
-        written = range(first, first + len(content.removesuffix("\n").split("\n"))) if content else ()
-        if any((place.cell, row) in rows for row in written):
-            found.add(fix)
-        shift[place.cell] += content.count("\n") - (place.end_row - place.row)
-    return found
 
 
 def _compatible(fixes: set[Fix]) -> list[Fix]:

@@ -1,4 +1,7 @@
-"""Turn the analysis's hints into edits, or decline where the syntax would make the edit wrong.
+"""Turn the analysis's hints into edits, where they can be shown to be right.
+
+A hint says what would mend one failing run. A fix must also suit every other run, so each fixer follows the value
+that it changes to all its uses, and declines at the first that is not on its list of what is known to work.
 
 libcst finds each node and its extent. An edit then touches only those characters, so comments and layout stay.
 """
@@ -10,15 +13,15 @@ from collections.abc import Callable
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint, FixKind
-from devlint.static.fixes import attributes, calls, dropped, hoist
+from devlint.static.fixes import attributes, hoist, loads, tensors
 from devlint.static.fixes.target import Target
 from devlint.static.source.positions import Locator
 
 _FIXERS: dict[FixKind, Callable[[Target], Fix | None]] = {
-    FixKind.ADD_MAP_LOCATION: calls.add_map_location,
-    FixKind.ADD_DEVICE: calls.add_device,
-    FixKind.ADD_CPU: calls.add_cpu,
-    FixKind.ASSIGN_RESULT: dropped.assign_result,
+    FixKind.ADD_MAP_LOCATION: loads.add_map_location,
+    FixKind.ADD_DEVICE: tensors.add_device,
+    FixKind.ADD_CPU: tensors.add_cpu,
+    FixKind.ASSIGN_RESULT: tensors.assign_result,
     FixKind.REGISTER_BUFFER: attributes.register_buffer,
     FixKind.USE_CONTAINER: attributes.use_container,
     FixKind.MOVE_BEFORE: hoist.move_before,

@@ -6,109 +6,130 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from devlint.knowledge.torch_api import layers, words
 from devlint.report.finding import Fix
 from devlint.static import ir
-from devlint.static.fixes.contents import fits_a_container
-from devlint.static.fixes.members import Members
-from devlint.static.fixes.names import meaning, spelling
-from devlint.static.fixes.structure import dotted, methods_called, walk, writes
+from devlint.static.fixes import contents, kinds, memory
+from devlint.static.fixes.outline import walk
+from devlint.static.fixes.placing import Placing, can_go
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, mentions, method_call, sources
 from devlint.static.fixes.target import Target
 from devlint.static.source.numbering import logical_line
 from devlint.static.source.positions import indentation
 
+# What treats a buffer otherwise than a plain tensor. A cast of the module changes its type, and `to_empty` wipes it.
+_SEE_BUFFERS = words("buffers named_buffers _buffers to_empty half double bfloat16 float16 float64")
+# What treats a registered layer otherwise than one in a list. A checkpoint from before the fix lacks its keys.
+_SEE_LAYERS = words(
+    """load_state_dict load_from_checkpoint from_pretrained load_state load_model children named_children modules
+    named_modules named_parameters _modules apply script"""
+)
 
-class _Assignment(NamedTuple):
-    statement: cst.Assign | cst.AnnAssign
-    owner: str
-    name: str
-    value: cst.BaseExpression
+
+class _Attribute(NamedTuple):
+    """`self.name = value` in `__init__`, where nothing else assigns to that attribute."""
+
+    written: cst.Assign | cst.AnnAssign
+    written_value: cst.BaseExpression
+    store: ir.Attribute
+    value: ir.Expr
+    owner: ir.ClassDef
+    reads: list[ir.Attribute]
 
 
 def register_buffer(target: Target) -> Fix | None:
-    found = _assignment(target)
-    if found is None or _is_already_an_attribute(target, found) or _is_not_always_a_tensor(target, found):
+    found, proof, line = _attribute(target, _SEE_BUFFERS), target.proof, target.line
+    if found is None or not kinds.is_tensor(proof, found.value) or not _is_made_here(proof, found.value):
         return None
-    if isinstance(found.value, cst.Tuple | cst.Yield) and not found.value.lpar:
+    placing = Placing(found.owner, True, [], [])
+    # A tensor cannot be called, so `x.mean()` is another attribute than `self.mean`.
+    reads = [read for read in found.reads if not call_of(proof, read)]
+    # While the module is being built, it is still where it was.
+    later = [read for read in reads if target.outline.scope(read) is not target.outline.scope(found.store)]
+    if not all(class_of_self(proof, read.value) and can_go(proof, read, placing) for read in later):
         return None
-    line = target.line
-    start, (value_start, value_end) = line.span(found.statement)[0], line.outer_span(found.value)
+    start, (value_start, value_end) = line.span(found.written)[0], line.outer_span(found.written_value)
+    assert isinstance(target.written, cst.Attribute)
     # Non-persistent, so that the state dict keeps its keys and old checkpoints still load.
-    opening = f"{found.owner}.register_buffer({target.quoted(found.name)}, "
-    if isinstance(found.statement, cst.AnnAssign):
+    opening = f"{target.text(target.written.value)}.register_buffer({target.quoted(found.store.attr)}, "
+    if isinstance(found.written, cst.AnnAssign):
         if start != line.start:
             return None
-        start = line.outer_span(found.statement.annotation.annotation)[1]
+        start = line.outer_span(found.written.annotation.annotation)[1]
         opening = f"\n{indentation(target.source, logical_line(target.hint.site.node))}{opening}"
-    message = f"register `{found.name}` as a buffer"
+    message = f"register `{found.store.attr}` as a buffer"
     return target.fix(message, (start, value_start, opening), (value_end, value_end, ", persistent=False)"))
 
 
+def _is_made_here(proof: Proof, value: ir.Expr) -> bool:
+    """A caller that shares the tensor's memory could write to it, and the buffer would no longer follow."""
+    if memory.is_temporary(proof, value):
+        return True
+    if kinds.torch_name(proof, value) in kinds.CPU_FACTORIES and isinstance(value, ir.Call):
+        return all(isinstance(arg, ir.Display) or memory.is_temporary(proof, arg) for arg in value.args)
+    found = kinds.operation(proof, value)
+    earlier = found.operands[:1] if found else sources(proof, value) if isinstance(value, ir.Name) else []
+    at = proof.outline.extent(value)
+    is_above = all(proof.outline.extent(one).stop <= at.stop for one in earlier)
+    is_near = all(proof.outline.scope(one) is proof.outline.scope(value) for one in earlier)
+    return bool(earlier) and is_above and is_near and all(_is_made_here(proof, one) for one in earlier)
+
+
 def use_container(target: Target) -> Fix | None:
-    found, container = _assignment(target), spelling(target, f"torch.nn.{target.hint.text}")
-    if found is None or container is None or not fits_a_container(target, found.owner, found.name):
+    found, proof, line = _attribute(target, _SEE_LAYERS), target.proof, target.line
+    if found is None or not contents.fit(proof, target.hint.text, found.owner, found.value, found.reads):
         return None
-    value, message, line = found.value, f"use `{container}`", target.line
+    container = target.outline.spelling(f"torch.nn.{target.hint.text}", found.store)
+    if container is None or not _parameters_are_only_trained(proof):
+        return None
+    value = found.written_value
     start, end = line.outer_span(value)
-    if target.source.text[start:end] in ("[]", "{}", "list()", "dict()"):
+    if target.source.text[start:end] in ("[]", "{}"):
         changes = [(start, end, f"{container}()")]
     else:
         opening, closing = ("([", "])") if isinstance(value, cst.Tuple) and not value.lpar else ("(", ")")
         changes = [(start, start, container + opening), (end, end, closing)]
-    if isinstance(found.statement, cst.AnnAssign):
-        changes.append((*line.outer_span(found.statement.annotation.annotation), container))
-    return target.fix(message, *changes)
+    if isinstance(found.written, cst.AnnAssign):
+        changes.append((*line.outer_span(found.written.annotation.annotation), container))
+    return target.fix(f"use `{container}`", *changes)
 
 
-def _assignment(target: Target) -> _Assignment | None:
-    """The statement, if it is a plain `self.name = value` and the module is ready to register things."""
-    node = target.node
-    if not isinstance(node, cst.Attribute) or not isinstance(node.value, cst.Name) or not target.path:
+def _parameters_are_only_trained(proof: Proof) -> bool:
+    """Code that counts them, or pairs them with another model's, would find more."""
+    calls = [call_of(proof, method) for method in proof.outline.attributes["parameters"]]
+    users = (kinds.torch_name(proof, proof.outline.user(call)) for call in calls)
+    return all(user.startswith(("optim.", "nn.utils.clip_grad")) for user in users)
+
+
+def _attribute(target: Target, observers: frozenset[str]) -> _Attribute | None:
+    store, outline, proof = target.node, target.outline, target.proof
+    if not isinstance(store, ir.Attribute) or not outline.is_store(store) or store.attr in layers.MODULE_METHODS:
         return None
-    statement = target.line.parent(node)
-    if isinstance(statement, cst.AssignTarget):
-        statement = target.line.parent(statement)
-    if not isinstance(statement, cst.Assign | cst.AnnAssign) or statement.value is None:
+    owner, value = class_of_self(proof, store.value), outline.stored_value(store)
+    if owner is None or value is None or not kinds.is_ordinary_module(proof, owner) or not _is_ready(proof, store):
         return None
-    if isinstance(statement, cst.Assign) and len(statement.targets) > 1:
+    written = target.line.parent(target.written)
+    if isinstance(written, cst.AssignTarget):
+        written = target.line.parent(written)
+    if not isinstance(written, cst.Assign | cst.AnnAssign) or written.value is None:
         return None
-    if any(method == "__init__" for _, method in methods_called(target.later)):
+    if outline.target_of(value) is not store or any(outline.attributes[name] for name in observers):
         return None
-    return _Assignment(statement, node.value.value, node.attr.value, statement.value)
+    proof.private.update(f".{name}" for name in observers)
+    found = mentions(proof, owner, store.attr)
+    if found is None or any(outline.is_store(one) and one is not store for one in found):
+        return None
+    return _Attribute(written, written.value, store, value, owner, [one for one in found if one is not store])
 
 
-def _is_already_an_attribute(target: Target, found: _Assignment) -> bool:
-    """`register_buffer` refuses a name that is in use."""
-    if found.name.startswith("__"):
-        return True  # Python renames it, but would not rename the string.
-    if f"{found.owner}.{found.name}" in writes(target.earlier):
-        return True
-    members, place = target.about_file(Members), target.method_of(found.owner)
-    if place is None:  # Set from outside, on an object of any class.
-        return len(members.stores[found.name]) > 1 or found.name in members.declared_anywhere
-    owner, method = place
-    lineage = members.lineage(owner)
-    if any(found.name in members.declared(one) for one in lineage):
-        return True
-    # Before `__init__` gets here, only a base's `__init__` and the methods that it calls have run.
-    ran = members.called_from(target.earlier, lineage) if method.name == "__init__" else None
-    return any(
-        store.method is not method and (ran is None or store.in_any(ran))
-        for store in members.stores_by(found.name, lineage)
-    )
-
-
-def _is_not_always_a_tensor(target: Target, found: _Assignment) -> bool:
-    """Only a tensor or None can be assigned to a buffer."""
-    members, place = target.about_file(Members), target.method_of(found.owner)
-    stores = members.stores_by(found.name, [*members.family(place[0]), None]) if place else members.stores[found.name]
-    for store in stores:
-        value = store.value
-        if place and store.method is place[1] and not any(value is node for node in walk(target.later)):
-            continue  # It is in another branch.
-        if isinstance(value, ir.Display | ir.DictDisplay | ir.Comprehension | ir.FString | ir.Lambda):
-            return True
-        if isinstance(value, ir.Const) and value.value is not None:
-            return True
-        if isinstance(value, ir.Call) and (meaning(target, dotted(value.func) or "") or "").startswith("numpy."):
-            return True
-    return False
+def _is_ready(proof: Proof, store: ir.Attribute) -> bool:
+    """Whether this is in `__init__`, runs once, follows the base's `__init__`, and the module is not moved there."""
+    outline = proof.outline
+    method = outline.scope(store)
+    if getattr(method, "name", "") != "__init__" or outline.loops(store):
+        return False
+    calls = [(node, called) for node in walk(*method.body) if (called := method_call(node))]
+    if any(name in kinds.MOVES and class_of_self(proof, receiver) for _, (receiver, name) in calls):
+        return False
+    bases = [call for call, (_, name) in calls if name == "__init__"]
+    return bool(bases) and all(outline.leads_to(outline.statement(call), store) for call in bases)

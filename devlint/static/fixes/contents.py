@@ -2,139 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Any
 
+from devlint.knowledge.torch_api import layers, words
 from devlint.static import ir
-from devlint.static.fixes.members import Members
-from devlint.static.fixes.names import meaning
-from devlint.static.fixes.structure import dotted, methods_called, walk, writes
-from devlint.static.fixes.target import Target
+from devlint.static.fixes import kinds
+from devlint.static.fixes.placing import is_on
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, keyword, recursive, uses
 
-_LACKED = frozenset({"copy", "count", "get", "index", "popitem", "remove", "reverse", "setdefault", "sort"})
-_GROWING = frozenset({"append", "extend", "insert", "update", "pop"})
-# A key becomes an attribute of the ModuleDict, so it cannot be one that a module already has.
-_RESERVED = frozenset(
-    {
-        *("apply", "bfloat16", "buffers", "children", "clear", "compile", "cpu", "cuda", "double", "eval", "float"),
-        *("forward", "half", "items", "keys", "modules", "parameters", "pop", "to", "train", "training", "type"),
-        *("update", "values", "xpu"),
-    }
-)
-_NOT_MODULES = frozenset({"dict", "list", "tuple", "zip", "enumerate", "partial", "int", "float", "str", "len"})
+# A key becomes an attribute of the ModuleDict, so it cannot be one that it has already.
+_TAKEN = layers.MODULE_METHODS | words("clear items keys pop update values training ipu mtia set_submodule")
 
 
-def fits_a_container(target: Target, owner: str, name: str) -> bool:
-    statement = target.path[-1].statement
-    if not isinstance(statement, ir.Assign | ir.AnnAssign) or statement.value is None:
+def fit(proof: Proof, container: str, owner: ir.ClassDef, value: ir.Expr, reads: list[ir.Attribute]) -> bool:
+    """Whether it is given only new layers, and they are only called, on what is on their module's device."""
+    calls: list[ir.Call] = []
+    if not _holds_layers(proof, container, value):
         return False
-    place = target.method_of(owner)
-    code = tuple(one.body for one in target.about_file(Members).family(place[0])) if place else target.later
-    contents = _Contents(target, list(walk(code)))
-    if isinstance(statement.value, ir.Name):
-        # The container takes a copy, so it would miss what is added through the old name.
-        local = statement.value.name
-        if local in writes(target.later) or any(
-            receiver == local and method in _GROWING for receiver, method in methods_called(target.later)
-        ):
+    if not all(class_of_self(proof, read.value) and _is_used_alike(proof, read, container, calls) for read in reads):
+        return False
+    # Each call may take the others' results to be there, as the first cannot be given one.
+    proof.registered = set(map(id, calls))
+    return all(call.args and is_on(proof, call.args[0], owner) for call in calls)
+
+
+def _holds_layers(proof: Proof, container: str, value: ir.Expr) -> bool:
+    if container == "ModuleDict":
+        pairs = value.items if isinstance(value, ir.DictDisplay) else [(None, value)]
+        return all(_is_key(key) and _is_new_layer(proof, item) for key, item in pairs)
+    if isinstance(value, ir.Display):
+        return value.kind != "set" and all(_is_new_layer(proof, item) for item in value.items)
+    return isinstance(value, ir.Comprehension) and value.kind == "list" and _is_new_layer(proof, value.element)
+
+
+def _is_new_layer(proof: Proof, value: ir.Expr | None) -> bool:
+    """One that was built elsewhere, or given a device, may be meant to stay apart from this module."""
+    if not isinstance(value, ir.Call) or keyword(value, "device"):
+        return False
+    return kinds.torch_name(proof, value, "torch.nn") in layers.KNOWN or kinds.module_class(proof, value) is not None
+
+
+def _is_key(key: ir.Expr | None) -> bool:
+    if not isinstance(key, ir.Const) or not isinstance(key.value, str):
+        return False
+    return key.value.isidentifier() and not key.value.startswith(("_", "register_")) and key.value not in _TAKEN
+
+
+@recursive
+def _is_used_alike(proof: Proof, held: ir.Expr, container: str, calls: list[ir.Call]) -> bool:
+    return all(_works_alike(proof, use, container, calls) for use in uses(proof, held))
+
+
+def _works_alike(proof: Proof, use: Any, container: str, calls: list[ir.Call]) -> bool:
+    outline = proof.outline
+    user, is_list = outline.user(use), container == "ModuleList"
+    if isinstance(user, ir.Subscript) and user.value is use:
+        if outline.is_store(user):
+            return not is_list and _is_key(user.key) and _is_new_layer(proof, outline.stored_value(user))
+        if isinstance(user.key, ir.Slice):
+            return _is_used_alike(proof, user, container, calls)
+        return _is_only_called(proof, user, calls)
+    if isinstance(user, ir.Attribute) and (call := call_of(proof, user)):
+        if is_list:
+            return user.attr == "append" and len(call.args) == 1 and _is_new_layer(proof, call.args[0])
+        return user.attr in ("values", "items") and _is_run_through(proof, call, calls, in_pairs=user.attr == "items")
+    builtin = kinds.torch_name(proof, user, "builtins")
+    if is_list and builtin == "enumerate":
+        return _is_run_through(proof, user, calls, in_pairs=True)
+    return builtin == "len" or (is_list and _is_run_through(proof, use, calls, in_pairs=False))
+
+
+def _is_run_through(proof: Proof, iterable: ir.Expr, calls: list[ir.Call], *, in_pairs: bool) -> bool:
+    loop = proof.outline.user(iterable)
+    if not isinstance(loop, ir.For | ir.Clause) or loop.iterable is not iterable:
+        return False
+    layer = loop.target
+    if in_pairs:
+        if not isinstance(layer, ir.Display) or len(layer.items) != 2:
             return False
-        if not _Contents(target, list(walk(target.earlier))).fit(local):
-            return False
-    return contents.are_modules(statement.value) and contents.fit(f"{owner}.{name}")
+        layer = layer.items[1]
+    return isinstance(layer, ir.Name) and _is_only_called(proof, layer, calls)
 
 
-class _Contents:
-    """Judged by how the code is written. A value that could be a module is taken for one."""
-
-    def __init__(self, target: Target, nodes: list[object]) -> None:
-        self._target, self._nodes = target, nodes
-
-    def fit(self, name: str) -> bool:
-        """Whether all that this code does with the collection would work on a container."""
-        return all(all(self._verdicts(node, name)) for node in self._nodes)
-
-    def are_modules(self, value: ir.Expr) -> bool:
-        """Of a whole collection."""
-        if isinstance(value, ir.Display):
-            return value.kind != "set" and all(map(self._is_module, value.items))
-        if isinstance(value, ir.DictDisplay):
-            return all(key is None or (self._is_key(key) and self._is_module(item)) for key, item in value.items)
-        if isinstance(value, ir.Comprehension):
-            return value.kind != "set" and self._is_module(value.element) and (not value.key or self._is_key(value.key))
-        if isinstance(value, ir.BinOp):
-            return all(isinstance(side, ir.Const) or self.are_modules(side) for side in (value.left, value.right))
-        if isinstance(value, ir.Call) and dotted(value.func) == "dict":
-            return all(key not in _RESERVED and self._is_module(item) for key, item in value.keywords)
-        return not isinstance(value, ir.Yield)
-
-    def _verdicts(self, node: object, name: str) -> Iterator[bool]:
-        def is_it(value: ir.Expr) -> bool:
-            return _is_chain(value) and dotted(value) == name
-
-        if isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) and is_it(node.func.value):
-            method = node.func.attr
-            yield method not in _LACKED and (method != "clear" or self._target.hint.text == "ModuleDict")
-            if node.args and method in ("append", "insert"):
-                yield self._is_module(node.args[-1])
-            elif node.args and method in ("extend", "update"):
-                yield self.are_modules(node.args[0])
-        elif isinstance(node, ir.AugAssign) and is_it(node.target):
-            yield node.op == "+" and self.are_modules(node.value)
-        elif isinstance(node, ir.BinOp) and (is_it(node.left) or is_it(node.right)):
-            yield node.op == "+" and is_it(node.left) and self.are_modules(node.right)
-        elif isinstance(node, ir.Assign):
-            for part in node.targets:
-                if isinstance(part, ir.Subscript) and is_it(part.value):
-                    yield self._is_module(node.value)
-                    yield self._target.hint.text != "ModuleDict" or self._is_key(part.key)
-                elif is_it(part) and isinstance(part, ir.Name):
-                    yield self.are_modules(node.value)
-                elif is_it(part) and node is not self._target.path[-1].statement:
-                    # A plain collection cannot replace a registered one. Another branch's gets its own fix.
-                    yield not isinstance(node.value, ir.Display | ir.DictDisplay | ir.Comprehension) or (
-                        self._is_in_other_branch(node)
-                    )
-
-    def _is_in_other_branch(self, node: ir.Assign) -> bool:
-        function = self._target.scopes[-1:]
-        on_the_way = (self._target.earlier, self._target.later)
-        return any(node is one for one in walk(tuple(function))) and not any(node is one for one in walk(on_the_way))
-
-    def _is_module(self, value: ir.Expr) -> bool:
-        if isinstance(value, ir.IfExp):
-            return self._is_module(value.body) and self._is_module(value.orelse)
-        if isinstance(value, ir.Const):
-            return value.value is None
-        if isinstance(value, ir.Call):
-            return (dotted(value.func) or "").rpartition(".")[2] not in _NOT_MODULES
-        if isinstance(value, ir.Name | ir.Attribute):
-            written = dotted(value) or ""
-            return meaning(self._target, written) is None and written not in self._target.about_file(_definitions)
-        return isinstance(value, ir.Subscript | ir.Starred | ir.BoolOp | ir.NamedExpr)
-
-    def _is_key(self, key: ir.Expr) -> bool:
-        if isinstance(key, ir.Name):
-            loops = (node for node in self._nodes if isinstance(node, ir.For | ir.Clause))
-            return all(self._gives_keys(loop, key.name) for loop in loops)
-        if isinstance(key, ir.FString):
-            return not any(isinstance(part, ir.Const) and "." in str(part.value) for part in key.parts)
-        if isinstance(key, ir.Const):
-            return isinstance(key.value, str) and "." not in key.value and key.value not in {"", *_RESERVED}
-        return not isinstance(key, ir.Display)
-
-    def _gives_keys(self, loop: ir.For | ir.Clause, name: str) -> bool:
-        source = loop.iterable
-        function = dotted(source.func) if isinstance(source, ir.Call) else None
-        if isinstance(loop.target, ir.Display):
-            return not (function == "enumerate" and [dotted(item) for item in loop.target.items[:1]] == [name])
-        if dotted(loop.target) != name:
-            return True
-        literals = source.items if isinstance(source, ir.Display) else ()
-        return function != "range" and all(isinstance(item, ir.Name) or self._is_key(item) for item in literals)
-
-
-def _is_chain(value: ir.Expr) -> bool:
-    return isinstance(value, ir.Name) or (isinstance(value, ir.Attribute) and _is_chain(value.value))
-
-
-def _definitions(module: ir.Module) -> set[str]:
-    return {statement.name for statement in module.body if isinstance(statement, ir.FunctionDef | ir.ClassDef)}
+def _is_only_called(proof: Proof, layer: ir.Expr, calls: list[ir.Call]) -> bool:
+    found = [call_of(proof, use) for use in uses(proof, layer)]
+    calls += filter(None, found)
+    return all(found)

@@ -1,63 +1,35 @@
-"""The node that a hint points at, with what a fixer needs to know about its surroundings."""
+"""The node that a hint points at, and the ways to edit the text around it."""
 
 from __future__ import annotations
 
+import re
 import weakref
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
 import libcst as cst
 
 from devlint.report.finding import Edit, Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint
-from devlint.static.fixes.structure import Step, path_to
+from devlint.static.fixes.outline import Outline
+from devlint.static.fixes.proof import Proof
 from devlint.static.source.positions import Locator
 
 Replacement = tuple[int, int, str]  # A start, an end, and the new text between them.
-T = TypeVar("T")
 
-_answers: weakref.WeakKeyDictionary[Locator, dict[Any, Any]] = weakref.WeakKeyDictionary()
+# One for all the fixes in a file, or a long file with many findings would take quadratic time.
+_outlines: weakref.WeakKeyDictionary[Locator, tuple[Outline, set[str]]] = weakref.WeakKeyDictionary()
 
 
 class Target:
     def __init__(self, hint: FixHint, locator: Locator, module: ir.Module) -> None:
-        self.hint, self.locator, self.module = hint, locator, module
-        self.source = locator.source
+        self.hint, self.source = hint, locator.source
+        if locator not in _outlines:
+            _outlines[locator] = Outline(module), self._words_in_magics()
+        self.outline, self._in_magics = _outlines[locator]
+        self.proof = Proof(self.outline)
         self.line = locator.line(hint.site.node)
-        self.node = self.line.node(hint.site.node)
-        self.path = path_to(module.body, hint.site.node)
-
-    @property
-    def scopes(self) -> list[ir.FunctionDef | ir.ClassDef]:
-        """The definitions around the node, outermost first."""
-        around = (step.statement for step in self.path[:-1])
-        return [statement for statement in around if isinstance(statement, ir.FunctionDef | ir.ClassDef)]
-
-    @property
-    def earlier(self) -> tuple[ir.Block, ...]:
-        """What comes before the node's statement in its function, less the branches that it is not in."""
-        return tuple(step.block[: step.at] for step in self._steps_in_function)
-
-    @property
-    def later(self) -> tuple[ir.Block, ...]:
-        return tuple(step.block[step.at + 1 :] for step in self._steps_in_function)
-
-    def method_of(self, name: str) -> tuple[ir.ClassDef, ir.FunctionDef] | None:
-        """The class and the method around the node, if this name is the method's `self`."""
-        match self.scopes[-2:]:
-            case [ir.ClassDef() as owner, ir.FunctionDef() as method] if (
-                method.params[:1] and method.params[0].name == name
-            ):
-                return owner, method
-        return None
-
-    def about_file(self, question: Callable[[ir.Module], T]) -> T:
-        """Asked once for all the fixes in a file, or a long file with many findings would take quadratic time."""
-        answers = _answers.setdefault(self.locator, {})
-        if question not in answers:
-            answers[question] = question(self.module)
-        return cast(T, answers[question])
+        self.written = self.line.node(hint.site.node)
+        self.node = self.outline.by_id.get(hint.site.node)
 
     def text(self, node: cst.BaseExpression) -> str:
         start, end = self.line.outer_span(node)
@@ -70,29 +42,62 @@ class Target:
         quote = "'" if sample.count("'") > sample.count('"') else '"'
         return quote + value + quote
 
-    def fix(self, message: str, *replacements: Replacement) -> Fix | None:
-        if any("'" in text or '"' in text or "\n" in text for _, _, text in replacements) and self._is_in_f_string():
-            return None  # Before Python 3.12, those cannot be used freely there.
+    def fix(self, message: str, *replacements: Replacement, safe: bool = False) -> Fix | None:
+        if self._is_in_f_string() and (self._is_echoed() or any(re.search("['\"\n]", new) for *_, new in replacements)):
+            return None  # Before Python 3.12, quotes and line ends cannot be used freely there.
+        if self.proof.variables & self._in_magics:
+            return None  # A magic may do anything with it.
         edits = (Edit(self.source.place(start, end), text) for start, end, text in sorted(replacements))
-        return Fix(message, self.hint.safe, tuple(edits))
+        return Fix(message, safe, tuple(edits), tuple(sorted(self.proof.private)))
 
-    @property
-    def _steps_in_function(self) -> list[Step]:
-        depths = (depth for depth, step in enumerate(self.path, 1) if isinstance(step.statement, ir.FunctionDef))
-        return self.path[max(depths, default=0) :]
+    def with_suffix(self, suffix: str, *, safe: bool = False) -> Fix | None:
+        node, message = self.written, f"add `{suffix}`"
+        if not isinstance(node, cst.BaseExpression) or isinstance(self.line.parent(node), cst.Await):
+            return None
+        start, end = self.line.outer_span(node)
+        if node.lpar or isinstance(node, cst.Name | cst.Attribute | cst.Call | cst.Subscript):
+            return self.fix(message, (end, end, suffix), safe=safe)
+        return self.fix(message, (start, start, "("), (end, end, ")" + suffix), safe=safe)
+
+    def with_keyword(self, keyword: str, value: str, position: int | None = None, *, safe: bool = False) -> Fix | None:
+        """An argument that is there already is replaced only if it is None."""
+        call, line, source = self.written, self.line, self.source
+        if not isinstance(call, cst.Call) or not call.args:
+            return None
+        argument = f"{keyword}={value}"
+        message = f"add `{argument}`"
+        for at, arg in enumerate(call.args):
+            if arg.keyword.value == keyword if arg.keyword else at == position:
+                is_none = isinstance(arg.value, cst.Name) and arg.value.value == "None"
+                return self.fix(message, (*line.outer_span(arg.value), value), safe=safe) if is_none else None
+        last = call.args[-1]
+        if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
+            return None
+        start, end = line.span(last)[0], line.outer_span(last.value)[1]
+        indent = source.text[source.row_starts[source.row(start)] : start]
+        closing_row = source.row_starts[source.row(line.span(call)[1] - 1)]
+        has_own_row = "," in source.scan.code[end:closing_row] and not indent.strip()
+        if has_own_row and not source.is_masked(source.row(start)):
+            return self.fix(message, (closing_row, closing_row, f"{indent}{argument},\n"), safe=safe)
+        return self.fix(message, (end, end, f", {argument}"), safe=safe)
+
+    def _words_in_magics(self) -> set[str]:
+        """Those that the analysis did not read."""
+        found: set[str] = set()
+        for code, written in zip(self.source.text.split("\n"), self.source.written_lines, strict=True):
+            if code != written:
+                found |= set(re.findall(r"\w+", written)) - set(re.findall(r"\w+", code))
+        return found
+
+    def _is_echoed(self) -> bool:
+        """`f"{x=}"` prints its own source."""
+        return any(isinstance(node, cst.FormattedStringExpression) and node.equal for node in self._holders())
 
     def _is_in_f_string(self) -> bool:
-        node = self.node
-        while not isinstance(node, cst.FormattedString | cst.Module):
-            node = self.line.parent(node)
-        return isinstance(node, cst.FormattedString)
+        return any(isinstance(node, cst.FormattedString) for node in self._holders())
 
-
-def is_plain_reference(node: cst.BaseExpression) -> bool:
-    """A name, an attribute or an item, which can be assigned to, and read twice without effect."""
-    if isinstance(node, cst.Attribute):
-        return is_plain_reference(node.value)
-    if isinstance(node, cst.Subscript) and len(node.slice) == 1 and isinstance(index := node.slice[0].slice, cst.Index):
-        is_literal = isinstance(index.value, cst.SimpleString | cst.Integer)
-        return (is_literal or is_plain_reference(index.value)) and is_plain_reference(node.value)
-    return isinstance(node, cst.Name)
+    def _holders(self) -> list[cst.CSTNode]:
+        found = [self.written]
+        while not isinstance(found[-1], cst.Module):
+            found.append(self.line.parent(found[-1]))
+        return found

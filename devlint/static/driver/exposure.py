@@ -1,0 +1,46 @@
+"""A fix is proved within its file. It is withheld where another file could use what the proof took to be private."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import re
+
+from devlint.report.finding import Finding, Fix
+from devlint.static.driver.checker import Checker
+from devlint.static.driver.importers import Importers
+from devlint.static.source.file import Unreadable
+
+_MAX_IMPORTERS = 50  # With more, a fix that needs them all checked is withheld.
+_WORD = re.compile(r"\w+")
+# After a dot, or quoted for `getattr`. A notebook's JSON puts a backslash before a double quote.
+_ATTRIBUTE = re.compile(r"""(?<=\.)\w+|(?<=["'])\w+(?=\\?["'])""")
+
+
+def without_exposed_fixes(findings: list[Finding], importers: Importers, checker: Checker) -> list[Finding]:
+    @functools.cache
+    def importers_of(path: str) -> list[str]:
+        return list(itertools.chain.from_iterable(importers.of([path])))
+
+    @functools.cache
+    def names_in(path: str) -> set[str]:
+        with contextlib.suppress(Unreadable):
+            text = checker.disk.read(path).decode(errors="replace")
+            if path.lower().endswith(".ipynb"):
+                text = text.replace("\\n", " ").replace("\\t", " ")
+            return {*_WORD.findall(text), *(f".{name}" for name in _ATTRIBUTE.findall(text))}
+        return set()
+
+    def is_exposed(fix: Fix) -> bool:
+        users = importers_of(fix.path)
+        if any(not names_in(user).isdisjoint(fix.private) for user in users):
+            return True
+        attributes = {name for name in fix.private if name.startswith(".")}
+        if not attributes or len(users) > _MAX_IMPORTERS:
+            return bool(attributes)
+        # A helper can be handed an object without importing its class.
+        helpers = {path for result in checker.results([fix.path, *users]) for path in result.read.digests}
+        return any(not names_in(helper).isdisjoint(attributes) for helper in helpers - {fix.path})
+
+    return [one._replace(fix=None) if one.fix and one.fix.private and is_exposed(one.fix) else one for one in findings]
