@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 
 import click
 
 from devlint.cli.streams import say, write
+from devlint.live.writes import scratch
 from devlint.report.style import relative, shown
 
 
-@click.command("clean", short_help="Delete the cache of `devlint check`.")
+@click.command("clean", short_help="Delete the cache of `check` and the scratch folders of `run`.")
 @click.option("--cache-dir", metavar="PATH", envvar="DEVLINT_CACHE_DIR", help="Delete the cache in this folder.")
 def command(cache_dir: str | None) -> None:
-    """Delete this project's cache, and any in the folders below this one. Only devlint's own files are deleted."""
+    """Delete this project's cache, and any caches and scratch folders below this folder.
+
+    Only devlint's own files are deleted.
+    """
     from devlint.static.driver import cache
     from devlint.static.driver.errors import UsageError, reason, require_working_directory
     from devlint.static.driver.settings import DEFAULT_EXCLUDE, Resolver
@@ -22,14 +27,21 @@ def command(cache_dir: str | None) -> None:
     try:
         require_working_directory()
         folders = [os.path.abspath(cache_dir)] if cache_dir else [Resolver().for_run(["."]).cache_folder]
-        for parent, names, _ in () if cache_dir else os.walk(os.getcwd()):
-            folders += [os.path.join(parent, name) for name in names if name == cache.DEFAULT_NAME]
+        removed = scratch.remove_all(tempfile.gettempdir())  # Of runs in folders that could not be written to.
+        for parent, names, _ in os.walk(os.getcwd()):
+            if cache.DEFAULT_NAME in names and not cache_dir:
+                folders.append(os.path.join(parent, cache.DEFAULT_NAME))
+            if scratch.PARENT in names:
+                removed += scratch.remove_all(os.path.join(parent, scratch.PARENT))
             names[:] = [name for name in names if name not in DEFAULT_EXCLUDE]
-        removed = [folder for folder in dict.fromkeys(folders) if cache.remove(folder)]
+        removed += [folder for folder in dict.fromkeys(folders) if cache.remove(folder)]
     except UsageError as error:
         say("error", str(error))
         raise SystemExit(2) from None
     except OSError as error:
         say("error", f"cannot delete {relative(str(error.filename))}: {reason(error)}")
         raise SystemExit(2) from None
-    write(sys.stdout, "".join(f"Removed {shown(folder)}\n" for folder in removed) or "There is no cache.\n")
+    write(
+        sys.stdout,
+        "".join(f"Removed {shown(folder)}\n" for folder in removed) or "There is no cache.\n",
+    )

@@ -38,6 +38,7 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
     help="Give the program N simulated CUDA devices. 0 is a machine with none.",
 )
 @click.option("--keep-going", is_flag=True, help="Record each mismatch and carry on, then exit 1.")
+@click.option("--overwrite", is_flag=True, help="Under --simulate, let the program change existing files in place.")
 @click.option("--max-steps", metavar="K", type=click.IntRange(1), help="End after K optimizer steps.")
 @click.option("--max-seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="End after S seconds.")
 @click.option(
@@ -60,8 +61,10 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
 def command(is_module: bool, program: tuple[str, ...], **options: Any) -> None:
     """Run a program with the guard on, on real or simulated GPUs.
 
-    The program runs unmodified, as under `python`, and the files that it writes are real. Everything after its name is
-    passed on to it. The exit status is the program's own, or 1 if that is 0 and a device error was found.
+    The program runs unmodified, as under `python`, and everything after its name is passed on to it. Under --simulate
+    its new files are real, and its changes to existing files go to a scratch folder.
+
+    The exit status is the program's own. If that is 0, it is 1 for a device error and 3 for an inconclusive run.
     """
     if not program:
         raise click.UsageError("name a script, or a module after -m")

@@ -14,9 +14,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from devlint.launch import ledger
+from devlint.launch import children, ledger
 from devlint.launch.options import Options
 from devlint.live import inherit
+from devlint.live.writes import scratch
 
 # These would hide the start-up hook. Some installers put them in a console script's first line.
 _ISOLATING_FLAGS = ("-E", "-I", "-S")
@@ -24,7 +25,16 @@ _ISOLATING_FLAGS = ("-E", "-I", "-S")
 
 def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
     """`arguments` are what would follow `python`."""
-    payload = options._replace(ledger=ledger.create(options.max_steps))._asdict()
+    folder = ledger.create(options.max_steps)
+    options = options._replace(ledger=folder, started=os.stat(folder).st_mtime)
+    if options.gpus is not None and not options.overwrite:
+        options = options._replace(scratch=scratch.choose())
+        journal = os.path.realpath(os.path.join(options.ledger, ledger.JOURNAL))
+        places = {"scratch": options.scratch, "journal": journal, "project": os.getcwd()}
+        inherit.register("devlint.live.writes.install:start", places, at_start=True)
+    payload = options._asdict()
+    inherit.register("devlint.launch.member:join", payload, at_start=True)
+    os.environ[children.LEFT_OUT_VARIABLE] = os.path.join(options.ledger, ledger.LEFT_OUT)
     if options.gpus is not None:
         simulation = {"gpus": options.gpus, "keep_going": options.keep_going}
         inherit.register("devlint.simulator.simulation:start_in_child", simulation)

@@ -19,12 +19,29 @@ import struct
 import tempfile
 import time
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-# "raised" is a simulated error that the program may yet catch. If it escapes, it is recorded again as an "error".
-Kind = Literal["error", "warning", "raised", "limit"]
+Kind = Literal[
+    "error",
+    "warning",
+    "raised",  # A device error that the program may yet catch. It is recorded again as an error or as one of these:
+    "caught",
+    "excused",  # A test expected it, or a fallback did the work.
+    "tested",  # A test runner caught it, and its exit status says whether it was expected.
+    "limit",  # Of the simulator. It ended a thread or a process.
+    "limit met",
+    "crash",  # A worker's own exception.
+    "cut off",  # One that the stop of another process caused.
+    "unguarded",
+    "waiting",  # Where a process was when the run was stopped.
+    "log",  # A file that stays open from step to step, which a stop does not wait for.
+    "unfinished",  # A file that a stop gave up waiting for.
+]
+_KINDS = get_args(Kind)
 
 NO_LIMIT = 1 << 62
+JOURNAL = "journal"  # See devlint.live.writes.
+LEFT_OUT = "left-out"  # A line for each Python child that is no part of the run.
 
 
 class Count(enum.IntEnum):
@@ -34,14 +51,19 @@ class Count(enum.IntEnum):
     SAVES = 1
     LOADS = 2
     TOUCHED_GPU = 3
-    SAVING = 4
+    BACKWARD_PASSES = 4
+    STOPPED = 5
 
 
 class Control(enum.IntEnum):
-    """The slots of the file that all processes share."""
+    """The slots of the file that all processes share. One for each kind follows: whether a record of it was lost."""
 
     STEP_LIMIT = 0  # No process takes more steps than this.
     LIMIT_REACHED = 1
+    ENDING = 2  # Processes are about to be interrupted or terminated, so they begin no new file.
+    WHERE_ARE_YOU = 3
+    ON_PACE = 4  # An answer: the process's next step is not yet late.
+    OVERDUE = 5  # Another: it is.
 
 
 class Finding(NamedTuple):
@@ -50,18 +72,25 @@ class Finding(NamedTuple):
     place: str  # As file.py:N, where known.
     time: float
 
+    @property
+    def key(self) -> str:
+        """A bug that every rank meets, each on its own GPU, is one finding."""
+        return re.sub(r"\[rank \d+\] |(?<=cuda):\d+| ", "", self.text)
+
 
 def create(max_steps: int | None) -> str:
     """Returns the folder."""
     folder = tempfile.mkdtemp(prefix="devlint-run-")
     Ledger(folder).control[Control.STEP_LIMIT] = min(max_steps or NO_LIMIT, NO_LIMIT)
+    for name in (JOURNAL, LEFT_OUT):
+        Path(folder, name).touch()
     return folder
 
 
 class Ledger:
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
-        self.control = _mapped(self._folder / "control", len(Control))
+        self.control = _mapped(self._folder / "control", len(Control) + len(_KINDS))
         self.control[Control.STEP_LIMIT] = self.control[Control.STEP_LIMIT] or NO_LIMIT
         self._counts: tuple[int, memoryview] | None = None
 
@@ -77,30 +106,50 @@ class Ledger:
         return [layout.unpack(data) for data in self._read("*.counts") if len(data) == layout.size]
 
     def record(self, kind: Kind, text: str, place: str = "") -> bool:
-        """Whether it is new. A bug that every rank meets, each on its own GPU, is one finding."""
-        on_any_rank = re.sub(r"\[rank \d+\] |(?<=cuda):\d+| ", "", text)
-        return self._create(on_any_rank, kind, json.dumps(Finding(kind, text, place, time.time())))
+        """Whether it is new."""
+        finding = Finding(kind, text, place, time.time())
+        try:
+            return self._create(finding.key, kind, json.dumps(finding))
+        except OSError:  # The disk is full. This file was written in time.
+            self.control[len(Control) + _KINDS.index(kind)] = 1
+            return True
+
+    def withdraw(self, kind: Kind, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._file(Finding(kind, text, "", 0).key, kind).unlink()
 
     def claim(self, cause: str) -> bool:
         """Whether this process is the first to meet this cause."""
-        return self._create(cause, "cause", "")
+        try:
+            return self._create(cause, "cause", "")
+        except OSError:
+            return True
+
+    def _file(self, key: str, suffix: str) -> Path:
+        return self._folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()}.{suffix}"
 
     def _create(self, key: str, suffix: str, content: str) -> bool:
-        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()
         try:
-            with open(self._folder / f"{name}.{suffix}", "x", encoding="ascii") as file:
+            with open(self._file(key, suffix), "x", encoding="ascii") as file:
                 file.write(content)
-        except OSError as error:
-            return not isinstance(error, FileExistsError)
+        except FileExistsError:
+            return False
         return True
 
     def findings(self, kind: Kind) -> list[Finding]:
-        """Oldest first."""
-        found = []
+        """Oldest first. One that could not be written has no text, and still counts."""
+        found, lost = [], Finding(kind, "", "", 0)
         for data in self._read(f"*.{kind}"):
-            with contextlib.suppress(ValueError):  # Its writer was killed.
+            try:
                 found.append(Finding(*json.loads(data)))
+            except ValueError:
+                found.append(lost)
+        if not found and self.control[len(Control) + _KINDS.index(kind)]:
+            found.append(lost)
         return sorted(found, key=lambda finding: finding.time)
+
+    def left_out(self) -> list[str]:
+        return list(dict.fromkeys(b"".join(self._read(LEFT_OUT)).decode(errors="replace").splitlines()))
 
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

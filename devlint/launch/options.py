@@ -14,4 +14,11 @@ class Options(NamedTuple):
     ignore: Sequence[str]
     device: str | int | None
     on_mismatch: Literal["raise", "warn"]
+    overwrite: bool
     ledger: str = ""  # Its folder.
+    started: float = 0  # By the clock that files' times come from.
+    scratch: str = ""  # The folder for changes to existing files. Empty if they are made in place.
+
+    @property
+    def may_stop(self) -> bool:
+        return bool(self.max_steps or self.max_seconds)

@@ -89,6 +89,15 @@ def flush_streams() -> None:
             stream.flush()
 
 
+def say(text: str) -> None:
+    """To the real stderr, whatever `sys.stderr` has become, and in one write, so that ranks do not interleave."""
+    flush_streams()
+    data = f"{text}\n".encode(errors="backslashreplace")
+    with contextlib.suppress(OSError):
+        while data:
+            data = data[os.write(2, data) :]
+
+
 def chain(error: BaseException | None) -> Iterator[BaseException]:
     """An exception and those that led to it. `mp.spawn` and Hydra, for two, answer an error with `sys.exit(1)`."""
     seen = set()

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from devlint import simulator
-from devlint.launch import program
-from devlint.launch.summary import counted
-
-# An error from a worker or a subprocess arrives as another exception that quotes it.
-_QUOTED_LIMIT = re.compile(r"CannotSimulate: (devlint cannot simulate .*)")
+from devlint.text import counted
 
 
 class SimulatedSession:
@@ -60,16 +55,7 @@ class SimulatedSession:
 
 def _amend(report: Any, error: BaseException, path: str, line: int) -> None:
     """Turn a failure that is the simulator's into a skip, and make sure that a device error shows its report."""
-    if reason := _limit_met(error):
+    if reason := simulator.limit_that_ended(error):
         report.outcome, report.longrepr, report.devlint_skipped = "skipped", (path, line, f"Skipped: {reason}"), True
     elif (explanation := simulator.report_for(error)) and explanation.partition("\n")[0] not in report.longreprtext:
         report.sections.append(("devlint", explanation))
-
-
-def _limit_met(error: BaseException) -> str | None:
-    for link in program.chain(error):
-        if limit := simulator.limit_behind(link):
-            return str(limit)
-        if quoted := _QUOTED_LIMIT.search(str(link)):
-            return quoted[1]
-    return None

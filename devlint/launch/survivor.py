@@ -9,7 +9,7 @@ import contextlib
 import os
 import signal
 
-from devlint.launch import summary
+from devlint.launch import program, verdict
 from devlint.launch.ledger import Ledger
 from devlint.launch.options import Options
 
@@ -49,6 +49,6 @@ def _outlive(watched: int, options: Options) -> None:
     os.read(0, 1)
     if os.path.isdir(options.ledger):
         ledger = Ledger(options.ledger)
-        line = summary.closing(options, ledger, stopped_by=None, status=0)
+        line = verdict.judge(options, ledger, verdict.Ending()).text
         ledger.remove()
-        summary.say(f"{line} The program was killed, crashed or replaced itself.")
+        program.say(f"{line} The program was killed, crashed or replaced itself.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -15,15 +16,15 @@ from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.knowledge import catalog
-from devlint.launch import escapes, program, stopping
-from devlint.launch.ledger import Count, Kind, Ledger
-from devlint.launch.options import Options
-from devlint.launch.summary import say
-from devlint.live import frames
+from devlint.launch import member, program, whereabouts
+from devlint.launch.caught import Caught
+from devlint.launch.ledger import Count, Kind
+from devlint.launch.program import say
+from devlint.live import frames, raised
 from devlint.live.patching import Patches
 from devlint.runtime import compiling
 from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
-from devlint.runtime.guard import guard
+from devlint.runtime.guard import guard, is_turned_off
 
 if TYPE_CHECKING:
     from devlint.simulator import Mismatch
@@ -31,38 +32,17 @@ if TYPE_CHECKING:
 # Every optimizer's `step` is wrapped in a function with this code, which calls the hooks.
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
 
-_watch: Watch | None = None
-
 
 def start(payload: dict[str, Any]) -> None:
-    global _watch
-    _watch = Watch(Options(**payload))
-
-
-def escaped(error: BaseException) -> None:
-    if _watch is not None:
-        _watch.escaped(error)
-
-
-def before_showing(error: BaseException) -> None:
-    if _watch is not None:
-        _watch.drop_repeat(error)
-
-
-def explains(error: BaseException) -> bool:
-    """Whether it is a device error, or a limit of the simulator."""
-    return _watch is not None and _watch.explain(error) is not None
-
-
-def leaving() -> None:
-    if _watch is not None:
-        _watch.note_gpu_use()
+    this = member.join(payload)
+    this.watch = Watch(this)
 
 
 class Watch:
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._ledger = Ledger(options.ledger)
+    def __init__(self, this: member.Member) -> None:
+        options = self._options = this.options
+        self._ledger, self._stopper = this.ledger, this.stopper
+        self._caught = Caught(this.ledger)
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
         self._passed_over: dict[frames.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
         self._repeats: set[str] = set()  # Reports of the simulator's that say again what the guard has said.
@@ -88,8 +68,23 @@ class Watch:
         compiling.wrap(patches, torch, "save", self._save, also=torch.serialization)
         compiling.wrap(patches, torch, "load", self._load, also=torch.serialization)
         register_optimizer_step_pre_hook(_disable_dynamo(lambda optimizer, *_: self._step(optimizer)))
-        escapes.install(patches, self.escaped, self.note_gpu_use)
+        raised.listeners.append(self._on_raised)
+        if options.may_stop:
+            patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
+        if is_turned_off():
+            self._ledger.record("unguarded", "DEVLINT_DISABLE")
+        self._answering_in: int | None = None
+        self.forked()
         self.note_gpu_use()
+
+    def forked(self) -> None:
+        if self._options.may_stop and self._answering_in != os.getpid():
+            self._answering_in = os.getpid()
+            whereabouts.start(self._ledger)
+
+    def leaving(self) -> None:
+        self.note_gpu_use()
+        self._caught.settle_all()
 
     # Counting
 
@@ -99,18 +94,24 @@ class Watch:
 
     def _step(self, optimizer: Optimizer) -> None:
         if _steps_on_stack(sys._getframe()) <= 1:  # A step that a wrapper or a subclass passes on is the same step.
-            stopping.before_step(self._ledger)
+            self._caught.settle()
+            self._stopper.before_step()
             self._count(Count.STEPS)
+
+    def _backward(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        gradients = original(*args, **kwargs)
+        self._stopper.writing.between_files()
+        self._ledger.counts[Count.BACKWARD_PASSES] += 1
+        return gradients
 
     def _save(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        counts = self._ledger.counts
-        counts[Count.SAVING] += 1
-        try:
-            result = original(*args, **kwargs)
-        finally:
-            counts[Count.SAVING] -= 1
-        if not _pickling_a_storage():
+        is_own = not _pickling_a_storage()
+        if is_own:
+            self._stopper.before_writing()
+        result = original(*args, **kwargs)
+        if is_own:
             self._count(Count.SAVES)
         return result
 
@@ -149,22 +150,30 @@ class Watch:
         """The simulator's."""
         if mismatch.code in self._passed_over.get(frames.Place(mismatch.filename, mismatch.line), ()):
             self._repeats.add(mismatch.report)
-        elif not mismatch.passed_over:
-            self._ledger.record("raised", mismatch.report, f"{os.path.basename(mismatch.filename)}:{mismatch.line}")
-        elif mismatch.code not in self._ignored and frames.user_place() not in self._passed_over:
+        elif (
+            mismatch.passed_over and mismatch.code not in self._ignored and frames.user_place() not in self._passed_over
+        ):
             self._report("error", mismatch.report, cause=mismatch.cause)
 
-    def escaped(self, error: BaseException) -> None:
-        """An exception has ended the program, a thread or a worker."""
-        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
-            return
-        with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
-            kind, text = next(filter(None, map(self.explain, program.chain(error))), (None, ""))
-            is_new = kind and text not in self._repeats and self._ledger.record(kind, text)
-            if is_new and not self._is_shown(text, error):
-                say(f"\n{text}\n")
+    def _on_raised(self, error: BaseException) -> None:
+        if self._simulator and isinstance(error, self._simulator.CannotSimulate):
+            self._ledger.record("limit met", str(error))
+        elif (report := self._report_on(error)) and report not in self._repeats:
+            code = re.search(r"DVL\d{3}", report)
+            if not (code and code[0] in self._ignored):
+                lacks_gpu = "invalid device ordinal" in str(error)
+                self._caught.raised(error, report, str(frames.user_place() or ""), lacks_gpu)
 
-    def drop_repeat(self, error: BaseException) -> None:
+    def escaped(self, error: BaseException) -> bool:
+        limit = self._simulator and self._simulator.limit_that_ended(error)
+        text = limit or next(filter(None, map(self._report_on, program.chain(error))), None)
+        self._caught.superseded_by(error)
+        is_new = text and text not in self._repeats and self._ledger.record("limit" if limit else "error", text)
+        if text and is_new and not self._is_shown(text, error):
+            say(f"\n{text}\n")
+        return bool(text)
+
+    def before_showing(self, error: BaseException) -> None:
         """torch may go on to raise where the guard has just reported. Its traceback needs no second report."""
         with contextlib.suppress(Exception):
             if self._simulator and self._passed_over and (report := self._simulator.report_for(error)) in self._repeats:
@@ -184,16 +193,14 @@ class Watch:
                 return True
         return report in "".join(traceback.format_exception(error))
 
-    def explain(self, error: BaseException) -> tuple[Kind, str] | None:
-        if self._simulator:
-            if limit := self._simulator.limit_behind(error):
-                return "limit", str(limit)
-            if report := self._simulator.report_for(error):
-                return "error", report
-        if isinstance(error, DeviceMismatchError):
-            return "error", str(error)
-        explained = self._guard.explain(error)
-        return None if explained is None else ("error", str(explained))
+    def explains(self, error: BaseException) -> bool:
+        return bool(self._report_on(error) or (self._simulator and self._simulator.limit_that_ended(error)))
+
+    def _report_on(self, error: BaseException) -> str | None:
+        if self._simulator and (report := self._simulator.report_for(error)):
+            return str(report)
+        explained = error if isinstance(error, DeviceMismatchError) else self._guard.explain(error)
+        return None if explained is None else str(explained)
 
 
 def _steps_on_stack(frame: FrameType | None) -> int:

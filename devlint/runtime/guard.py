@@ -39,6 +39,10 @@ def guard(
     return Guard(Scope("devlint.guard()", objects, device, on_mismatch, ignore))
 
 
+def is_turned_off() -> bool:
+    return os.environ.get("DEVLINT_DISABLE", "").lower() not in ("", "0", "false", "no", "off")
+
+
 class Guard:
     """What `devlint.guard` returns. It can be entered again, also from inside itself."""
 
@@ -60,7 +64,7 @@ class Guard:
         __tracebackhide__ = True
         with hooks.lock:
             self._entries += 1
-            if os.environ.get("DEVLINT_DISABLE", "").lower() not in ("", "0", "false", "no", "off"):
+            if is_turned_off():
                 return self
             active = hooks.attach(self._scope)
         try:

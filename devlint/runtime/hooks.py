@@ -18,6 +18,7 @@ from torch.nn.modules import module as module_hooks
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from devlint.live import raised
 from devlint.live.patching import Patches
 from devlint.runtime import compiling, fetching
 from devlint.runtime.checks import files
@@ -239,6 +240,7 @@ class Hooks:
         except (RuntimeError, TypeError) as error:
             verdict = self.attempt(self.session.weights_refused, module, saved, error)
             if explained := _explanation(verdict):
+                raised.announce(explained)
                 raise explained from error
             raise
         self.judge(self.session.after_weights_load, module, saved, result)

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from devlint.knowledge import catalog
 from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live import raised
 from devlint.live.frames import Place, user_place
 from devlint.live.weak import WeakIdMap
 from devlint.runtime import objects
@@ -177,6 +178,7 @@ class Verdict(NamedTuple):
         __tracebackhide__ = True
         self.warn()
         if self.error is not None:
+            raised.announce(self.error)
             raise self.error
 
 

@@ -11,7 +11,7 @@ requirements.check()
 
 from devlint.simulator.errors import CannotSimulate, Mismatch, SimulationWarning, UnsupportedTorch  # noqa: E402
 from devlint.simulator.explain.foreign import report_for  # noqa: E402
-from devlint.simulator.explain.limits import limit_behind  # noqa: E402
+from devlint.simulator.explain.limits import limit_behind, limit_that_ended  # noqa: E402
 from devlint.simulator.simulation import Simulation, current, simulate  # noqa: E402
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "UnsupportedTorch",
     "current",
     "limit_behind",
+    "limit_that_ended",
     "report_for",
     "simulate",
 ]

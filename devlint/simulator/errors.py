@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from devlint.live import raised
+
 
 class CannotSimulate(RuntimeError):
     """The program needs something that only a real GPU has. This is a limit of the simulator, not a bug."""
@@ -39,6 +41,8 @@ class Mismatch(NamedTuple):
 
 
 def cannot_simulate(what: str, advice: str = "Run this part on a real GPU, or turn it off.") -> CannotSimulate:
-    return CannotSimulate(
+    error = CannotSimulate(
         f"devlint cannot simulate {what}. This is a limit of the simulator, not a bug in your program. {advice}"
     )
+    raised.announce(error)
+    return error

@@ -30,7 +30,7 @@ def test_ways_to_name_a_program(python, target):
     arguments = [*target.split(), "--simulate", "-m", "--", "--help", "a b"]
     options = {"files": {"app/__main__.py": INTROSPECTION}, "input": "typed\n"}
     expected = visible(python(*arguments, **options))
-    assert visible(python("-m", "devlint", "run", "--simulate", "2", *arguments, **options)) == expected
+    assert visible(python("-m", "devlint", "run", "--simulate", "0", *arguments, **options)) == expected
 
 
 @pytest.mark.parametrize(

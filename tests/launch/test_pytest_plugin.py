@@ -21,6 +21,13 @@ PROJECT = {
             torch.ones(2).cuda() + offsets
         def test_graph():
             torch.cuda.CUDAGraph()
+        def test_fallback_with_a_bug_of_its_own():
+            try:
+                torch.cuda.CUDAGraph()
+            except RuntimeError:
+                {}["own"]
+        def test_own_failure_after_reading_a_memory_count():
+            assert torch.cuda.memory_allocated() + torch.zeros(1).sum().item() > 0
         def test_guarded(devlint_guard):
             model = torch.nn.Linear(2, 1)
             optimizer = torch.optim.Adagrad(model.parameters())
@@ -37,7 +44,7 @@ PROJECT = {
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_projects_gpu_tests_run(python, workers):
     result = python("-m", "pytest", "--devlint-simulate", "2", "-rsf", "--tb=short", "-n", workers, files=PROJECT)
-    assert "3 failed, 3 passed, 2 skipped" in result.stdout
+    assert "5 failed, 3 passed, 2 skipped" in result.stdout
     assert len(re.findall(r"SKIPPED .* devlint cannot simulate", result.stdout)) == 2
     assert re.search(r"`offsets` is on cpu.*\n.*test_project.py:9", result.stdout)
     assert "DeviceMismatchError: DVL001" in result.stdout

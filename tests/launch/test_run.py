@@ -46,7 +46,7 @@ def test_keep_going_lists_each_bug_once_and_max_steps_ends_cleanly(run):
     """
     result = run("--simulate 2 --keep-going --max-steps 3 --ignore gpu-tensor-on-host", source)
     assert result.stdout.splitlines() == ["stepped"] * 3 + ["cleaned up"]
-    assert result.stderr.startswith("devlint: simulating 2 GPUs on the CPU. Files written are real.\n")
+    assert result.stderr.startswith("devlint: simulating 2 GPUs on the CPU. Existing files are left as they are.\n")
     assert re.findall(r"^error\[.*\n +--> +(main.py:\d+)", result.stderr, re.M) == ["main.py:15", "main.py:16"]
     assert re.findall(r"^devlint\.[\w.]+: (DVL\d+)", result.stderr, re.M) == ["DVL002", "DVL010", "DVL001"]
     assert closing(result) == (
@@ -77,8 +77,11 @@ def test_errors_in_threads_and_workers_are_reported_and_fail_the_run(run):
         next(iter(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=collate, multiprocessing_context="fork")))
     """
     result = run("--simulate 1", source, files=FILES)
-    assert re.findall(r"^ +--> +(main.py:\d+)", result.stderr, re.M) == ["main.py:5", "main.py:7", "main.py:9"]
-    assert closing(result) == "devlint: found 3 device errors in 2 steps, 0 saves and 0 loads across 2 processes."
+    assert re.findall(r"^ +--> +main.py:(\d+)", result.stderr, re.M) == ["5", "7", "9", "15"]
+    assert closing(result) == (
+        "devlint: found 4 device errors in 2 steps, 0 saves and 0 loads across 2 processes. "
+        "The program caught 1 device error."
+    )
     assert (result.returncode, result.stdout) == (1, "caught\n")
 
 
@@ -116,13 +119,13 @@ def test_only_the_programs_own_steps_and_saves_count(run):
 
 def test_max_seconds_interrupts_a_program_that_never_steps(run):
     result = run("--max-seconds 1", "import time\ntry: time.sleep(600)\nfinally: print('cleaned up')")
-    assert (result.returncode, result.stdout) == (0, "cleaned up\n")
-    assert "Stopped by --max-seconds 1." in closing(result)
+    assert (result.returncode, result.stdout) == (3, "cleaned up\n")
+    assert "--max-seconds 1. Inconclusive: the stop came before any step or backward pass." in closing(result)
 
 
 def test_max_seconds_outlasts_a_program_that_swallows_it(run):
     result = run("--max-seconds 0.5", "import time\nwhile True:\n    try: time.sleep(600)\n    except: pass")
-    assert result.returncode == 0
+    assert result.returncode == 3
     assert "Stopped by --max-seconds 0.5." in closing(result)
 
 
@@ -143,12 +146,11 @@ def test_max_seconds_waits_for_a_save(run, tmp_path):
 @pytest.mark.parametrize(
     ("options", "source", "status", "expected"),
     [
-        ("--simulate 2", "trainer('cpu')[2]()", 0, "nothing touched a GPU"),
+        ("--simulate 2", "trainer('cpu')[2]()", 3, "nothing touched a GPU"),
         ("--simulate 0", "trainer()", 1, "found 1 device error"),
-        ("--simulate 1", "try: trainer()[0](torch.ones(2))\nexcept RuntimeError: pass", 0, "caught 1 device error"),
+        ("--simulate 1", "try: trainer()[0](torch.ones(2))\nexcept RuntimeError: pass", 1, "caught 1 device error"),
         ("--simulate 1", "try: trainer()[0](torch.ones(2))\nexcept RuntimeError: exit(3)", 3, "error[DVL"),
         ("--simulate 1", "try: trainer()[0](torch.ones(2))\nexcept RuntimeError: pass\nexit(3)", 3, "error[DVL"),
-        ("--simulate 1", "torch.cuda.CUDAGraph()", 1, "Part of the program could not be simulated"),
         ("--device cdua", "", 2, "devlint: error: "),
         ("", "1 / 0", 1, "no findings in 0 steps, 0 saves and 0 loads. The program did not end successfully"),
         ("", "torch.nn.MSELoss()(torch.ones(2, device='meta'), torch.ones(2))", 1, "found 1 device error"),

@@ -214,23 +214,10 @@ def test_what_cannot_be_simulated_says_so(library):
     assert simulation.mismatches == []
 
 
-def test_a_failure_that_rests_on_memory_counts_is_a_limit():
-    def grows():
-        before = torch.cuda.memory_allocated()
-        kept = torch.ones(9, device="cuda")
-        assert torch.cuda.memory_allocated() > before, f"it grew by 0 bytes for {kept}"
-
-    def share():
-        return torch.cuda.memory_allocated() / torch.cuda.max_memory_allocated()
-
-    def unrelated():
-        torch.cuda.memory_allocated()
-        raise AssertionError("the loss is 0.5 on cuda:0")
-
-    for check, kind in ((grows, CannotSimulate), (share, CannotSimulate), (unrelated, AssertionError)):
-        with pytest.raises(kind), simulate(gpus=1):
-            torch.cuda.init()
-            check()
+def test_a_failure_after_reading_a_memory_count_is_the_programs_own():
+    with pytest.raises(ZeroDivisionError), simulate(gpus=1):
+        torch.cuda.init()
+        print(torch.cuda.memory_allocated(), 1 / len([]))
 
 
 @pytest.mark.parametrize("use", [lambda half: torch._softmax(half, 0, True), torch.fft.rfft])

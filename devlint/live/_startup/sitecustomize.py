@@ -21,6 +21,14 @@ def _inherit():
     importlib.import_module("devlint.live.inherit").resume()
 
 
+def _own_up():
+    # type: () -> None
+    """Tell `devlint run` that this interpreter is too old to take part."""
+    if os.path.exists(os.environ["DEVLINT_LEFT_OUT"]):
+        with open(os.environ["DEVLINT_LEFT_OUT"], "a") as file:
+            file.write(sys.executable + " (older than Python 3.10)\n")
+
+
 def _run_hidden_sitecustomize():
     # type: () -> None
     """Import the sitecustomize that Python would have found without this one, and let it take this one's place."""
@@ -41,5 +49,7 @@ if __name__ == "sitecustomize":
     try:
         if sys.version_info >= (3, 10) and "DEVLINT_INHERIT" in os.environ:
             _inherit()
+        elif "DEVLINT_LEFT_OUT" in os.environ:
+            _own_up()
     finally:
         _run_hidden_sitecustomize()

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from types import CodeType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -34,7 +33,6 @@ class Machine:
     mismatches: dict[str, Mismatch] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
-    memory_readers: set[CodeType] = field(default_factory=set)  # The user's functions that asked how much is in use.
     has_saved_tensor_hooks: bool = False  # They run in the middle of a call, so no call may skip the dispatch mode.
     must_follow_backward: bool = False  # A graph may hold something that a walk over it would not show.
     cuda_made_default_type: Origin | None = None

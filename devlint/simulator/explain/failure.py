@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 import torch
 
-from devlint.live import frames
+from devlint.live import frames, raised
 from devlint.live.frames import Stop
 from devlint.live.origin import Origin
 from devlint.simulator.core.machine import machines, thread
@@ -72,6 +72,7 @@ def attach(error: BaseException, mismatch: Mismatch) -> None:
     """As a note, the report follows the exception into tracebacks, test reports and parent processes."""
     setattr(error, _RECORD, mismatch.report)
     vars(error).setdefault("__notes__", []).append(f"\n{mismatch.report}")
+    raised.announce(error)
 
 
 def attached_report(error: BaseException) -> str | None:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live import raised
 from devlint.live.frames import TORCH, Stop, stack_of
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
@@ -67,6 +68,8 @@ def install(patches: Patches) -> None:
     for wrapper in _WRAPPERS:
         patches.wrap(wrapper, "__init__", _note_wrapping)
     patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
+    patches.wrap(torch._utils.ExceptionWrapper, "reraise", _annotating)
+    patches.wrap(nn.DataParallel, "forward", _annotating)
     patches.wrap(sys, "excepthook", _print_uncaught)
 
 
@@ -82,6 +85,17 @@ def _forward_report(initialise: Callable[..., None], carrier: Any, *args: Any, *
     initialise(carrier, *args, **kwargs)
     if report and report not in carrier.exc_msg:
         carrier.exc_msg += f"\n{report}\n"
+
+
+def _annotating(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For torch's own device errors that come at every batch, which a training loop may catch."""
+    __tracebackhide__ = True
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if report_for(error):
+            raised.announce(error)
+        raise
 
 
 def _print_uncaught(

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import dis
 import re
-from traceback import walk_tb
 
 import torch
 
-from devlint.live.frames import author
-from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.errors import CannotSimulate, cannot_simulate
 
@@ -19,7 +16,8 @@ _NEEDS_REAL_CUDA = re.compile(
     r"|module 'torch\._C' has no attribute '_cud|Tried to instantiate dummy base class"
     r"|lib(cuda|cudart|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot"
 )
-_ZERO = re.compile(r"(?<![\w.:\[])0(\.0+)?(?![\w.\]])")
+# An error from a worker arrives as another exception, which quotes its traceback.
+_QUOTED_LIMIT = re.compile(r"^[\w.]*CannotSimulate: (devlint cannot simulate .*)", re.MULTILINE)
 WANTS_GPU_TENSOR = re.compile(r"must be (a |on (the )?)?(CUDA|GPU)|[Ee]xpected .*is_cuda|\bCUDA tensor|cpu tensor\?")
 
 
@@ -36,18 +34,22 @@ def limit_behind(error: BaseException) -> CannotSimulate | None:
         )
     if re.fullmatch("Unsupported dtype (Complex)?Half", first_line) and _compiled_code_had_gpu_tensors(error):
         return cannot_simulate("Fourier transforms in half precision, which only CUDA has")
-    if _tripped_over_unused_memory(error, first_line):
-        return cannot_simulate("the use of GPU memory", "Every count of it is zero, which this code does not expect.")
     return None
 
 
-def _tripped_over_unused_memory(error: BaseException, first_line: str) -> bool:
-    """Whether a function read the memory counts, and then divided by zero or failed an assertion about a zero."""
-    if not (isinstance(error, ZeroDivisionError) or (isinstance(error, AssertionError) and _ZERO.search(first_line))):
-        return False
-    stack = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
-    failing = next((code for code in reversed(stack) if author(code.co_filename) == "user"), None)
-    return any(failing in machine.memory_readers for machine in machines)
+def limit_that_ended(error: BaseException) -> str | None:
+    """The limit that is this error or its stated cause. One that the program had got past, with a fallback, is not."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not isinstance(link, AssertionError) and not any(link is each for each in seen):
+        if limit := limit_behind(link):
+            return str(limit)
+        if quoted := _QUOTED_LIMIT.search(str(link).rpartition("Traceback (most recent call last)")[2]):
+            return quoted[1]
+        seen.append(link)
+        # `mp.spawn` and Hydra answer an error with `sys.exit(1)`.
+        link = link.__cause__ or (link.__context__ if isinstance(link, SystemExit) else None)
+    return None
 
 
 def _compiled_code_had_gpu_tensors(error: BaseException) -> bool:

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread, uuid_of
 from devlint.simulator.errors import cannot_simulate
@@ -226,7 +225,6 @@ def _memory_info(index: int) -> tuple[int, int]:
 
 def _memory_statistics(index: int = 0) -> dict[str, Any]:
     """Memory is not modelled: every count is zero."""
-    machines[-1].memory_readers.update(code for code, _ in capture(How.NAMED).sites[:2])  # A helper, and its caller.
     counts = dict.fromkeys(["current", "peak", "allocated", "freed"], 0)
     pooled = "allocation segment active inactive_split allocated_bytes reserved_bytes active_bytes requested_bytes"
     statistics: dict[str, Any] = {}

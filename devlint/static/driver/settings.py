@@ -19,7 +19,7 @@ DEFAULT_EXCLUDE = frozenset(
         *(".bzr", ".git", ".hg", ".svn"),
         *(".direnv", ".eggs", ".nox", ".pixi", ".pyenv", ".tox", ".venv", "venv", "__pypackages__", "site-packages"),
         *(".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache", cache.DEFAULT_NAME, "__pycache__"),
-        *("_build", "node_modules"),
+        *("_build", "node_modules", ".devlint_scratch"),
     }
 )
 

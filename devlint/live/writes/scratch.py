@@ -1,0 +1,40 @@
+"""Where a run's scratch folder goes, and how `devlint clean` finds it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+PARENT = ".devlint_scratch"
+_PREFIX = "devlint-scratch-v1-"
+
+
+def choose() -> str:
+    """A path for this run's folder, which is made only if the run needs it."""
+    name = f"{_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    parent = PARENT if os.access(PARENT if os.path.lexists(PARENT) else ".", os.W_OK) else tempfile.gettempdir()
+    return os.path.realpath(os.path.join(parent, name))
+
+
+def make(folder: str) -> None:
+    """It holds copies of the user's files, so only they can read it, and git ignores it before it has any."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    marker = Path(folder, ".gitignore")
+    if not marker.exists() or not marker.stat().st_size:
+        marker.write_text("*\n", encoding="ascii")
+
+
+def remove_all(parent: str) -> list[str]:
+    """Delete this user's scratch folders in `parent`, and return them."""
+    found = [path for path in sorted(Path(parent).glob(f"{_PREFIX}*")) if not path.is_symlink()]
+    folders = [str(path) for path in found if path.is_dir() and os.access(path, os.W_OK)]
+    for folder in folders:
+        shutil.rmtree(folder)
+    if os.path.basename(parent) == PARENT:
+        with contextlib.suppress(OSError):  # It holds something else too.
+            os.rmdir(parent)
+    return folders
