@@ -3,7 +3,7 @@ import pytest
 import devlint
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def simulated_gpus():
     pytest.importorskip("torch")
     with devlint.simulate(gpus=2):

@@ -14,6 +14,8 @@ np = pytest.importorskip("numpy")
 
 from tests.torch_api.samples import placed, real, resolve, works  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("simulated_gpus")
+
 
 def parameters(function):
     return list(inspect.signature(function).parameters)

@@ -40,7 +40,7 @@ _TENSORS_ONLY = words(
 _TENSOR_METHODS = frozenset({*operations.OPERATIONS, *operations.CASTS, *operations.NEW_METHODS, *MOVES, "type_as"})
 _TENSOR_FUNCTIONS = frozenset({*operations.OPERATIONS, *operations.JOINS, *operations.LIKE_FACTORIES})
 _FUNCTIONS_ONLY = ("linear", "conv", "embedding", "dropout")  # After a dot, these are some module's layers.
-_SEVERAL_RESULTS = words("max min median equal allclose")  # Or no tensor at all.
+_SEVERAL_RESULTS = words("max min median nanmedian unique unique_consecutive equal allclose")  # Or no tensor at all.
 _NUMBERS = words("builtins.len builtins.int builtins.float")
 # With these a module is built, moved, called and loaded as torch does it.
 _HARMLESS_OVERRIDES = words("forward extra_repr train __init__ __repr__ __len__")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple, TypeAlias
 
+from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import Condition
@@ -50,9 +51,6 @@ class Point(NamedTuple):
     entry: Entry
     replica: Site | None  # The DataParallel whose replica is running.
     model: Running | None
-
-
-Accepts = Literal["none", "scalar", "any"]  # Which CPU tensors an operation takes in this place beside a GPU one.
 
 
 class Operand(NamedTuple):

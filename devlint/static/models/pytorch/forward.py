@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from devlint.knowledge.torch_api import layers, libraries
+from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
 from devlint.static.interpreter import calls, classes, containers, syntax
 from devlint.static.interpreter.conditions import FALSE
@@ -12,7 +13,7 @@ from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import CPU, INITIAL, MISSING, SOME, Tensor, Value
 from devlint.static.models import unknowns
 from devlint.static.models.pytorch import construction, tensors, weights, wrappers
-from devlint.static.trace.events import Accepts, Operand, Running
+from devlint.static.trace.events import Operand, Running
 
 HOOK = "#forward hook"  # The latest that was registered, if it moves nothing.
 
@@ -110,7 +111,7 @@ def _layer(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
     seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
     ranks = {one.rank for _, one in alternatives(tensors.view(m, arguments.get(0))) if isinstance(one, Tensor)}
     given = ranks.pop() if len(ranks) == 1 else None
-    rank = given if given and name.startswith(layers.KEEP_DIMENSIONS) else SOME
+    rank = given if given is not None and name in layers.KEEP_DIMENSIONS else SOME
     result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, rank, tensor.origin))
     if name == "LSTM":
         return m.seq([result, m.seq([result, result], "tuple")], "tuple")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devlint.knowledge.torch_api import operations
-from devlint.knowledge.torch_api.operations import Operation
+from devlint.knowledge.torch_api.records import Operation, Slot
 from devlint.static import ir
 from devlint.static.interpreter import containers
 from devlint.static.interpreter.heap import Seq, Unknown
@@ -22,17 +22,13 @@ def apply(m: Machine, name: str, call: Call) -> Value:
     in_place = name.endswith("_")
     operation = operations.OPERATIONS[name.removesuffix("_")]
     first = call.get(0, "input", "condition", "x1", "query")
-    if operation.check == "first" or (operation.shape == "extreme" and not _has_other(m, call)):
+    if not operation.operands or (operation.shape == "extreme" and not _has_other(m, call)):
         tensors.learn_tensor(first)
         seen = tensors.view(m, first)
         if name != "detach":
             tensors.note_read(m, seen, call.site)
         if "generator" in call.keywords:
             note_generator(m, call, name, seen)
-        if name in operations.SECOND_OPERANDS:
-            position, keyword = operations.SECOND_OPERANDS[name]
-            second = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword), "scalar")
-            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0)), second)
         if name == "tensor_split":
             arrays.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
     else:
@@ -51,24 +47,20 @@ def _has_other(m: Machine, call: Call) -> bool:
 
 
 def _operands(m: Machine, call: Call, name: str, operation: Operation) -> list[Operand]:
-    given: list[tuple[Value, ir.Expr | None]] = [(value, call.node_of(at)) for at, value in enumerate(call.args)]
-    given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in operations.OPERAND_KEYWORDS]
-    strict = operation.check == "strict"
+    given: list[tuple[Slot, Value, ir.Expr | None]] = [(at, one, call.node_of(at)) for at, one in enumerate(call.args)]
+    given += [(key, one, call.node_of(None, key)) for key, one in call.keywords.items()]
     operands = []
-    for position, (value, node) in enumerate(given):
+    for slot, value, node in given:
+        if slot not in operation.operands:
+            continue
         if isinstance(value, Seq) and name == "einsum":
             operands += [Operand(tensors.view(m, one), None, "scalar") for _, one in value.contents[0]]
             continue
-        # Later arguments may be dimensions or numbers, so they show nothing.
-        if position == 0 or (position == 1 and strict and not name.startswith(_TAKE_A_DIMENSION)):
+        if slot == 0 or slot in operation.only_tensors:
             tensors.learn_tensor(value)
-        exempt = not strict and not (position == 0 and name.endswith("_"))
-        exempt = exempt or (name.startswith("scatter") and position == 3)
-        operands.append(Operand(tensors.view(m, value), node, "scalar" if exempt else "none"))
+        is_written = slot == 0 and name.endswith("_")
+        operands.append(Operand(tensors.view(m, value), node, "none" if is_written else operation.operands[slot]))
     return operands
-
-
-_TAKE_A_DIMENSION = ("index_", "scatter", "gather", "layer_norm", "group_norm")
 
 
 def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call) -> Value:
@@ -99,12 +91,17 @@ def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call
         ranks = {one.rank for _, one in alternatives(other) if isinstance(one, Tensor)}
         like = ranks.pop() if len(ranks) == 1 else None
         return tensors.reshape(m, seen, lambda rank: like if like is not None else SOME if rank else None)
-    return tensors.reshape(m, seen, lambda rank: _rank(shape, rank, call), dtype)
+    if shape == "grown":
+        ranks = {one.rank for _, one in alternatives(tensors.view(m, call.get(0))) if isinstance(one, Tensor)}
+        shape = "some" if ranks and all(ranks) else "unknown"
+    return tensors.reshape(m, seen, lambda rank: _rank(shape, rank, call, operation.dim), dtype)
 
 
-def _rank(shape: str, rank: Rank, call: Call) -> Rank:
+def _rank(shape: str, rank: Rank, call: Call, dim_position: int = 1) -> Rank:
     if shape == "same":
         return rank
+    if shape == "kept":
+        return rank or SOME
     if shape == "some":
         return SOME
     if shape == "unsqueezed":
@@ -116,9 +113,9 @@ def _rank(shape: str, rank: Rank, call: Call) -> Rank:
     if shape == "reduced":
         if call.get(None, "keepdim") is True:
             return rank
-        if len(call.args) == 1 and not call.keywords.keys() & {"dim", "axis"}:
+        if not call.has(dim_position, "dim", "axis"):
             return 0
-        if isinstance(dim := call.get(1, "dim", "axis"), int):
+        if isinstance(dim := call.get(dim_position, "dim", "axis"), int):
             # The dimensions before it are left.
             return rank - 1 if rank is not None and rank > 0 else SOME if dim > 0 else None
     return None
