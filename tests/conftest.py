@@ -1,6 +1,8 @@
-"""Devices for tests that must pass unchanged on real CUDA and on the simulator."""
+"""Devices for tests that must pass unchanged on real CUDA and on the simulator, and cheaper child processes."""
 
 import contextlib
+import os
+from pathlib import Path
 
 import pytest
 
@@ -27,3 +29,12 @@ def gpu():
     """cuda:0: real where the machine has a GPU, else simulated for the length of the test."""
     with _devices(1) as (device,):
         yield device
+
+
+@pytest.fixture
+def quick_start(monkeypatch):
+    """Child processes collect garbage rarely, and not at exit. Walking torch's objects is much of a short run's time.
+
+    Not for tests of how Python starts or ends.
+    """
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "quick_start"), prepend=os.pathsep)

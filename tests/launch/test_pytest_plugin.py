@@ -4,6 +4,8 @@ import pytest
 
 import devlint
 
+pytestmark = pytest.mark.usefixtures("quick_start")
+
 PROJECT = {
     "pytest.ini": "[pytest]\nfilterwarnings = error",
     "conftest.py": "import torch\nassert torch.cuda.device_count() == 2",

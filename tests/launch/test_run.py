@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_start")
+
 TRAINER = """
 import torch
 def trainer(device="cuda"):

@@ -48,7 +48,7 @@ def test_with_a_gpu(gpu, run_script):
     assert torch.load("last.pt")["opt"]["state"][0]["exp_avg"].is_cpu
 
 
-def test_with_several_gpus_and_then_with_one_process(run_script, monkeypatch):
+def test_with_several_gpus_and_then_with_one_process(run_script, monkeypatch, quick_start):
     def run(epochs):
         with socket.create_server(("127.0.0.1", 0)) as server:
             port = server.getsockname()[1]
