@@ -93,6 +93,7 @@ def test_an_error_is_not_traded_for_another(work, text):
         ("nn.Linear(1, 1).load_state_dict(torch.load(p)['net'])", "safe"),
         ("net = Net()\nnet.parameters()\nnet.load_state_dict(torch.load(p))", "unsafe"),
         ("print(torch.load(p))", "unsafe"),
+        ("try: nn.Linear(1, 1).load_state_dict(torch.load(p))\nexcept RuntimeError: print('afresh')", "unsafe"),
     ],
 )
 def test_a_fix_is_safe_only_if_nothing_can_tell_the_difference(work, use, applicability):
@@ -201,3 +202,28 @@ def test_a_fix_that_breaks_the_file_or_never_settles_is_not_written(work, monkey
     work.write("a.py", LOAD)
     result = work.check(*FIX)
     assert result.exit_code == 2 and complaint in result.stderr and work.read("a.py") == LOAD
+
+
+def test_a_suppression_keeps_an_exported_cell_whole(work):
+    top = "# Databricks notebook source\n# MAGIC %python\n# MAGIC import torch\n"
+    work.write(
+        "n.py",
+        top + '# MAGIC torch.load(p)\n# MAGIC s = """\n# MAGIC """; torch.load("""\n# MAGIC """); """\n# MAGIC """\n',
+    )
+    assert work.check("--add-ignore").exit_code == 0
+    assert all(row.startswith("# MAGIC ") for row in work.read("n.py").splitlines()[1:])
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_fixed"),
+    [
+        (["%%writefile a.py\n" + LOAD, "import a"], True),
+        (["%%writefile a.py\n" + LOAD, "from a import state"], False),
+        (["%%px\n" + LOAD, LOAD], True),
+        (["import torch\nt = torch.ones(3)", "t.cuda()\nt + torch.ones(3).cuda()"], True),
+        (["import torch\nt = torch.ones(3)", "%%timeit\nt.cuda()\nt + torch.ones(3).cuda()"], False),
+    ],
+)
+def test_a_fix_in_a_cell_with_names_of_its_own(work, cells, is_fixed):
+    work.write("n.ipynb", notebook(*cells))
+    assert {bool(finding["fix"]) for finding in work.findings()} == {is_fixed}

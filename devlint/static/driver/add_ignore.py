@@ -14,6 +14,8 @@ from devlint.static.source.file import Source
 from devlint.static.source.scan import STRING
 
 _TO_BE_MENDED = (UNREADABLE, UNUSED_SUPPRESSION, INVALID_SUPPRESSION)
+_EXPORTED = "# MAGIC "  # Each row of such a cell in a Databricks export has it.
+_BEFORE_PYTHON = (">>>", "...", "%python", "%pyspark", _EXPORTED)  # The rest of the row is plain Python.
 
 
 def suppressions_for(findings: list[Finding], disk: Disk) -> Iterator[Fix]:
@@ -41,12 +43,15 @@ def _insertion(source: Source, existing: Suppressions, finding: Finding) -> tupl
             return source.row_starts[row] + len(source.written_lines[row].rstrip()), "  " + comment
     statement = source.scan.lines[bisect.bisect_right(source.scan.lines, (start, len(source.text))) - 1][0]
     row_start = source.row_starts[source.row(statement)]
-    return row_start, f"{source.text[row_start:statement]}{comment}\n"
+    indent = source.text[row_start:statement]
+    if source.written_lines[source.row(statement)].startswith(_EXPORTED):
+        indent = _EXPORTED + indent[len(_EXPORTED) :]
+    return row_start, f"{indent}{comment}\n"
 
 
 def _is_magic(source: Source, row: int) -> bool:
-    """A magic or a shell would be given the comment as an argument. A row that only has a `>>>` can take one."""
-    return source.is_masked(row) and not source.written_lines[row].lstrip().startswith((">>>", "..."))
+    """A magic or a shell would be given the comment as an argument."""
+    return source.is_masked(row) and not source.written_lines[row].lstrip().startswith(_BEFORE_PYTHON)
 
 
 def _in_field(source: Source, offset: int) -> bool:

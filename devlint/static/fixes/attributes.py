@@ -22,7 +22,7 @@ _SEE_BUFFERS = words("buffers named_buffers _buffers to_empty half double bfloat
 # What treats a registered layer otherwise than one in a list. A checkpoint from before the fix lacks its keys.
 _SEE_LAYERS = words(
     """load_state_dict load_from_checkpoint from_pretrained load_state load_model children named_children modules
-    named_modules named_parameters _modules apply script"""
+    named_modules named_parameters _modules apply script requires_grad_"""
 )
 
 

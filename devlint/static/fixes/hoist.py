@@ -53,8 +53,8 @@ def move_before(target: Target) -> Fix | None:
     moving = _with_prerequisites(proof, last, models, block[first:end])
     if not moving or block[first] is moving[0] or _is_fenced(target.source, block[first], last):
         return None
-    # The optimizer's state now starts on the device. A model that came back to meet it on the CPU would miss it.
-    if not modules_go_only_to(proof, destination(target.node) or target.node, last):
+    # The optimizer's state now starts on the device. Code that looks for it on the CPU, or goes back there, would fail.
+    if outline.attributes["state"] or not modules_go_only_to(proof, destination(target.node) or target.node, last):
         return None
     changes = _relocation(target.source, block[max(first - 1, 0) : end + 2], block[first], moving)
     message = f"move {' and '.join(f'`{model}`' for model in sorted(models))} first"

@@ -60,6 +60,7 @@ class Outline:
         self.attributes: defaultdict[str, list[ir.Attribute]] = defaultdict(list)
         self.classes: list[ir.ClassDef] = []
         self.returns: list[ir.Return] = []
+        self.guarded: list[ir.Try] = []  # Those with a handler.
         self.spelt: set[str] = set()  # Attributes that a class body defines, or that `getattr` and its kin name.
         self._parents: dict[int, Any] = {}
         self._extents: dict[int, range] = {}
@@ -69,6 +70,7 @@ class Outline:
         self._bindings: defaultdict[tuple[int, str], list[Binding]] = defaultdict(list)
         self._reads: defaultdict[tuple[int, str], list[ir.Name]] = defaultdict(list)
         self._reaching: dict[int, list[Binding]] = {}
+        self._reached: dict[tuple[int, str], list[ir.Name]] = {}
         self._reflective: set[int] = set()
         self._added: list[ir.Name] = []
         self._index(list(walk(module)))
@@ -176,8 +178,11 @@ class Outline:
         """Where the value that it binds may be read. None if that cannot be told."""
         if not self._is_traceable(binding.name, binding.node):
             return None
-        every = self._reads.get((id(self.owner(binding.name, binding.node)), binding.name), [])
-        return [read for read in every if any(one.node is binding.node for one in self.reaching(read))]
+        if (id(binding.node), binding.name) not in self._reached:
+            every = self._reads.get((id(self.owner(binding.name, binding.node)), binding.name), [])
+            reached = [read for read in every if any(one.node is binding.node for one in self.reaching(read))]
+            self._reached[id(binding.node), binding.name] = reached
+        return self._reached[id(binding.node), binding.name]
 
     def meaning(self, node: object) -> str:
         """The qualified name of what is imported or built in, if the name is never anything else."""
@@ -264,6 +269,8 @@ class Outline:
             self.attributes[node.attr].append(node)
         elif isinstance(node, ir.ClassDef):
             self.classes.append(node)
+        elif isinstance(node, ir.Try) and node.handlers:
+            self.guarded.append(node)
         elif isinstance(node, ir.Return):
             self.returns.append(node)
         elif isinstance(node, ir.Call) and dotted(node.func) in ("getattr", "setattr", "hasattr", "delattr"):

@@ -30,6 +30,15 @@ class Proof:
         self.steps = 0
         self.open: set[tuple[int, ...]] = set()
 
+    @functools.cached_property
+    def heirs(self) -> dict[int, set[int]]:
+        """For each class, itself and those that derive from it."""
+        found: dict[int, set[int]] = {id(one): set() for one in self.outline.classes}
+        for heir in self.outline.classes:
+            for base in lineage(self, heir):
+                found[id(base)].add(id(heir))
+        return found
+
     def rely_on(self, binding: Binding) -> None:
         self.variables.add(binding.name)
         if self.outline.owner(binding.name, binding.node) is self.outline.module:
@@ -127,8 +136,7 @@ def lineage(proof: Proof, start: ir.ClassDef) -> list[ir.ClassDef]:
 
 def are_related(proof: Proof, one: ir.ClassDef, other: ir.ClassDef) -> bool:
     """Whether the methods of both can run on one object."""
-    lineages = ({id(base) for base in lineage(proof, heir)} for heir in proof.outline.classes)
-    return any(id(one) in bases and id(other) in bases for bases in lineages)
+    return not proof.heirs[id(one)].isdisjoint(proof.heirs[id(other)])
 
 
 def mentions(proof: Proof, owner: ir.ClassDef, name: str) -> list[ir.Attribute] | None:

@@ -10,7 +10,7 @@ import libcst as cst
 from devlint.report.finding import Edit, Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint
-from devlint.static.fixes.outline import Outline
+from devlint.static.fixes.outline import Outline, dotted, walk
 from devlint.static.fixes.proof import Proof
 from devlint.static.source.positions import Locator
 
@@ -23,7 +23,7 @@ _outlines: weakref.WeakKeyDictionary[Locator, tuple[Outline, set[str]]] = weakre
 class Target:
     def __init__(self, hint: FixHint, locator: Locator, module: ir.Module) -> None:
         self.hint, self.source = hint, locator.source
-        if locator not in _outlines:
+        if locator not in _outlines or _outlines[locator][0].module is not module:
             _outlines[locator] = Outline(module), self._words_in_magics()
         self.outline, self._in_magics = _outlines[locator]
         self.proof = Proof(self.outline)
@@ -47,8 +47,14 @@ class Target:
             return None  # Before Python 3.12, quotes and line ends cannot be used freely there.
         if self.proof.variables & self._in_magics:
             return None  # A magic may do anything with it.
+        if self._is_named_in_other_cells():
+            return None
         edits = (Edit(self.source.place(start, end), text) for start, end, text in sorted(replacements))
-        return Fix(message, safe, tuple(edits), tuple(sorted(self.proof.private)))
+        return Fix(message, safe and not self._may_be_caught(), tuple(edits), tuple(sorted(self.proof.private)))
+
+    def is_under_cell_magic(self) -> bool:
+        first, row = self.source.cell(self.line.start).first_row, self.source.row(self.line.start)
+        return any(self.source.is_masked(at) and "%%" in self.source.written_lines[at] for at in range(first, row))
 
     def with_suffix(self, suffix: str, *, safe: bool = False) -> Fix | None:
         node, message = self.written, f"add `{suffix}`"
@@ -88,6 +94,22 @@ class Target:
             if code != written:
                 found |= set(re.findall(r"\w+", written)) - set(re.findall(r"\w+", code))
         return found
+
+    def _is_named_in_other_cells(self) -> bool:
+        """A file that a notebook writes and the rest of the notebook may use each other, as two files do."""
+        row, lines = self.source.row(self.line.start), self.source.written_lines
+        files = [{at for rows in part.rows for at in rows} for part in self.source.parts if part.name.endswith(".py")]
+        own = next((rows for rows in files if row in rows), None)
+        others = set().union(*files) if own is None else set(range(len(lines))) - own
+        named = {word for at in others for word in re.findall(r"\w+", lines[at])}
+        return any(name.removeprefix(".") in named for name in self.proof.private)
+
+    def _may_be_caught(self) -> bool:
+        """A program that catches the failure works already, and would take another path without it."""
+        outline = self.outline
+        functions = {one.name for one in outline.around(self.node) if isinstance(one, ir.FunctionDef)}
+        tried = (node for statement in outline.guarded for node in walk(*statement.body))
+        return any(node is self.node or dotted(node).rpartition(".")[2] in functions for node in tried)
 
     def _is_echoed(self) -> bool:
         """`f"{x=}"` prints its own source."""

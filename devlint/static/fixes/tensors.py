@@ -120,7 +120,8 @@ def assign_result(target: Target) -> Fix | None:
     is_row = isinstance(statement.value, ir.Display) and statement.value.kind == "tuple"  # `x.to(d), y.to(d)`
     moves = statement.value.items if is_row and isinstance(statement.value, ir.Display) else (statement.value,)
     names = [_rebindable(target.proof, move) for move in moves]
-    if not all(names):
+    # `%%timeit` runs its cell as a function, where an assignment would make the name local.
+    if not all(names) or target.is_under_cell_magic():
         return None
     written = target.written
     while not isinstance(written, cst.Expr):
