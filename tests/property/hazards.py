@@ -24,8 +24,8 @@ LIBRARY = "library"  # A second file, which `main.py` imports.
 
 
 def _some(rng, plain, hazards):
-    """As often as not, only what a fix should take in its stride."""
-    return rng.choice(plain if rng.random() < 0.5 else hazards)
+    """More often than not, only what a fix should take in its stride."""
+    return rng.choice(plain if rng.random() < 0.6 else hazards)
 
 
 def load(rng):
