@@ -6,10 +6,11 @@ from devlint.static import entries
 from devlint.static.checks import CHECKS
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Analysis, Diagnostic, Label, Site, Sources
-from devlint.static.interpreter.conditions import TRUE, TooComplexError
+from devlint.static.interpreter.conditions import TooComplexError
 from devlint.static.interpreter.heap import Unit
-from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.machine import Machine, Program
 from devlint.static.interpreter.values import Value
+from devlint.static.models.domain import DEVICES
 from devlint.static.models.pytorch import reveal
 
 # Two tensors made without a device are two mistakes, even where they fail together.
@@ -21,31 +22,27 @@ def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analy
     module = sources.module(path)
     if module is None or not module.body:
         return Analysis((), ())
-    machine = Machine(Unit(path, module, lazy=False), sources)
+    program = Program(Unit(path, module, lazy=False), sources, DEVICES)
     devices: dict[Site, set[str]] = {}
 
-    def observe(site: Site, value: Value) -> None:
-        if site.path == path and (names := reveal.devices_of(machine, value)):
+    def observe(m: Machine, site: Site, value: Value) -> None:
+        if site.path == path and (names := reveal.places(m, value)):
             devices.setdefault(site, set()).update(names)
 
-    machine.observer = observe if with_devices else None
-    entries.run_file(machine)
-    machine.guard = TRUE
-    run = Run(machine)
+    program.observer = observe if with_devices else None
+    entries.run_file(program)
+    run = Run(path, program.events, program.logic)
     found: list[Diagnostic] = []
     for check in CHECKS:
-        machine.logic.renew_budget()
+        program.logic.renew_budget()
         try:
             found += filter(None, check(run))
         except TooComplexError:
             start = Site(path, module.body[0].id)
-            machine.gave_up.setdefault(start, "this file's conditions are too complex for some of the rules")
+            program.gave_up.setdefault(start, "this file's conditions are too complex for some of the rules")
     by_site = tuple((site, tuple(sorted(names))) for site, names in sorted(devices.items()))
-    return Analysis(_one_for_each_mistake(found), _labels(machine.notes), _labels(machine.gave_up), by_site)
-
-
-def _labels(messages: dict[Site, str]) -> tuple[Label, ...]:
-    return tuple(Label(site, message) for site, message in sorted(messages.items()))
+    gave_up = tuple(Label(site, message) for site, message in sorted(program.gave_up.items()))
+    return Analysis(_one_for_each_mistake(found), tuple(sorted(program.notes)), gave_up, by_site)
 
 
 def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:

@@ -47,7 +47,6 @@ class FixHint(NamedTuple):
     site: Site
     text: str = ""
     anchor: Site | None = None
-    safe: bool = False
 
 
 class Diagnostic(NamedTuple):

@@ -8,32 +8,36 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from devlint.knowledge.torch_api import libraries
+from devlint.knowledge.torch_api import cuda, libraries
 from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import arguments, attributes, calls, classes, escapes, expressions, statements, syntax
+from devlint.static.interpreter import arguments, attributes, calls, classes, escapes, names, statements, syntax
 from devlint.static.interpreter.conditions import FALSE, TRUE, TooComplexError
 from devlint.static.interpreter.heap import (
     CONTENTS,
-    TENSOR,
     Class,
     Frame,
     Function,
     Instance,
+    Scope,
     Seq,
     Source,
     Table,
     Unknown,
 )
-from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.machine import Budget, Machine, Program
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, Api, Device, DeviceValue, Tensor, Value
-from devlint.static.models import relevance
-from devlint.static.models.python import builtins, options  # noqa: F401  (they register their models)
-from devlint.static.models.pytorch import checkpoints, optimizers, tensors, weights
-from devlint.static.trace.events import Entry, Loaded
+from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
+from devlint.static.models import language, relevance, signatures
+from devlint.static.models.pytorch import checkpoints, module_moves, optimizers, process, weights
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
+from devlint.static.trace.events import Entry, FileRead, Loaded
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, devices_of
 
 # Statements that one entry may run in other files. It may run twice as many in all.
 _PROGRAM_STEPS = 4_000
@@ -53,15 +57,32 @@ _SAMPLE_NAME = re.compile(r"ima?ge?s?|pic|sample|data|results|points|wave?(form)
 _LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
 
 
-def run_file(m: Machine) -> None:
-    m.credit = 2 * _PROGRAM_STEPS
-    with _entry(m, Entry(0), _PROGRAM_STEPS, m.checked.module.body, keep=True):
-        starts = m.checked.module.cell_starts
-        for _, cell in itertools.groupby(m.checked.module.body, lambda step: bisect.bisect_right(starts, step.id)):
+class _Schedule(NamedTuple):
+    done: set[Site]
+    entries: list[Entry]
+
+
+def run_file(program: Program) -> None:
+    module, top = program.checked.module, Machine(program, 0, Budget(0), Scope())
+    program.credit = 2 * _PROGRAM_STEPS
+    with _entry(top, Entry(0), _PROGRAM_STEPS, module.body) as m:
+        for _, cell in itertools.groupby(module.body, lambda step: bisect.bisect_right(module.cell_starts, step.id)):
             _run_cell(m, tuple(cell))
-    m.credit = _FILE_CREDIT
-    _run_definitions(m, 0, set())
-    _sweep(m)
+    optimizers.FOLLOWED.set(top, top.process, ())
+    program.credit = _FILE_CREDIT
+    schedule = _Schedule(set(), [])
+    _run_definitions(top, 0, schedule)
+    program.logic.renew_budget()
+    _sweep(top)
+    summary = syntax.summarise(module.body)
+    # The call may be in code that no run reached. A module's own device is symbolic in any case.
+    superseded = frozenset(
+        entry.number
+        for entry in schedule.entries
+        if entry.function
+        and (program.was_called(entry.function) or (not entry.in_module and entry.name in summary.own_calls))
+    )
+    top.emit(FileRead(process.has_gpu(top), superseded, summary.foreign_attributes))
 
 
 def _run_cell(m: Machine, cell: ir.Block) -> None:
@@ -79,50 +100,40 @@ def _run_cell(m: Machine, cell: ir.Block) -> None:
 
 
 @contextlib.contextmanager
-def _entry(m: Machine, entry: Entry, steps: int, body: ir.Block, keep: bool = False) -> Iterator[None]:
-    """Give a run its own budget and, unless `keep`, undo what it changes."""
-    saved = m.frame, m.guard, m.ended, m.entry, m.calls, m.constructing, m.host, m.trail
-    mark, known = len(m.trail), list(m.optimizers)
-    m.entry, m.guard, m.steps, m.step_limit = entry, TRUE, 0, steps
+def _entry(outer: Machine, entry: Entry, steps: int, body: ir.Block) -> Iterator[Machine]:
+    """A new run, with its own budget. What it changes stays until its machine's `undo`."""
+    m = Machine(outer.program, entry.number, Budget(steps), outer.process)
+    m.ended = outer.ended
+    process.ENTRY.set(m, m.process, entry)
     m.logic.renew_budget()
     try:
-        yield
-        m.guard = TRUE
-        optimizers.finish(m, m.optimizers)
+        yield m
+        followed = optimizers.FOLLOWED.of(m.process)
+        optimizers.finish(m)
+        optimizers.FOLLOWED.set(m, m.process, followed)  # A class's methods may use those that its constructor built.
     except (TooComplexError, RecursionError):
         start = entry.function or Site(m.checked.path, body[0].id)
-        m.gave_up[start] = "this code is too complex to follow to its end"
-        m.skipped[-len(m.skipped) - 1] = (body, m.checked)
-    m.frame, m.guard, ended, m.entry, m.calls, m.constructing, m.host, m.trail = saved
-    m.active.clear()
-    m.loops = m.repeats = m.quiet = m.no_grad = 0
-    m.worker = m.replica = m.building = m.running = None
-    m.spending = False
-    if not keep:
-        m.undo(mark)
-        m.optimizers, m.ended = known, ended
-    elif not entry.number:
-        m.optimizers, m.ended = [], None
+        m.program.gave_up[start] = "this code is too complex to follow to its end"
+        m.program.skipped[-len(m.program.skipped) - 1] = (body, m.checked)
 
 
-def _run_definitions(m: Machine, start: int, done: set[Site]) -> None:
+def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
     """Run what has been defined since `start`. Callers tend to come after their helpers, so the last goes first."""
-    while len(m.definitions) > start:
-        definition = m.definitions.pop()
+    while len(m.program.definitions) > start:
+        definition = m.program.definitions.pop()
         site = Site(m.checked.path, definition.node.id)
-        if site in done:
+        if site in schedule.done:
             continue
-        done.add(site)
+        schedule.done.add(site)
         if isinstance(definition, Class):
-            _run_class(m, definition, done)
-        elif not m.was_called(site) and relevance.matters(m, definition):
-            _run_function(m, definition, MISSING, done)
+            _run_class(m, definition, schedule)
+        elif not m.program.was_called(site) and relevance.matters(m, definition):
+            _run_function(m, definition, MISSING, None, schedule)
 
 
-def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
+def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:
     owner, name = function.owner, function.node.name
-    m.memo["entries"] = number = m.memo.get("entries", 0) + 1
-    in_module = isinstance(receiver, Instance) and receiver.is_module
+    in_module = isinstance(receiver, Module)
     folder, file = os.path.split(m.checked.path)
     in_test = _is_in_test(function)
     host_side = (
@@ -137,15 +148,14 @@ def _new_entry(m: Machine, function: Function, receiver: Value) -> Entry:
             )
         )
     )
-    return Entry(
-        number,
-        calls.identity(function),
-        name,
-        in_module,
-        host_side,
-        m.memo.get(("built in", receiver)),
-        function.decorated or in_test,
+    may_be_skipped = in_test or any(
+        not isinstance(one, Api) or one.name not in cuda.NO_GRAD for one in function.decorators
     )
+    number = len(schedule.entries) + 1
+    schedule.entries.append(
+        Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped)
+    )
+    return schedule.entries[-1]
 
 
 def _is_in_test(function: Function) -> bool:
@@ -170,77 +180,82 @@ def _is_transform(cls: Class) -> bool:
         return False
     given = [param.name for param in call.node.params[1:]]
     takes_a_sample = len(given) == 1 or bool(given and _SAMPLE_NAME.fullmatch(given[0]))
-    return takes_a_sample and not syntax.mentions_device(cls.node.body)
+    return takes_a_sample and not relevance.mentions_device(cls.node.body)
 
 
 def _speaks_of_devices(m: Machine) -> bool:
     if "speaks of devices" not in m.memo:
-        m.memo["speaks of devices"] = syntax.mentions_device(m.checked.module.body)
+        m.memo["speaks of devices"] = relevance.mentions_device(m.checked.module.body)
     return bool(m.memo["speaks of devices"])
 
 
-def _run_function(m: Machine, function: Function, receiver: Value, done: set[Site]) -> None:
-    command = function.decorated and arguments.is_command(m, function)
+def _run_function(
+    outer: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule
+) -> None:
+    program, command = outer.program, signatures.is_command(function)
     is_program = command or (function.owner is None and function.node.name in ("main", "train"))
-    m.credit = max(m.credit, 0) + (_PROGRAM_STEPS if is_program else _ENTRY_CREDIT)
-    with _entry(
-        m, _new_entry(m, function, receiver), _PROGRAM_STEPS if is_program else _LIBRARY_STEPS, function.node.body
-    ):
-        start = len(m.definitions)
+    program.credit = max(program.credit, 0) + (_PROGRAM_STEPS if is_program else _ENTRY_CREDIT)
+    entry = _new_entry(outer, function, receiver, constructor, schedule)
+    with _entry(outer, entry, _PROGRAM_STEPS if is_program else _LIBRARY_STEPS, function.node.body) as m:
+        start = len(program.definitions)
         _call_symbolic(m, function, receiver, "option" if command else "input")
-        optimizers.finish(m, m.optimizers)
-        m.optimizers = []
-        _run_definitions(m, start, done)  # Nested ones, while the variables they close over still hold.
+        optimizers.finish(m)
+        _run_definitions(m, start, schedule)  # Nested ones, while the variables they close over still hold.
+    m.undo(0)
 
 
 def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Source) -> None:
     frame = Frame(TRUE, function.closure.unit, function.closure)
     frame.function = function
-    call = arguments.symbolic(m, function, source, skip_first=receiver is not MISSING)
+    call = signatures.symbolic(m, function, source, skip_first=receiver is not MISSING)
     arguments.bind(m, frame, function, call, receiver)
-    arguments.open_ends(m, frame, function)
-    m.active.append(function.node)
-    optimizers.note_handed_on(calls.run_body(m, frame, function))
-    m.active.pop()
+    signatures.open_ends(m, frame, function)
+    optimizers.note_handed_on(m, calls.run_body(m, frame, function))
 
 
-def _run_class(m: Machine, cls: Class, done: set[Site]) -> None:
-    own = [f for f in classes.methods(m, cls) if f.owner is cls and not m.was_called(calls.identity(f))]
+def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
+    own = [f for f in classes.methods(m, cls) if f.owner is cls and not m.program.was_called(calls.identity(f))]
     if not any(relevance.matters(m, function) for function in own):
         return
     site = Site(m.checked.path, cls.node.id)
     constructor = classes.find(m, cls, "__init__")
-    instance = classes.allocate(m, cls, Call(site, []))
+    instance = classes.allocate(m, cls, site, language.kind_of_instance(m, cls))
     first = constructor if isinstance(constructor, Function) else own[0]
-    mark, known = len(m.trail), list(m.optimizers)
-    before = dict(m.runs)
-    entry = _new_entry(m, first, instance)._replace(
-        function=Site(m.checked.path, first.node.id if first.owner is cls else cls.node.id)
-    )
-    ended, m.memo["built in", instance] = m.ended, entry.number
-    with _entry(m, entry, _LIBRARY_STEPS, first.node.body if first.owner is cls else cls.node.body, keep=True):
-        m.constructing = True
-        m.credit = max(m.credit, 0) + _ENTRY_CREDIT
-        _construct(m, instance, constructor, site)
-    ran = {key for key, count in m.runs.items() if count != before.get(key)}
-    _allow_for_other_uses_of_parts(m, instance, ran)
+    start = first.node if first.owner is cls else cls.node
+    entry = _new_entry(m, first, instance, None, schedule)._replace(function=Site(m.checked.path, start.id))
+    schedule.entries[-1], before = entry, dict(m.program.runs)
+    m.program.credit = max(m.program.credit, 0) + _ENTRY_CREDIT
+    with _entry(m, entry, _LIBRARY_STEPS, start.body) as builder:
+        builder.constructing = True
+        _construct(builder, instance, constructor, site)
+    ran = {key for key, count in m.program.runs.items() if count != before.get(key)}
+    user = Machine(m.program, m.entry, m.budget, m.process)
+    user.ended = builder.ended
+    _allow_for_other_uses_of_parts(user, instance, ran)
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        if function is constructor or m.was_called(calls.identity(function)) or not relevance.matters(m, function):
+        if (
+            function is constructor
+            or m.program.was_called(calls.identity(function))
+            or not relevance.matters(m, function)
+        ):
             continue
-        inner = len(m.trail)
-        _forget_what_others_set(m, instance, function, ran)
+        mark = len(user.trail)
+        _forget_what_others_set(user, instance, function, ran)
         receiver = MISSING if function.flavour == "static" else cls if function.flavour == "class" else instance
-        _run_function(m, function, receiver if function.node.params else MISSING, done)
-        m.undo(inner)
-    m.undo(mark)
-    m.optimizers, m.ended = known, ended
+        built_in = entry.number if receiver is instance and function.node.params else None
+        _run_function(user, function, receiver if function.node.params else MISSING, built_in, schedule)
+        user.undo(mark)
+    user.undo(0)
+    builder.undo(0)
 
 
 def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -> None:
     assert instance.cls is not None
-    if isinstance(constructor, Function) and not (instance.cls.record and constructor.owner is not instance.cls):
-        _call_symbolic(m, constructor, instance, "setting" if instance.is_module else "input")
+    if isinstance(constructor, Function) and not (
+        classes.lineage(m, instance.cls).record and constructor.owner is not instance.cls
+    ):
+        _call_symbolic(m, constructor, instance, "setting" if isinstance(instance, Module) else "input")
     else:
         unknown = Call(site, [])
         unknown.open_args = unknown.open_keywords = True
@@ -249,25 +264,25 @@ def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -
         # A subclass may override a class-level constant.
         if name not in instance.cells and (value is None or isinstance(value, bool)):
             m.set(instance, name, Unknown("setting", str(name)))
-    if instance.is_module:
+    if isinstance(instance, Module):
         _send_anywhere(m, instance, site)
 
 
-def _send_anywhere(m: Machine, module: Instance, site: Site) -> None:
+def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     """Whoever uses the module may move it, except for parts that it has itself put on a GPU."""
     placed = {
         one: one.cells[TENSOR]
         for one in weights.of(m, module)
-        if any(device.kind in ("cuda", "symbolic") for device in tensors.devices_of(one.cells[TENSOR]))
+        if any(device.kind in ("cuda", "symbolic") for device in devices_of(one.cells[TENSOR]))
     }
-    symbol = Unknown("setting", "device", "device")
-    symbol.derived["#module"] = True
+    symbol = Unknown("setting", "device", roles.DEVICE)
+    about(symbol).of_module = True
     target = DeviceValue(Device("symbolic", symbol))
     m.quiet += 1
     own = classes.method_of(m, module, "to")
     if own is not None:
         calls.invoke(m, own, Call(site, [target]))
-    weights.move(m, module, target, site, None)
+    module_moves.move(m, module, target, site, None)
     m.quiet -= 1
     for one, seen in placed.items():
         m.set(one, TENSOR, seen)
@@ -280,8 +295,8 @@ def _send_anywhere(m: Machine, module: Instance, site: Site) -> None:
 
 
 def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) -> None:
-    for part in weights.tree(whole) if whole.is_module else ():
-        if isinstance(part, Instance) and part.cls is not None and classes.PART in part.derived:
+    for part in weights.tree(whole) if isinstance(whole, Module) else ():
+        if isinstance(part, Instance) and part.cls is not None and part.is_part:
             _forget_what_others_set(m, part, classes.find(m, part.cls, "forward"), ran)
             if part.open or any(classes.method_of(m, part, name) for name in ("to", "cuda", "__setattr__")):
                 escapes.escape_attributes(m, part)
@@ -307,15 +322,10 @@ def _forget_what_others_set(m: Machine, instance: Instance, entry: Value, ran: s
 
 def _sweep(m: Machine) -> None:
     """Find the loads in code that never ran: whether they have a `map_location` needs no flow."""
-    seen = {event.point.site for event in m.events if isinstance(event, Loaded)}
-    for first, (code, frame) in list(m.skipped.items()):
-        if first in m.reached:
-            continue
-        for node in syntax.walk(code):
-            if isinstance(node, ir.Call) and syntax.last_name(node.func) in _LOADER_NAMES and syntax.dotted(node.func):
-                m.frame = frame
-                callee = expressions.evaluate(m, node.func)
-                if isinstance(callee, Api) and callee.name in LOADERS and m.site(node) not in seen:
-                    m.emit(
-                        Loaded(m.point(m.site(node)), callee.name, checkpoints.is_mapped_as_written(node, callee.name))
-                    )
+    for first, (code, frame) in list(m.program.skipped.items()):
+        for node in syntax.walk(code) if first not in m.program.reached else ():
+            if isinstance(node, ir.Call) and syntax.last_name(node.func) in _LOADER_NAMES:
+                callee = names.referent(m, node.func, frame) if syntax.dotted(node.func) else None
+                if isinstance(callee, Api) and callee.name in LOADERS:
+                    mapped = checkpoints.is_mapped_as_written(node, callee.name)
+                    m.emit(Loaded(point(m, Site(frame.unit.path, node.id)), callee.name, mapped))

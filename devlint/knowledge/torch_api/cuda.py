@@ -14,6 +14,8 @@ CUDA_ONLY = words(
 # These act on the current GPU unless they are given a device.
 CURRENT_GPU = words("Stream current_stream")
 
+NO_GRAD = words("torch.no_grad torch.inference_mode")
+
 # The position and name of the tensor argument.
 COLLECTIVES: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("all_reduce", "broadcast", "reduce", "send", "recv", "isend", "irecv", "gather"), (0, "tensor")),

@@ -38,7 +38,7 @@ CPU_READERS = words(
 )
 TO_TENSOR_TRANSFORMS = words("ToTensor PILToTensor")
 # A model built by one of these is on the default device, and does not move its input.
-MODEL_BUILDERS = ("torchvision.models.", "timm.create_model", "timm.models.create_model")
+MODEL_BUILDERS = ("torchvision.models.*", "timm.create_model", "timm.models.create_model")
 # `from_pretrained` places the model itself if it gets one of these.
 PLACING_KEYWORDS = words("device_map device load_in_8bit load_in_4bit quantization_config tp_plan")
 MODEL_INPUTS = words("x input_ids attention_mask pixel_values labels inputs_embeds input_values")
@@ -113,3 +113,6 @@ EXITS = words("sys.exit builtins.exit builtins.quit os._exit pytest.skip")
 PASS_THROUGH = words(
     "tqdm.tqdm tqdm.tqdm_notebook rich.progress.track itertools.cycle itertools.islice random.sample random.choices"
 )
+
+
+STARTS_PROCESSES = words("subprocess.* multiprocessing.* torch.multiprocessing.* os.system os.exec* concurrent.*")

@@ -8,10 +8,9 @@ from devlint.static.checks.placement import tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FLAG
-from devlint.static.interpreter.machine import alternatives
-from devlint.static.interpreter.values import Marker, StateDict, Tensor
-from devlint.static.models.pytorch import checkpoints
+from devlint.static.interpreter.values import alternatives
 from devlint.static.trace.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
+from devlint.static.trace.values import Marker, StateDict, Tensor
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
@@ -33,7 +32,7 @@ def _load(run: Run, event: Loaded) -> Diagnostic | None:
         return None
     message = f"`{event.function}` without `map_location` restores tensors to the GPU they were saved from"
     label = "fails where that GPU is missing, and takes its memory where it is not"
-    fix = FixHint(FixKind.ADD_MAP_LOCATION, event.point.site, safe=event.only_weights)
+    fix = FixHint(FixKind.ADD_MAP_LOCATION, event.point.site)
     return run.report("DVL002", message, event.point, label, [], remedy, fix=fix)
 
 
@@ -67,12 +66,12 @@ def _whole_module(run: Run, event: WeightsLoaded) -> Diagnostic | None:
 
 
 def _prefixes(run: Run, event: WeightsLoaded) -> Diagnostic | None:
-    reach, m = run.reach(event.point), run.machine
+    reach = run.reach(event.point)
     for when, state in alternatives(event.state):
         if not isinstance(state, StateDict) or state.prefix is None:
             continue
         saved = state.prefix
-        fits = m.where(event.prefix, lambda one, saved=saved: not isinstance(one, Marker) or one.what == saved)  # type: ignore[misc]
+        fits = run.where(event.prefix, lambda one, saved=saved: not isinstance(one, Marker) or one.what == saved)  # type: ignore[misc]
         firm = run.logic.negate(run.logic.for_some(run.all_of(reach, when, fits), FLAG))
         firm = run.logic.both(firm, run.never(reach, event.state, lambda one: not isinstance(one, StateDict)))
         for also, expected in run.markers(event.point, event.prefix):
@@ -98,7 +97,7 @@ def _resumed(run: Run, event: WeightsLoaded, source: EarlierFile) -> Diagnostic 
     saves = [one for one in run.events(Written) if source.key in one.contents]
     same_file = [one for one in saves if one.file == source.file]
     # Where the paths differ, as `--resume` and a numbered file do, the keys show that it is the program's own format.
-    read = checkpoints.keys_read(source.whole)
+    read = source.keys_read
     same_format = [one for one in saves if len(read) > 1 and read <= one.contents.keys()]
     loads = [event._replace(state=one.contents[source.key]) for one in same_file or same_format]
     found = [_whole_module(run, load) or _prefixes(run, load) for load in loads]

@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
-from devlint.static.diagnostic import Diagnostic
-from devlint.static.interpreter import facts
-from devlint.static.interpreter.conditions import DATA, FALSE, FLAG
-from devlint.static.interpreter.machine import alternatives
-from devlint.static.interpreter.values import DeviceValue
-from devlint.static.models.pytorch import devices
+from devlint.static.diagnostic import Diagnostic, Site
+from devlint.static.interpreter.conditions import DATA, FALSE, FLAG, Condition
+from devlint.static.interpreter.values import alternatives
 from devlint.static.trace.events import (
     CudaUsed,
     CurrentGpuUsed,
     DeviceChosen,
     DeviceDefaulted,
     HiddenGpuUsed,
+    ProcessStarted,
     VisibleDevicesSet,
 )
+from devlint.static.trace.values import DeviceValue, is_kind
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
-    yield from (_late_mask(run, event) for event in run.events(VisibleDevicesSet))
+    yield from (_late_mask(run, event) for event in _masks_for_no_child(run))
     yield from (_hidden(run, event) for event in run.events(HiddenGpuUsed))
     yield from (_defaulted(run, event) for event in run.events(DeviceDefaulted))
     yield from (_current(run, event) for event in run.events(CurrentGpuUsed))
-    yield from (_in_worker(run, event) or _hard_coded(run, event) for event in run.events(CudaUsed))
+    choices: dict[tuple[int, Condition], DeviceChosen] = {}
+    for choice in run.events(DeviceChosen):
+        choices.setdefault((choice.point.entry.number, choice.not_cuda), choice)
+    explained = set()  # The loaders in whose workers a use has been found.
+    for use in run.events(CudaUsed):
+        if use.in_worker is None:
+            yield _hard_coded(run, use, choices.values())
+        elif use.point.site not in explained and (found := _in_worker(run, use, *use.in_worker)):
+            explained.add(use.in_worker[0])
+            yield found
+
+
+def _masks_for_no_child(run: Run) -> list[VisibleDevicesSet]:
+    """A late CUDA_VISIBLE_DEVICES still works for a process that starts after it."""
+    masks: list[VisibleDevicesSet] = []
+    for event in run.in_order:
+        if isinstance(event, VisibleDevicesSet):
+            masks.append(event)
+        elif isinstance(event, ProcessStarted):
+            masks = [mask for mask in masks if mask.point.entry != event.point.entry]
+    return masks
 
 
 def _late_mask(run: Run, event: VisibleDevicesSet) -> Diagnostic | None:
@@ -51,7 +70,7 @@ def _hidden(run: Run, event: HiddenGpuUsed) -> Diagnostic | None:
 
 
 def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
-    point, m = event.point, run.machine
+    point = event.point
     if point.site.path != run.path:
         return None
     for when, default in alternatives(event.default):
@@ -66,7 +85,7 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
             if own.device.kind == "unknown" or (symbol_kind(own.device) == "input" and run.superseded(point)):
                 continue
             if run.happens(
-                run.reach(point), when, run.logic.unless(also, devices.is_kind(m, own.device, default.device.kind))
+                run.reach(point), when, run.logic.unless(also, is_kind(run, own.device, default.device.kind))
             ):
                 instead = f"falls back to {default.device.kind}" if default is event.default else "picks its own"
                 return run.report(
@@ -89,22 +108,22 @@ def _current(run: Run, event: CurrentGpuUsed) -> Diagnostic | None:
     return run.report("DVL022", message, event.point, label, [], f"pass `device={event.device}`")
 
 
-def _in_worker(run: Run, event: CudaUsed) -> Diagnostic | None:
-    if event.in_worker is None or not run.happens(run.reach(event.point), event.when, event.in_worker[1]):
+def _in_worker(run: Run, event: CudaUsed, loader: Site, forked: Condition) -> Diagnostic | None:
+    if not run.happens(run.reach(event.point), event.when, forked):
         return None
     message = "CUDA is used in a forked DataLoader worker, where it cannot start"
-    related = [(event.in_worker[0], "runs the dataset and `collate_fn` in worker processes")]
+    related = [(loader, "runs the dataset and `collate_fn` in worker processes")]
     remedy = "return CPU tensors, and move each batch in the training loop"
     return run.report("DVL017", message, event.point, "runs in a worker", related, remedy, cause=event.point.site)
 
 
-def _hard_coded(run: Run, event: CudaUsed) -> Diagnostic | None:
+def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> Diagnostic | None:
     point = event.point
-    if not event.fixed or event.in_worker is not None or point.entry.may_be_skipped or run.superseded(point):
+    if not event.fixed or point.entry.may_be_skipped or run.superseded(point):
         return None
-    no_gpu = run.logic.negate(facts.has_gpu(run.machine))
+    no_gpu = run.logic.negate(run.file.has_gpu)
     guard = run.logic.for_some(point.guard, DATA, up_to=DATA)
-    for choice in run.events(DeviceChosen):
+    for choice in choices:
         if choice.point.entry.number not in (point.entry.number, point.entry.constructor):
             continue
         chosen = run.all_of(no_gpu, choice.not_cuda, choice.point.guard)

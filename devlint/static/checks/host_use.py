@@ -16,7 +16,6 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.interpreter import facts
 from devlint.static.trace.events import Collective, Drawn, HostUse, Operand
 
 _NEEDS = {
@@ -52,7 +51,7 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
             label, remedy = _NEEDS[event.kind]
             fix = None
             if operand.node is not None and event.kind != "pin" and not operand.nested:
-                fix = FixHint(FixKind.ADD_CPU, Site(point.site.path, operand.node.id), safe=event.kind == "numpy")
+                fix = FixHint(FixKind.ADD_CPU, Site(point.site.path, operand.node.id))
             name = name_of(operand, tensor, "a list" if operand.nested else "a tensor")
             verb = "holds a tensor" if operand.nested else "is"
             where = "can be on a GPU" if doubtful else f"{verb} on {device_text(tensor.device)}"
@@ -70,7 +69,7 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
 
 
 def _collective(run: Run, event: Collective) -> Diagnostic | None:
-    has_gpu = facts.has_gpu(run.machine)
+    has_gpu = run.file.has_gpu
     for also, backend in run.markers(event.point, event.backend):
         for when, tensor in cpu_alternatives(run, event.point, event.operand) if backend.what == "nccl" else ():
             chosen = tensor.origin.how in ("moved", "chosen") and not tensor.origin.fixed

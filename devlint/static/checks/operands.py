@@ -19,13 +19,13 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.interpreter import facts, syntax
 from devlint.static.interpreter.conditions import FLAG
-from devlint.static.interpreter.heap import Instance, Unknown
-from devlint.static.interpreter.machine import alternatives
-from devlint.static.interpreter.values import CPU, META, DeviceValue, Left, Tensor
-from devlint.static.models.pytorch import devices, tensors, weights
-from devlint.static.trace.events import Meeting, Point, Replicated
+from devlint.static.interpreter.heap import Unknown
+from devlint.static.interpreter.values import alternatives
+from devlint.static.trace import roles
+from devlint.static.trace.events import MadeOfTensors, Meeting, Point, Replicated, TensorMade
+from devlint.static.trace.evidence import IS_TENSOR
+from devlint.static.trace.values import CPU, META, DeviceValue, Left, Tensor, devices_of, is_kind
 
 
 class Cause(NamedTuple):
@@ -43,7 +43,12 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
             continue
         seen.add(key)
         clash = find_clash(run, event.point, event.first, event.second)
-        if clash and (left := clash.stray.origin.left) and left.moved is None and run.set_from_outside(left.name):
+        if (
+            clash
+            and (left := clash.stray.origin.left)
+            and left.moved is None
+            and left.name in run.file.set_from_outside
+        ):
             continue
         yield _report(run, event, clash) if clash else _meta(run, event) or _cuda_beside_input(run, event)
 
@@ -60,7 +65,7 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
         other,
     )
     cause = _cause(run, event.point, clash)
-    if ("made of tensors", stray.origin.site) in run.machine.memo:
+    if any(made.site == stray.origin.site for made in run.events(MadeOfTensors)):
         # Adding `device=` would stop the crash, and leave a model that silently does not train.
         cause = cause._replace(help="use `torch.stack`, which keeps their device and their gradients", fix=None)
     label = f"{event.operation} needs them on one device"
@@ -79,7 +84,7 @@ def _unmoved_model(point: Point, clash: Clash) -> str:
     """The name under which the running model was called, if the whole of it is what was left on the CPU."""
     if point.model is None or clash.stray_operand.role != "weights" or clash.stray.origin.left is not None:
         return ""
-    return point.model.name if tensors.devices_of(point.model.weights) == {CPU} == {clash.stray.device} else ""
+    return point.model.name if devices_of(point.model.weights) == {CPU} == {clash.stray.device} else ""
 
 
 def _is_on(name: str, tensor: Tensor) -> str:
@@ -133,9 +138,9 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
         labels = [(origin.model, "the model is built on cpu here"), why(stray)]
         model = f"`{name}`" if (name := _unmoved_model(point, clash)) else "it"
         return Cause("DVL011", labels, f"move {model} with `.to(device)` before it is used, after its layers are added")
-    name, device = syntax.dotted(clash.stray_operand.node), _device_expression(run, clash) or "device"
+    name, device = clash.stray_operand.name, _device_expression(run, clash) or "device"
     remedy = f"move it first: `{name} = {name}.to({device})`" if name else f"move it first, with `.to({device})`"
-    if clash.other_operand.role == "index" and (index := syntax.dotted(clash.other_operand.node)):
+    if clash.other_operand.role == "index" and (index := clash.other_operand.name):
         remedy += f"; or keep it on cpu, and index with `{index}.cpu()`"
     elif origin.how == "moved" and origin.fixed and came_from_gpu:
         remedy = "keep both on one device: drop the move to the CPU, or move the other operand there too"
@@ -180,7 +185,7 @@ def _left_behind(tensor: Tensor, left: Left) -> Cause:
 
 def _made_without_device(run: Run, clash: Clash) -> Cause:
     fix = _add_device(run, clash)
-    other = syntax.dotted(clash.other_operand.node) if clash.other_operand.role != "weights" else ""
+    other = clash.other_operand.name if clash.other_operand.role != "weights" else ""
     device = _device_expression(run, clash) or (f"{other}.device" if other else "...")
     remedy = f"make it with `device={device}`" if clash.stray.origin.call else f"move it with `.to({device})`"
     return Cause("DVL012", [why(clash.stray)], remedy, fix)
@@ -195,36 +200,31 @@ def _add_device(run: Run, clash: Clash) -> FixHint | None:
 
 def _device_expression(run: Run, clash: Clash) -> str:
     """How the other operand's device could be written where the stray tensor is made."""
-    m = run.machine
-    wanted = tensors.devices_of(clash.other_operand.tensor)
+    wanted = devices_of(clash.other_operand.tensor)
     follows_inputs = symbol_kind(clash.other.device) in ("input", "module")
     found = []
-    for name, value in m.memo.get(("names at", clash.stray.origin.site), {}).items():
+    made = next((one for one in run.events(TensorMade) if one.site == clash.stray.origin.site), None)
+    if made is None:
+        return ""
+    for name, value in made.names.items():
         named = {one.device if isinstance(one, DeviceValue) else None for _, one in alternatives(value)}
         if name == "device" and (
             named == wanted or {device.which for device in wanted} == {value} or isinstance(value, str)
         ):
-            found.append((0, name))
+            found.append((0, "device"))
         elif isinstance(value, Unknown) and value.source == "input" and follows_inputs:
-            if value.role in ("tensor", "shaped") and not value.optional and "#is tensor" not in value.derived:
+            if value.role in (roles.TENSOR, roles.SHAPED) and not value.optional and IS_TENSOR not in value.answers:
                 found.append((1, f"{name}.device"))
-        elif all(isinstance(one, Tensor) for _, one in alternatives(value)) and tensors.devices_of(value) == wanted:
+        elif all(isinstance(one, Tensor) for _, one in alternatives(value)) and devices_of(value) == wanted:
             found.append((2, f"{name}.device"))
-        elif (
-            isinstance(value, Instance)
-            and name == "self"
-            and clash.other.origin.weights
-            and not run.events(Replicated)
-            and value.is_module
-            and any(one.kind == "parameter" for one in weights.of(m, value))
-        ):
-            found.append((3, "next(self.parameters()).device"))
+        elif value is made.module is not None and clash.other.origin.weights and not run.events(Replicated):
+            found.append((3, f"next({name}.parameters()).device"))
     return min(found, key=lambda pair: pair[0])[1] if found else ""
 
 
 def _meta(run: Run, event: Meeting) -> Diagnostic | None:
     for hollow, solid in ((event.first, event.second), (event.second, event.first)):
-        if META not in tensors.devices_of(hollow.tensor):
+        if META not in devices_of(hollow.tensor):
             continue
         reach = run.reach(event.point)
         firm = run.never(reach, hollow.tensor, lambda one: isinstance(one, Tensor) and one.device.kind != "meta", FLAG)
@@ -245,7 +245,7 @@ def _meta(run: Run, event: Meeting) -> Diagnostic | None:
 
 def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
     """A function that works on its inputs' device makes one of its tensors on CUDA regardless."""
-    point, m = event.point, run.machine
+    point = event.point
     if not point.entry.number or run.superseded(point):
         return None
     for fixed, given in ((event.first, event.second), (event.second, event.first)):
@@ -260,11 +260,11 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 continue
             reach = run.reach(point)
             meets = run.all_of(reach, when, on_cuda, is_real(run, reach, other))
-            input_on_cuda = devices.is_kind(m, other.device, "cuda")
+            input_on_cuda = is_kind(run, other.device, "cuda")
             operand, origin = _is_on(name_of(fixed, tensor, "one operand"), tensor), tensor.origin
             remedy = "take the device from the input, as in `device=x.device`"
             if fixed.tensor == tensor and run.happens(
-                meets, run.logic.negate(facts.has_gpu(m)), run.logic.negate(input_on_cuda)
+                meets, run.logic.negate(run.file.has_gpu), run.logic.negate(input_on_cuda)
             ):
                 related = [
                     (origin.defaulted, "this call leaves `device` to its default"),

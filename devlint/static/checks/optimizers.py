@@ -8,8 +8,9 @@ from devlint.static.checks.placement import device_text, gpus_differ, is_initial
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FALSE, Condition
-from devlint.static.interpreter.values import Tensor, Value
+from devlint.static.interpreter.values import Value
 from devlint.static.trace.events import LiveStateEdited, OptimizerUsed, Point, StepCountersMoved
+from devlint.static.trace.values import Tensor
 
 _REPLACEMENTS = {
     "to_empty": "`to_empty` gives a meta model new parameters",

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import facts, syntax
+from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import FALSE, FLAG, TRUE, Condition
 from devlint.static.interpreter.heap import Unknown
-from devlint.static.interpreter.machine import alternatives
-from devlint.static.interpreter.values import Device, Tensor, Value
+from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
+from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor
+from devlint.static.trace.values import Device, Tensor
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
 
@@ -36,25 +37,23 @@ def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
     symbol = device.which
     if device.kind != "symbolic" or not isinstance(symbol, Unknown):
         return ""
-    if "#module" in symbol.derived:
+    if about(symbol).of_module:
         return "module"
-    if "#beside weights" in symbol.derived:
-        return "module"
-    of_tensor = any(parent.source == "opaque" or facts.is_tensor(parent) for parent in symbol.parents)
-    return "input" if symbol.carried or of_tensor else "chosen"
+    of_tensor = any(parent.source == "opaque" or is_tensor(parent) for parent in symbol.parents)
+    return "input" if about(symbol).carried or of_tensor else "chosen"
 
 
 def is_initial(device: Device) -> bool:
     """Whether this is wherever a model was before the code at hand got it."""
-    return device.kind == "initial" or (isinstance(device.which, Unknown) and "#initial" in device.which.derived)
+    return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
 
 
 def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
     """When something that was only taken for a tensor is one."""
     if tensor.claim is None:
         return TRUE
-    tested: Condition | None = tensor.claim.derived.get("#is tensor")
-    if facts.is_tensor(tensor.claim):
+    tested: Condition | None = tensor.claim.answers.get(IS_TENSOR)
+    if is_tensor(tensor.claim):
         return TRUE if tested is None else tested
     return TRUE if tested is not None and run.logic.unless(reach, tested) == FALSE else FALSE
 
@@ -62,17 +61,17 @@ def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
 def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
     if device.kind in _NOT_ACCELERATORS:
         return FALSE
-    m, symbol = run.machine, device.which
+    symbol = device.which
     if device.kind != "symbolic" or not isinstance(symbol, Unknown):
-        return facts.has_gpu(m) if device.kind == "cuda" else TRUE
+        return run.file.has_gpu if device.kind == "cuda" else TRUE
     kind = symbol_kind(device)
-    if kind != "module" and any("#host" in one.derived for one in (symbol, *symbol.parents)):
+    if kind != "module" and any(about(one).on_host for one in (symbol, *symbol.parents)):
         return FALSE
     if symbol.source in ("input", "setting") and run.superseded(point):
         return FALSE
     if kind != "chosen" and (point.entry.host_side or (not point.entry.number and not _uses_gpus(run))):
         return FALSE
-    return run.logic.both(facts.has_gpu(m), facts.equals(m, symbol, "cuda"))
+    return run.logic.both(run.file.has_gpu, facts.equals(run, symbol, "cuda"))
 
 
 def _uses_gpus(run: Run) -> bool:
@@ -108,7 +107,7 @@ def cpu_alternatives(run: Run, point: Point, operand: Operand) -> Iterator[tuple
 
 def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash | None:
     doubtful = (
-        tensor.claim is not None and not facts.is_tensor(tensor.claim) and "#is tensor" not in tensor.claim.derived
+        tensor.claim is not None and not is_tensor(tensor.claim) and IS_TENSOR not in tensor.claim.answers
         for operand in (first, second)
         if isinstance(tensor := operand.tensor, Tensor)
     )
@@ -184,7 +183,7 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
 def _is_converted_input(value: Value) -> bool:
     """Whether this is an input where it came as a tensor, and a new CPU tensor where it did not."""
     found = [tensor for _, tensor in tensors_in(value)]
-    tested = any(tensor.claim is not None and "#is tensor" in tensor.claim.derived for tensor in found)
+    tested = any(tensor.claim is not None and IS_TENSOR in tensor.claim.answers for tensor in found)
     return tested and any(tensor.origin.how == "factory" and tensor.device.kind == "cpu" for tensor in found)
 
 
@@ -195,9 +194,8 @@ def gpus_differ(run: Run, a: Device, b: Device) -> Condition:
     if not isinstance(other, int):
         return FALSE
     if isinstance(one, Unknown) and one.source in ("option", "rank"):
-        m = run.machine
-        valid = run.logic.unless(facts.exceeds(m, one, -1), facts.is_none(m, one))
-        return run.logic.unless(valid, facts.equals(m, one, other))
+        valid = run.logic.unless(facts.exceeds(run, one, -1), facts.is_none(run, one))
+        return run.logic.unless(valid, facts.equals(run, one, other))
     return int(isinstance(one, int) and one != other)
 
 
@@ -219,7 +217,7 @@ def device_text(device: Device) -> str:
 
 
 def name_of(operand: Operand, tensor: Tensor, fallback: str) -> str:
-    text = syntax.describe(operand.node)
+    text = operand.text
     if operand.role == "weights":
         text = re.sub(r"\.(forward|generate|update)$", "", text)
         return f"the weights of `{text}`" if text else "the weights"

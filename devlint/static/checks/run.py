@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from devlint.knowledge import catalog
 from devlint.knowledge.catalog import Severity
 from devlint.static.diagnostic import Diagnostic, FixHint, Label, Site
-from devlint.static.interpreter import syntax
-from devlint.static.interpreter.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import Marker, Value
-from devlint.static.trace.events import Point
+from devlint.static.interpreter.conditions import FALSE, INTRICATE, OPAQUE, SUSPECT, TRUE, Condition, Logic
+from devlint.static.interpreter.facts import Asker
+from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.trace.events import FileRead, Point
+from devlint.static.trace.values import Marker
 
 EventT = TypeVar("EventT")
 
@@ -21,16 +21,17 @@ _SIMPLE_STOP = 3
 _MAX_STOPS = 400
 
 
-class Run:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.logic = machine.logic
-        self.path = machine.checked.path
+class Run(Asker):
+    def __init__(self, path: str, events: Sequence[object], logic: Logic) -> None:
+        self.path = path
+        self.logic = logic
+        self.in_order = events
         self.explained: set[Site | None] = set()  # Moves that a clash has been blamed on.
         self._events: dict[type, list[Any]] = {}
         self._reach: dict[tuple[Condition, int], Condition] = {}
-        for event in machine.events:
+        for event in events:
             self._events.setdefault(type(event), []).append(event)
+        self.file = self.events(FileRead)[0]
 
     def events(self, kind: type[EventT]) -> list[EventT]:
         return self._events.get(kind, [])
@@ -71,7 +72,7 @@ class Run:
 
         A move under a condition that was not understood is taken to happen whenever it is needed.
         """
-        passes = self.logic.both(reach, self.machine.where(value, test))
+        passes = self.logic.both(reach, self.where(value, test))
         return self.logic.negate(self.logic.for_some(passes, trust))
 
     def markers(self, point: Point, value: Value) -> Iterator[tuple[Condition, Marker]]:
@@ -83,15 +84,7 @@ class Run:
 
     def superseded(self, point: Point) -> bool:
         """Whether this ran with symbolic inputs, though its own file calls it with real ones."""
-        entry, m = point.entry, self.machine
-        if entry.function is None or m.was_called(entry.function):
-            return entry.function is not None
-        # The call may be in code that the run did not reach. A module's own device is symbolic in any case.
-        return not entry.in_module and entry.name in syntax.summarise(m.checked.module.body).own_calls
-
-    def set_from_outside(self, attribute: str) -> bool:
-        """Whether the file sets such an attribute on something other than `self`, as an owner that moves it does."""
-        return attribute in syntax.summarise(self.machine.checked.module.body).foreign_attributes
+        return point.entry.number in self.file.superseded
 
     def report(
         self,

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from devlint.static.checks.placement import is_real, name_of, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
-from devlint.static.interpreter import syntax
 from devlint.static.interpreter.conditions import FLAG
-from devlint.static.interpreter.values import Tensor
+from devlint.static.trace import roles
 from devlint.static.trace.events import EarlyRead, LeafUsed, MoveDropped, Placed
+from devlint.static.trace.values import Tensor
 
 _LEAF_USES = {
     "optimizer": ("an optimizer refuses it", "given to an optimizer here"),
@@ -31,13 +31,13 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
     """A clash that follows from it is an error, with this as its cause. By itself it only does nothing."""
     point, reach = event.point, run.reach(event.point)
     for when, tensor in tensors_in(event.operand.tensor):
-        unproven = tensor.claim is not None and tensor.claim.role == "shaped"
+        unproven = tensor.claim is not None and tensor.claim.role is roles.SHAPED
         if not unproven and point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
-            name, method = syntax.dotted(event.operand.node) or "x", syntax.last_name(event.call)
+            name, method = event.operand.name or "x", event.method
             moved = name_of(event.operand, tensor, "the tensor")
             message = f"the result of `.{method}()` is thrown away, so {moved} does not move"
             label = "a tensor's move returns a copy; only a module moves in place"
-            remedy = f"assign it: `{name} = {name}.{method}({'...' if event.call.args or event.call.keywords else ''})`"
+            remedy = f"assign it: `{name} = {name}.{method}({'...' if event.has_arguments else ''})`"
             fix = None if tensor.origin.weights else FixHint(FixKind.ASSIGN_RESULT, point.site)
             return run.report("DVL014", message, point, label, [], remedy, severity="warning", fix=fix)
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
@@ -10,10 +9,15 @@ from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import OPAQUE, TRUE, Condition
-from devlint.static.models.python import options
-from devlint.static.trace.events import CudaUsed, Operand, Point, Replicated, TrainedUnhooked, WrapperRead
-
-_GPU_COUNT = re.compile(r"(n|num)_?(gpus?|devices)|gpus|gpu_(count|num)")
+from devlint.static.trace.events import (
+    CudaUsed,
+    GpuCountOption,
+    Operand,
+    Point,
+    Replicated,
+    TrainedUnhooked,
+    WrapperRead,
+)
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
@@ -47,11 +51,8 @@ def _gpu_if_required(run: Run, point: Point) -> Condition:
     )
     if not any(always):
         return TRUE
-    counts = [one for one in options.parsed(run.machine) if {0, 1} <= one.derived.get("#exceeds", {}).keys()]
-    return run.all_of(
-        facts.has_gpu(run.machine),
-        *(facts.exceeds(run.machine, one, 0) for one in counts if _GPU_COUNT.fullmatch(one.name)),
-    )
+    counts = [event.option for event in run.events(GpuCountOption) if {0, 1} <= event.option.exceeds.keys()]
+    return run.all_of(run.file.has_gpu, *(facts.exceeds(run, one, 0) for one in counts))
 
 
 def _read(run: Run, event: WrapperRead) -> Diagnostic | None:

@@ -8,33 +8,19 @@ from devlint.static.interpreter import (
     arguments,
     attributes,
     classes,
+    collections,
     containers,
     escapes,
     expressions,
-    methods,
     statements,
+    strings,
     syntax,
 )
 from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.heap import Class, Frame, Function, Instance, Parameter, Seq, Table, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import MODELS, Call
-from devlint.static.interpreter.values import (
-    MISSING,
-    Api,
-    Bound,
-    Choice,
-    DeviceValue,
-    Method,
-    Mover,
-    Partial,
-    StateDict,
-    Tensor,
-    Value,
-)
-from devlint.static.models import library_calls, relevance, unknowns
-from devlint.static.models.pytorch import frameworks, moves, optimizers
-from devlint.static.trace.events import Calls
+from devlint.static.interpreter.heap import Class, Frame, Function, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import CLASSES, Call, function_model, model_of
+from devlint.static.interpreter.values import MISSING, Api, Bound, Calls, Choice, Method, Partial, Value, alternatives
 
 _MAX_DEPTH = 16
 _MAX_RECURSION = 4
@@ -50,7 +36,7 @@ def evaluate(m: Machine, node: ir.Call) -> Value:
     func = node.func
     if isinstance(func, ir.Attribute):
         receiver = expressions.evaluate(m, func.value)
-        return methods.call(m, receiver, func.attr, _arguments(m, node))
+        return call_method(m, receiver, func.attr, _arguments(m, node))
     return invoke(m, expressions.evaluate(m, func), _arguments(m, node))
 
 
@@ -90,30 +76,71 @@ def _arguments(m: Machine, node: ir.Call) -> Call:
 
 
 def invoke(m: Machine, callee: Value, call: Call) -> Value:
-    if isinstance(callee, Api):
-        call.name = callee.name
-        return MODELS.get(callee.name, library_calls.call)(m, call)
+    if isinstance(callee, Instance):
+        callee = classes.method_of(m, callee, "__call__") or callee
+    if isinstance(callee, Api) and (result := _call_library(m, callee.name, call)) is not MISSING:
+        return result
     if isinstance(callee, Bound):
         return _follow(m, callee.function, call, callee.receiver)
     if isinstance(callee, Function):
         return _follow(m, callee, call, MISSING)
-    if isinstance(callee, Unknown):
-        return unknowns.call(m, callee, call)
-    if isinstance(callee, Instance):
-        if (own := classes.method_of(m, callee, "__call__")) is not None:
-            return invoke(m, own, call)
-        return frameworks.call_object(m, callee, call)
-    if isinstance(callee, Class):
-        return classes.instantiate(m, callee, call)
     if isinstance(callee, Choice):
         return m.each(callee, lambda one: invoke(m, one, _narrowed(m, call)))
     if isinstance(callee, Method):
-        return methods.call_modelled(m, callee.receiver, callee.name, call)
+        return call_modelled(m, callee.receiver, callee.name, call)
     if isinstance(callee, Partial):
         keywords = {**dict(callee.keywords), **call.keywords}
         return invoke(m, callee.function, call.with_args([*callee.args, *call.args], keywords))
-    if isinstance(callee, Mover):
-        return moves.move_tensor(m, call.get(0), callee.target, callee.site, None)
+    if (result := model_of(callee).call(m, call)) is not MISSING:
+        return result
+    return classes.instantiate(m, callee, call) if isinstance(callee, Class) else m.domain.call_unread(m, callee, call)
+
+
+def _call_library(m: Machine, name: str, call: Call) -> Value:
+    call.name = name
+    if (model := function_model(name)) is not None:
+        return model(m, call)
+    if name in CLASSES:
+        instance = CLASSES[name](m.guard, call.site, name)
+        instance.method(m, "__init__", call)
+        return instance
+    home, _, method = name.rpartition(".")
+    return call_unbound(m, method, call) if home in CLASSES else MISSING
+
+
+def call_unbound(m: Machine, name: str, call: Call) -> Value:
+    """`Base.__init__(self)` and the like, where the method is a library's."""
+    if isinstance(receiver := call.get(0), Instance):
+        return call_modelled(m, receiver, name, call.with_args(call.args[1:]))
+    return unfollowed(m, call)
+
+
+def call_method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+    if isinstance(receiver, (Seq, Table, str)):
+        return call_modelled(m, receiver, name, call)
+    # An object's own attributes come before its model's methods.
+    has_own = isinstance(receiver, (Instance, Class)) or (isinstance(receiver, Unknown) and name in receiver.cells)
+    if not has_own and (result := model_of(receiver).method(m, name, call)) is not MISSING:
+        return result
+    if isinstance(receiver, Choice):
+        return m.each(receiver, lambda one: call_method(m, one, name, call))
+    return invoke(m, attributes.load(m, receiver, name, call.node.func if call.node else None), call)
+
+
+def call_modelled(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+    """Call a method that the project does not define."""
+    if isinstance(receiver, Seq):
+        return collections.list_method(m, receiver, name, call)
+    if isinstance(receiver, Table):
+        return collections.dict_method(m, receiver, name, call)
+    if isinstance(receiver, str):
+        return strings.method(m, receiver, name, call)
+    if (result := model_of(receiver).method(m, name, call)) is not MISSING:
+        return result
+    if isinstance(receiver, Instance):
+        if name == "__init__":
+            return None
+        escapes.escape(m, receiver, call.site)
     return unfollowed(m, call)
 
 
@@ -121,15 +148,9 @@ def _narrowed(m: Machine, call: Call) -> Call:
     return call.with_args([m.narrow(value) for value in call.args], {k: m.narrow(v) for k, v in call.keywords.items()})
 
 
-def unfollowed(m: Machine, call: Call) -> Unknown:
-    m.synchronisations += 1
-    if m.optimizers and any(
-        getattr(one, "is_module", False) or getattr(one, "role", "") == "module" for one in call.values()
-    ):
-        optimizers.note_handed_on(m.seq(call.values()))
-    for value in (*call.values(), call.spread_args):
-        escapes.escape(m, value, call.site)
-    return Unknown()
+def unfollowed(m: Machine, call: Call) -> Value:
+    """Call something of which nothing is known."""
+    return m.domain.call_unread(m, None, call)
 
 
 def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
@@ -148,46 +169,34 @@ def identity(function: Function) -> Site:
     return Site(function.closure.unit.path, function.node.id)
 
 
-def worth_building(m: Machine, cls: Class) -> bool:
-    """Each class is checked by itself, so one under check gets stand-ins for the submodules that can add nothing."""
-    key = Site(cls.frame.unit.path, cls.node.id)
-    if (
-        (m.constructing and not _may_trade_cpu_tensors(m, cls))
-        or not _affordable(m, cls.frame.unit is m.checked)
-        or (m.entry.number and m.runs.get(key, 0) >= _IDLE_RUNS)
-    ):
+def afford_to_build(m: Machine, cls: Class) -> bool:
+    """Whether the budget allows for following this constructor, which is then counted."""
+    key, runs = Site(cls.frame.unit.path, cls.node.id), m.program.runs
+    if not _affordable(m, cls.frame.unit is m.checked) or (m.entry and runs.get(key, 0) >= _IDLE_RUNS):
         return False
-    m.runs[key] = m.runs.get(key, 0) + 1
+    runs[key] = runs.get(key, 0) + 1
     return True
 
 
-def _may_trade_cpu_tensors(m: Machine, child: Class) -> bool:
-    """Whether this submodule, or the module that is building it, makes a tensor that the other could get."""
-    parent = m.frame.receiver.cls if isinstance(m.frame.receiver, Instance) else None
-    return any(cls is not None and relevance.makes_bare_tensor(m, cls) for cls in (child, parent))
-
-
 def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
-    node, key = function.node, identity(function)
-    runs = m.runs.get(key, 0)
+    key = identity(function)
+    runs = m.program.runs.get(key, 0)
     if not _worth_following(m, function, call, receiver, runs):
         return _summarise(m, function, call, receiver)
-    m.runs[key] = runs + 1
-    if not (isinstance(receiver, Instance) and classes.PART in receiver.derived):
-        m.only_as_part.discard(key)
+    m.program.runs[key] = runs + 1
+    if not (isinstance(receiver, Instance) and receiver.is_part):
+        m.program.only_as_part.discard(key)
     elif not runs:
-        m.only_as_part.add(key)
+        m.program.only_as_part.add(key)
     if m.frame.unit is m.checked:
-        m.excursion = m.steps
+        m.budget.excursion = m.budget.steps
     frame = Frame(m.guard, function.closure.unit, function.closure)
     frame.function = function
     arguments.bind(m, frame, function, call, receiver)
     m.calls = Calls(call.site, m.calls)
-    m.active.append(node)
-    spending, m.spending = m.spending, bool(runs) or frame.unit is not m.checked
+    spending, m.budget.spending = m.budget.spending, bool(runs) or frame.unit is not m.checked
     result = run_body(m, frame, function)
-    m.spending = spending
-    m.active.pop()
+    m.budget.spending = spending
     m.calls = m.calls.outer
     return result
 
@@ -197,10 +206,10 @@ def run_body(m: Machine, frame: Frame, function: Function) -> Value:
     if function.node.is_generator:
         frame.yields = []
     m.frame = frame
-    m.no_grad += function.no_grad
+    m.active.append(function)
     statements.run(m, function.node.body)
     falls_off = m.guard
-    m.no_grad -= function.no_grad
+    m.active.pop()
     m.frame, m.guard = outer, guard
     if frame.yields is not None:
         return Seq(guard, "generator", containers.distinct(m, frame.yields), False)
@@ -213,17 +222,16 @@ def run_body(m: Machine, frame: Frame, function: Function) -> Value:
 
 def _worth_following(m: Machine, function: Function, call: Call, receiver: Value, runs: int) -> bool:
     node = function.node
-    if function.flavour == "opaque" or (function.decorated and _decorator_moves(m, function)):
+    if function.flavour == "opaque" or _decorator_moves(m, function):
         return False
-    if len(m.active) >= _MAX_DEPTH or (runs and sum(one is node for one in m.active) >= _recursion_limit(call)):
+    if len(m.active) >= _MAX_DEPTH or (runs and sum(one.node is node for one in m.active) >= _recursion_limit(m, call)):
         return False
     own = function.closure.unit is m.checked
     if own and not runs:
         return True
     short = syntax.summarise(node.body).size <= _SHORT_BODY
-    idle = not (short and runs < _SHORT_RUNS) and not any(map(_concerns_devices, (receiver, *call.values())))
-    allowed = _IDLE_RUNS if m.entry.number else 4 * _IDLE_RUNS
-    if idle and (runs >= allowed or not relevance.matters(m, function, strictly=False)):
+    often_idle = runs >= (_IDLE_RUNS if m.entry else 4 * _IDLE_RUNS)
+    if not (short and runs < _SHORT_RUNS) and not m.domain.matters(m, function, [receiver, *call.values()], often_idle):
         return False
     # A base class's constructor sets what the class's own code relies on.
     inherited = m.constructing and node.name == "__init__" and receiver is m.frame.receiver
@@ -234,44 +242,21 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
 
 
 def _affordable(m: Machine, own: bool, overdraft: int = 0) -> bool:
+    budget = m.budget
     on_excursion = not own and m.frame.unit is not m.checked
-    within_excursion = not on_excursion or m.steps - m.excursion < _EXCURSION_STEPS + overdraft
-    return within_excursion and m.credit + overdraft > 0 and m.steps < m.step_limit * (2 if own or overdraft else 1)
+    if on_excursion and budget.steps - budget.excursion >= _EXCURSION_STEPS + overdraft:
+        return False
+    return m.program.credit + overdraft > 0 and budget.steps < budget.limit * (2 if own or overdraft else 1)
 
 
-def _recursion_limit(call: Call) -> int:
+def _recursion_limit(m: Machine, call: Call) -> int:
     """Recursion over a nest that is known ends with the nest. Over anything else it shows nothing new."""
-    return _MAX_RECURSION if any(isinstance(value, Seq | Table | Tensor | Instance) for value in call.args[:1]) else 1
+    first = call.get(0)
+    return _MAX_RECURSION if isinstance(first, Seq | Table | Instance) or m.domain.place_of(first) is not None else 1
 
 
 def _decorator_moves(m: Machine, function: Function) -> bool:
-    key = ("decorator moves", identity(function))
-    if key not in m.memo:
-        m.memo[key] = any(
-            isinstance(decorator, Function) and syntax.summarise(decorator.node.body).moves
-            for decorator in classes.decorators_of(m, function)
-        )
-    return bool(m.memo[key])
-
-
-def _concerns_devices(value: Value) -> bool:
-    for _, one in alternatives(value):
-        if isinstance(one, (Tensor, Parameter, DeviceValue, Function, StateDict)) or one in ("cuda", "cpu"):
-            return True
-        if isinstance(one, Instance) and (one.api or one.is_module or not one.cells or _holds_any(one)):
-            return True
-        if isinstance(one, Unknown) and (one.view or one.weights or one.role in ("tensor", "device")):
-            return True
-        if isinstance(one, Seq | Table) and _holds_any(one):
-            return True
-    return False
-
-
-def _holds_any(holder: Seq | Table | Instance) -> bool:
-    parts = (part for _, part in holder.contents[0]) if isinstance(holder, Seq) else holder.cells.values()
-    return any(
-        isinstance(part, (Tensor, Parameter, DeviceValue, Choice, Instance, Seq, Table, StateDict)) for part in parts
-    )
+    return any(isinstance(one, Function) and m.domain.may_move(one.node.body) for one in function.decorators)
 
 
 def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
@@ -280,8 +265,6 @@ def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> V
         receiver.open = True
         for name in syntax.summarise(function.node.body).attributes:
             attributes.forget(m, receiver, name)
-        if function.node.name != "forward" or syntax.summarise(function.node.body).moves:
-            escapes.escape(m, receiver, call.site)
     for name in function.node.global_names:
         m.write(function.closure.unit, name, Unknown(name=name))
-    return library_calls.call_unread(m, function.node.name, call)
+    return m.domain.call_unread(m, Bound(function, receiver), call)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
+from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, expressions, imports, names, statements, syntax
-from devlint.static.interpreter.conditions import FALSE, OPAQUE, TRUE, Condition
+from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import CONTENTS, Class, Frame, Function, Instance, Lineage, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Value
-from devlint.static.models.pytorch import construction
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import CLASSES, Call
+from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Value, alternatives
 
-PART = "#part"  # On a submodule of the class under check.
 _OPAQUE_DECORATORS = frozenset(["contextmanager", "asynccontextmanager", "singledispatch", "jit", "remote"])
 
 
@@ -22,62 +20,53 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
     function = Function(node, frame.parent if frame.defining and frame.parent else frame)
     function.owner = frame.defining
     for decorator in node.decorators:
-        name = syntax.last_name(decorator)
+        meaning = names.referent(m, decorator, frame)
+        name = names.library_name(meaning)
         if isinstance(decorator, ir.Call) and (decorator.args or decorator.keywords):
             statements.skip(m, (decorator,))
         if name == "overload":
             return
-        if name in ("setter", "deleter") and isinstance(getter := frame.cells.get(node.name), Function):
-            if name == "setter":
+        part = decorator.attr if isinstance(decorator, ir.Attribute) else ""
+        if part in ("setter", "deleter") and isinstance(getter := frame.cells.get(node.name), Function):
+            if part == "setter":
                 getter.setter = function
             return
-        if name in ("property", "cached_property", "abstractproperty"):
+        if name in ("property", "cached_property", "abstractproperty") or _is_descriptor(m, meaning):
             function.flavour = "property"
         elif name == "staticmethod":
             function.flavour = "static"
         elif name == "classmethod":
             function.flavour = "class"
-        elif name == "contextmanager" and _changes_nothing(node):
+        elif name == "contextmanager" and _changes_nothing(m, node):
             continue  # It is run in one piece, as any generator is.
         elif name in _OPAQUE_DECORATORS:
             function.flavour = "opaque"
-        elif name in ("no_grad", "inference_mode"):
-            function.no_grad = True
         else:
-            function.decorated = True
+            function.decorators += (meaning,)
     if frame.unit is m.checked:
         # Evaluated now, since a default can touch CUDA at import time.
         for param in node.params:
             if isinstance(param.default, ir.Call):
                 calls.default_of(m, function, param)
         if frame.defining is None:
-            m.definitions.append(function)
+            m.program.definitions.append(function)
     names.bind(m, node.name, function)
 
 
-def _changes_nothing(node: ir.FunctionDef) -> bool:
+def _is_descriptor(m: Machine, decorator: Value) -> bool:
+    if not isinstance(decorator, Class):
+        return False
+    return "builtins.property" in lineage(m, decorator).libraries or find(m, decorator, "__get__") is not MISSING
+
+
+def _changes_nothing(m: Machine, node: ir.FunctionDef) -> bool:
     summary = syntax.summarise(node.body)
-    return not (summary.moves or summary.attributes or node.global_names or "setattr" in summary.calls)
-
-
-def decorators_of(m: Machine, function: Function) -> list[Value]:
-    """What its decorators are, without calling them."""
-    outer, m.frame = m.frame, function.closure
-    found = []
-    for decorator in function.node.decorators:
-        reference = decorator.func if isinstance(decorator, ir.Call) else decorator
-        if syntax.dotted(reference):
-            found.append(expressions.evaluate(m, reference))
-    m.frame = outer
-    return found
+    return not (m.domain.may_move(node.body) or summary.attributes or node.global_names or "setattr" in summary.calls)
 
 
 def define_class(m: Machine, node: ir.ClassDef) -> None:
     outer = m.frame
     cls = Class(node, outer)
-    cls.record = any(syntax.last_name(decorator) in ("dataclass", "define") for decorator in node.decorators) or any(
-        syntax.last_name(base) == "NamedTuple" for base in node.bases
-    )
     m.frame = Frame(m.guard, outer.unit, outer.parent if outer.defining else outer)
     m.frame.defining = cls
     guard, mark = m.guard, len(m.trail)
@@ -86,7 +75,7 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
     del m.trail[mark:]
     m.frame, m.guard = outer, guard
     if outer.unit is m.checked:
-        m.definitions.append(cls)
+        m.program.definitions.append(cls)
     names.bind(m, node.name, cls)
 
 
@@ -98,6 +87,11 @@ def lineage(m: Machine, cls: Class) -> Lineage:
     m.frame, m.guard = cls.frame, TRUE
     bases = [expressions.evaluate(m, base.value if isinstance(base, ir.Subscript) else base) for base in cls.node.bases]
     m.frame, m.guard = outer, guard
+    decorators = {names.library_name(names.referent(m, one, cls.frame)) for one in cls.node.decorators}
+    if "NamedTuple" in map(names.library_name, bases):
+        found.record = "tuple"
+    elif decorators & {"dataclass", "define"}:
+        found.record = "dataclass"
     for base in bases:
         base = next((one for _, one in alternatives(base) if isinstance(one, Class | Api)), None)
         if isinstance(base, Class) and base is not cls:
@@ -106,11 +100,11 @@ def lineage(m: Machine, cls: Class) -> Lineage:
             found.order = [one for one in found.order if one not in inherited.order] + inherited.order
             found.libraries += [name for name in inherited.libraries if name not in found.libraries]
             found.complete = found.complete and inherited.complete
-        elif isinstance(base, Api) and base.name in libraries.NEUTRAL_BASES:
+        elif isinstance(base, Api) and base.name in m.domain.neutral_bases:
             continue
         elif isinstance(base, Api):
             found.libraries.append(base.name)
-            found.complete = found.complete and construction.is_modelled(base.name)
+            found.complete = found.complete and base.name in CLASSES
         else:
             found.libraries.append("")
             found.complete = False
@@ -146,46 +140,33 @@ def methods(m: Machine, cls: Class) -> list[Function]:
     ]
 
 
-def is_module(m: Machine, cls: Class) -> bool:
+def allocate(m: Machine, cls: Class, site: Site, kind: type[Instance] = Instance) -> Instance:
+    """A blank instance, with the model of the first library base that has one of this kind."""
     found = lineage(m, cls)
-    if any(construction.is_module_class(name) for name in found.libraries):
-        return True
-    # A base that cannot be read, under a `forward`, is a module of some framework.
-    return not found.complete and isinstance(find(m, cls, "forward"), Function)
-
-
-def allocate(m: Machine, cls: Class, call: Call) -> Instance:
-    found = lineage(m, cls)
-    api = next((name for name in found.libraries if construction.is_modelled(name)), "")
-    instance = Instance(m.guard, cls, api, call.site)
-    instance.is_module = is_module(m, cls)
+    base = next((name for name in found.libraries if name in CLASSES and issubclass(CLASSES[name], kind)), "")
+    instance = CLASSES.get(base, kind)(m.guard, site, base, cls)
     instance.open = not found.complete
     return instance
 
 
-def instantiate(m: Machine, cls: Class, call: Call) -> Value:
-    if is_module(m, cls) and not calls.worth_building(m, cls):
-        return construction.unread_module(m, cls, call)
+def instantiate(m: Machine, cls: Class, call: Call, kind: type[Instance] = Instance) -> Value:
     if find(m, cls, "__new__") is not MISSING:
         return calls.unfollowed(m, call)
-    instance = allocate(m, cls, call)
-    if instance.is_module and m.constructing:
-        instance.derived[PART] = True
-    outer, m.building = m.building, m.building or (call.site if instance.is_module else None)
+    instance = allocate(m, cls, call.site, kind)
+    instance.is_part = m.constructing and kind is not Instance
     initialise(m, instance, call)
-    m.building = outer
     return instance
 
 
 def initialise(m: Machine, instance: Instance, call: Call) -> None:
     assert instance.cls is not None
     constructor = method_of(m, instance, "__init__")
-    if instance.cls.record and "__init__" not in instance.cls.cells:
+    if lineage(m, instance.cls).record and "__init__" not in instance.cls.cells:
         _fill_fields(m, instance, instance.cls, call)
     elif constructor is not None:
         calls.invoke(m, constructor, call)
     else:
-        construction.initialise(m, instance, call)
+        instance.method(m, "__init__", call)
 
 
 def _fill_fields(m: Machine, instance: Instance, cls: Class, call: Call) -> None:
@@ -196,33 +177,7 @@ def _fill_fields(m: Machine, instance: Instance, cls: Class, call: Call) -> None
             value = Unknown("setting", name)
         if value is not MISSING:
             attributes.store(m, instance, name, value, call.site)
-    if any(syntax.last_name(base) == "NamedTuple" for base in cls.node.bases):
+    if lineage(m, cls).record == "tuple":
         instance.cells[CONTENTS] = m.seq([attributes.load(m, instance, name, None) for name in fields], "tuple")
     if (finish := method_of(m, instance, "__post_init__")) is not None:
         calls.invoke(m, finish, Call(call.site, []))
-
-
-def is_instance(m: Machine, instance: Instance, kind: Value) -> Condition:
-    found = lineage(m, instance.cls) if instance.cls is not None else None
-    if isinstance(kind, Class):
-        if found is not None and kind in found.order:
-            return TRUE
-        # The instance on which a class is checked may be of any subclass.
-        may_derive = instance.cls is not None and instance.cls in lineage(m, kind).order and m.entry.number
-        return m.logic.fact(OPAQUE) if may_derive or instance.open else FALSE
-    if not isinstance(kind, Api):
-        return m.logic.fact(OPAQUE)
-    if kind.name == instance.api or (found is not None and kind.name in found.libraries):
-        return TRUE
-    if kind.name.endswith(".OptimizedModule"):
-        return int(instance.api.endswith(".OptimizedModule"))
-    if kind.name == "torch.nn.Module":
-        return int(instance.is_module)
-    if kind.name == "torch.optim.Optimizer":
-        return int(instance.api.startswith("torch.optim."))
-    if instance.api in ("#state", "#slots"):
-        return int(kind.name.endswith(("dict", "Mapping")))
-    definite = construction.is_modelled(kind.name) or kind.name == "torch.Tensor" or kind.name.startswith("builtins.")
-    wraps = kind.name.endswith("DataParallel")
-    definite = definite or (wraps and instance.api.endswith("DataParallel"))
-    return FALSE if definite and (wraps or not instance.open) else m.logic.fact(OPAQUE)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from devlint.static.interpreter import containers
-from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import CONTENTS, REST, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, StateDict, Value, is_constant
+from devlint.static.interpreter.values import MISSING, Value, is_constant
 
 
 def list_method(m: Machine, seq: Seq, name: str, call: Call) -> Value:
@@ -21,7 +20,7 @@ def list_method(m: Machine, seq: Seq, name: str, call: Call) -> Value:
     elif name in ("sort", "reverse"):
         m.set(seq, CONTENTS, (entries, False))
     elif name in ("pop", "popleft", "remove", "clear"):
-        m.set(seq, CONTENTS, ((), False) if name == "clear" else (containers.some_of(entries), False))
+        m.set(seq, CONTENTS, ((), False) if name == "clear" else (containers.some_of(m, entries), False))
         return m.one_of(containers.distinct(m, entries)) if name.startswith("pop") else None
     elif name == "copy":
         return Seq(m.guard, seq.kind, entries, exact)
@@ -63,14 +62,3 @@ def fill(m: Machine, table: Table, call: Call) -> None:
         m.write(table, key, value)
     if call.open_keywords or call.open_args:
         m.set(table, REST, Unknown())
-
-
-def state_dict_method(m: Machine, state: StateDict, name: str, call: Call) -> Value:
-    if name == "values":
-        return m.seq(state.tensors, "view", exact=False)
-    if name == "items":
-        pairs = tuple((TRUE, m.seq([Unknown(role="plain"), tensor], "tuple")) for tensor in state.tensors)
-        return Seq(m.guard, "view", pairs, False)
-    if name in ("pop", "update", "keys"):
-        m.memo["edited", state] = True
-    return state if name == "copy" else Unknown()

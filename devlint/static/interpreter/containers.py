@@ -9,68 +9,44 @@ from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import calls, classes, facts, strings
 from devlint.static.interpreter.conditions import FALSE, OPAQUE, TRUE, Condition
-from devlint.static.interpreter.heap import CONTENTS, REST, Class, Instance, Parameter, Seq, Table, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import (
-    MISSING,
-    SOME,
-    Alternatives,
-    Api,
-    Array,
-    Choice,
-    DeviceValue,
-    StateDict,
-    Tensor,
-    Value,
-    is_constant,
-)
-from devlint.static.models import unknowns
-from devlint.static.models.libraries import arrays
-from devlint.static.models.pytorch import checkpoints, data, host, indexing, optimizers, tensors
+from devlint.static.interpreter.heap import CONTENTS, NUMBER, PLAIN, REST, Class, Instance, Scope, Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Elements, model_of
+from devlint.static.interpreter.values import MISSING, Alternatives, Api, Choice, Value, alternatives, is_constant
 
 _MAX_ENTRIES = 48
 
 
-def anything() -> tuple[Alternatives, bool]:
+def anything() -> Elements:
     return ((TRUE, Unknown()),), False
 
 
-def elements(m: Machine, value: Value, site: Site) -> tuple[Alternatives, bool]:
+def elements(m: Machine, value: Value, site: Site) -> Elements:
     """What iterating gives, and whether that is exactly these, in this order."""
     if isinstance(value, Seq):
         entries, exact = value.contents
         return (entries if exact else tuple(entry for entry in entries if m.possible(entry[0]))), exact
-    checkpoints.note_keys_seen(m, value)
-    if isinstance(value, Unknown):
-        return ((TRUE, unknowns.element(m, value)),), False
-    if isinstance(value, Tensor | Parameter):
-        return ((TRUE, indexing.row(m, value)),), False
     if isinstance(value, Table):
         return keyed(m, value, lambda key, _: key)
     if isinstance(value, Choice):
         return _elements_of_choice(m, value, site)
+    if isinstance(value, Instance) and (own := classes.method_of(m, value, "__iter__")) is not None:
+        iterator = calls.invoke(m, own, Call(site, []))
+        if not isinstance(iterator, Instance) or iterator.cls is None:
+            return elements(m, iterator, site)
+        advance = classes.method_of(m, iterator, "__next__")
+        return anything() if advance is None else (((TRUE, calls.invoke(m, advance, Call(site, []))),), False)
+    if (found := model_of(value).elements(m, site)) is not None:
+        return found
     if isinstance(value, Instance):
-        if (own := classes.method_of(m, value, "__iter__")) is not None:
-            iterator = calls.invoke(m, own, Call(site, []))
-            if not isinstance(iterator, Instance) or iterator.cls is None:
-                return elements(m, iterator, site)
-            advance = classes.method_of(m, iterator, "__next__")
-            return anything() if advance is None else (((TRUE, calls.invoke(m, advance, Call(site, []))),), False)
-        if value.api == "torch.utils.data.DataLoader":
-            return ((TRUE, data.batch(m, value, site)),), False
-        if value.api.startswith("torch.utils.data.") or classes.method_of(m, value, "__getitem__"):
-            return ((TRUE, item(m, value, Unknown("data", role="number"), site)),), False
-        if value.api in ("#state", "#slots"):
-            return ((TRUE, optimizers.key_of(value)),), False
+        if classes.method_of(m, value, "__getitem__"):
+            return ((TRUE, item(m, value, Unknown("data", role=NUMBER), site)),), False
         if CONTENTS in value.cells:
             return elements(m, value.cells[CONTENTS], site)
-    if isinstance(value, Array):
-        return ((TRUE, Unknown(role="host")),), False
     return anything()
 
 
-def _elements_of_choice(m: Machine, choice: Choice, site: Site) -> tuple[Alternatives, bool]:
+def _elements_of_choice(m: Machine, choice: Choice, site: Site) -> Elements:
     guard = m.guard
     found = []
     for when, one in choice.alternatives:
@@ -93,13 +69,13 @@ def distinct(m: Machine, entries: Iterable[tuple[Condition, Value]]) -> Alternat
     return tuple(merged.values()) if len(merged) <= _MAX_ENTRIES else anything()[0]
 
 
-def some_of(entries: Alternatives) -> Alternatives:
-    """What may be left of these. If they are on different devices, the odd one may be the one that is gone."""
-    places = {found for _, value in entries if (found := tensors.devices_of(value))}
+def some_of(m: Machine, entries: Alternatives) -> Alternatives:
+    """What may be left of these. If they are in different places, the odd one may be the one that is gone."""
+    places = {found for _, value in entries if (found := m.places(value))}
     return entries if len(places) < 2 else anything()[0]
 
 
-def keyed(m: Machine, table: Table, make: Callable[[Any, Value], Value]) -> tuple[Alternatives, bool]:
+def keyed(m: Machine, table: Table, make: Callable[[Any, Value], Value]) -> Elements:
     """An entry made from each key and value."""
     entries, exact = [], True
     for key in list(table.cells):
@@ -107,7 +83,7 @@ def keyed(m: Machine, table: Table, make: Callable[[Any, Value], Value]) -> tupl
         present = m.where(value, lambda one: one is not MISSING)
         exact = exact and present == TRUE and key != REST
         if present != FALSE:
-            name = Unknown(role="plain") if key == REST else key
+            name = Unknown(role=PLAIN) if key == REST else key
             entries.append((present, make(name, _present(m, value))))
     return tuple(entries), exact
 
@@ -126,7 +102,7 @@ def named_items(m: Machine, tables: Value) -> tuple[dict[str, Value], bool]:
     found = {}
     for key in keys:
         pairs = [(when, m.read(one, key)) for when, one in alternatives(tables) if isinstance(one, Table)]
-        if isinstance(key, str) and key != REST and (value := m.merge(pairs)) is not MISSING:
+        if isinstance(key, str) and (value := m.merge(pairs)) is not MISSING:
             found[key] = _present(m, value, Unknown())
     return found, REST in keys
 
@@ -135,8 +111,8 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
     if isinstance(value, Choice):
         parts = [(when, unpack(m, one, count, starred)) for when, one in value.alternatives if one is not None]
         return [m.merge([(when, found[at]) for when, found in parts]) for at in range(count)]
-    if isinstance(value, Unknown):
-        return [unknowns.item(m, value, None if at == starred else at, unpacked=True) for at in range(count)]
+    if (modelled := model_of(value).unpack(m, count, starred)) is not None:
+        return modelled
     if isinstance(value, Seq) and starred is None and 0 < sum(map(len, value.ends)) <= count:
         head, tail = ([m.narrow(one) for one in end] for end in value.ends)
         return [*head, *(Unknown() for _ in range(count - len(head) - len(tail))), *tail]
@@ -147,10 +123,16 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
     if exact and starred is not None and len(values) >= count - 1:
         end = len(values) - (count - starred - 1)
         return [*values[:starred], m.seq(values[starred:end]), *values[end:]]
-    one = values[0] if len(values) == 1 and not isinstance(values[0], Unknown) else MISSING
-    if one is MISSING and len(values) == 1 and isinstance(only := values[0], Unknown):
-        return [unknowns.sibling(only) for _ in range(count)]
-    return [Unknown() if one is MISSING else m.seq([one], exact=False) if at == starred else one for at in range(count)]
+    if len(values) != 1:
+        return [Unknown() for _ in range(count)]
+    if isinstance(values[0], Unknown):
+        return [_another(values[0]) for _ in range(count)]
+    return [m.seq(values, exact=False) if at == starred else values[0] for at in range(count)]
+
+
+def _another(value: Value) -> Value:
+    other = model_of(value).another()
+    return value if other is MISSING else other
 
 
 def length(m: Machine, value: Value) -> Value:
@@ -160,61 +142,40 @@ def length(m: Machine, value: Value) -> Value:
         return len(value.contents[0])
     if isinstance(value, Table) and (found := keyed(m, value, lambda key, _: key))[1]:
         return len(found[0])
-    if isinstance(value, Tensor) and value.origin.empty:
-        return 0
+    if (modelled := model_of(value).length(m)) is not MISSING:
+        return modelled
     if isinstance(value, Unknown):
-        count = facts.derive(value, "#length", "#len", "number")
+        count = facts.length(value)
         if value.source == "input":
             count.source = "data"
-        elif value.source == "option":
-            count.derived.setdefault("#exceeds", {0: facts.is_true(m, value)})
+        elif value.source == "option" and not count.least:
+            count.exceeds.setdefault(0, facts.is_true(m, value))
         return count
     if isinstance(value, Seq):
         entries = value.contents[0]
         given = all(isinstance(one, Unknown) and one.source == "option" for _, one in entries)
-        size: Value = m.memo.setdefault(("length", entries), Unknown("option" if given else "opaque", "#len", "number"))
+        size: Value = m.memo.setdefault(("length", entries), facts.count("option" if given else "opaque"))
         return size
-    return Unknown("opaque" if isinstance(value, Table) else "data", "#len", "number")
+    return facts.count("opaque" if isinstance(value, Table) else "data")
 
 
-def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
-    if indexing.applies(owner, key):
-        return indexing.load(m, owner, key, node)
-    return item(m, owner, key, m.site(node))
-
-
-def item(m: Machine, owner: Value, key: Value, site: Site) -> Value:
-    if isinstance(owner, Unknown):
-        return unknowns.item(m, owner, key)
+def item(m: Machine, owner: Value, key: Value, site: Site, node: ir.Subscript | None = None) -> Value:
     if isinstance(owner, Seq):
         return _list_item(m, owner, key)
     if isinstance(owner, Table):
         if owner.factory is not None and is_constant(key) and key not in owner.cells:
             _add_default(m, owner, key, site)
         return get(m, owner, key, MISSING)
+    if isinstance(owner, Instance) and (own := classes.method_of(m, owner, "__getitem__")) is not None:
+        return calls.invoke(m, own, Call(site, [key]))
+    if (modelled := model_of(owner).item(m, key, site, node)) is not MISSING:
+        return modelled
     if isinstance(owner, Choice):
         return m.each(owner, lambda one: item(m, one, key, site))
-    if isinstance(owner, Tensor | Parameter):
-        return indexing.row(m, owner)
-    if isinstance(owner, Instance):
-        if (own := classes.method_of(m, owner, "__getitem__")) is not None:
-            return calls.invoke(m, own, Call(site, [key]))
-        if owner.api == "os.environ":
-            return host.variable(m, key, MISSING)
-        if owner.api in ("#state", "#slots"):
-            return optimizers.item(m, owner, key)
-        if owner.api.startswith("torch.utils.data."):
-            return data.sample(m, owner, site)
-        return item(m, owner.cells[CONTENTS], key, site) if CONTENTS in owner.cells else Unknown()
-    if isinstance(owner, StateDict):
-        return m.one_of(tuple((TRUE, tensor) for tensor in owner.tensors))
-    if isinstance(owner, Array):
-        arrays.meets_array(m, key, None, "indexing a NumPy array", site)
-        return Array(SOME if isinstance(key, Seq) and key.kind == "slice" else None, owner.float64)
-    if isinstance(owner, str | DeviceValue):
+    if isinstance(owner, Instance) and CONTENTS in owner.cells:
+        return item(m, owner.cells[CONTENTS], key, site)
+    if isinstance(owner, str):
         return strings.computed_from(m, "item", (owner, key))
-    if owner == Api("torchvision.models.__dict__"):
-        return Api("torchvision.models.any")
     return owner if isinstance(owner, Class) or (isinstance(owner, Api) and "typing" in owner.name) else Unknown()
 
 
@@ -232,7 +193,7 @@ def _list_item(m: Machine, seq: Seq, key: Value) -> Value:
         bounds: list[Any] = [bound for _, bound in key.contents[0]]
         if exact and all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
             return Seq(m.guard, seq.kind, entries[slice(*bounds)], True)
-        return Seq(m.guard, seq.kind, some_of(entries), False)
+        return Seq(m.guard, seq.kind, some_of(m, entries), False)
     if exact and isinstance(key, int):
         return m.narrow(entries[key][1]) if -len(entries) <= key < len(entries) else Unknown()
     if key == 0 and entries and m.certain(entries[0][0]):
@@ -247,27 +208,16 @@ def get(m: Machine, table: Table, key: Value, default: Value) -> Value:
         entries = keyed(m, table, lambda _, value: value)[0]
         return m.one_of(distinct(m, entries if default is MISSING else (*entries, (TRUE, default))))
     if key not in table.cells and REST in table.cells:
-        rest = _present(m, m.read(table, REST))
-        if isinstance(rest, Unknown):
-            rest = unknowns.sibling(rest)
+        rest = _another(_present(m, m.read(table, REST)))
         return rest if default is MISSING else m.choose(m.logic.fact(OPAQUE), rest, default)
     return _present(m, m.read(table, key), default)
 
 
-def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript) -> None:
-    if indexing.applies(owner, key):
-        indexing.store(m, owner, key, value, node)
-    else:
-        store_item(m, owner, key, value, m.site(node))
-
-
-def store_item(m: Machine, owner: Value, key: Value, value: Value, site: Site) -> None:
+def store_item(
+    m: Machine, owner: Value, key: Value, value: Value, site: Site, node: ir.Subscript | None = None
+) -> None:
     if isinstance(owner, Table):
         put(m, owner, key, value)
-    elif isinstance(owner, Unknown):
-        unknowns.store_item(m, owner, key, value)
-    elif isinstance(owner, Choice):
-        m.each(owner, lambda one: store_item(m, one, key, m.narrow(value), site))
     elif isinstance(owner, Seq):
         entries, exact = owner.contents
         if exact and isinstance(key, int) and -len(entries) <= key < len(entries):
@@ -277,19 +227,14 @@ def store_item(m: Machine, owner: Value, key: Value, value: Value, site: Site) -
         else:
             # An index that is not known usually runs over the whole list.
             m.set(owner, CONTENTS, (((TRUE, Unknown() if isinstance(key, Seq) else value),), False))
-    elif isinstance(owner, Instance):
-        if (own := classes.method_of(m, owner, "__setitem__")) is not None:
-            calls.invoke(m, own, Call(site, [key, value]))
-        elif owner.api == "os.environ":
-            host.set_variable(m, key, value, site)
-        elif owner.api in ("#state", "#slots"):
-            optimizers.store_item(m, owner, key, value, site)
-        elif CONTENTS in owner.cells:
-            store_item(m, owner.cells[CONTENTS], key, value, site)
-    elif isinstance(owner, StateDict):
-        m.memo["edited", owner] = True
-    elif isinstance(owner, Array) and owner.float64:
-        arrays.meets_array(m, value, None, "assignment to an array", site)
+    elif isinstance(owner, Instance) and (own := classes.method_of(m, owner, "__setitem__")) is not None:
+        calls.invoke(m, own, Call(site, [key, value]))
+    elif model_of(owner).store_item(m, key, value, site, node):
+        return
+    elif isinstance(owner, Choice):
+        m.each(owner, lambda one: store_item(m, one, key, m.narrow(value), site))
+    elif isinstance(owner, Instance) and CONTENTS in owner.cells:
+        store_item(m, owner.cells[CONTENTS], key, value, site)
 
 
 def put(m: Machine, table: Table, key: Value, value: Value) -> None:
@@ -319,14 +264,14 @@ def update(m: Machine, table: Table, other: Value) -> None:
         m.set(table, REST, Unknown())
 
 
-def delete(m: Machine, owner: Value, key: Value) -> None:
+def delete(m: Machine, owner: Value, key: Value, site: Site) -> None:
     if isinstance(owner, Table) and is_constant(key):
         m.write(owner, key, MISSING)
     elif isinstance(owner, Seq):
         everything = isinstance(key, Seq) and all(bound is None for _, bound in key.contents[0])
-        m.set(owner, CONTENTS, (() if everything else some_of(owner.contents[0]), False))
-    elif isinstance(owner, StateDict):
-        m.memo["edited", owner] = True
+        m.set(owner, CONTENTS, (() if everything else some_of(m, owner.contents[0]), False))
+    elif not isinstance(owner, Scope):
+        model_of(owner).store_item(m, key, MISSING, site, None)
 
 
 def extend(m: Machine, seq: Seq, more: Value) -> None:

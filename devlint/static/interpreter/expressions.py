@@ -17,18 +17,19 @@ from devlint.static.interpreter import (
     strings,
     truth,
 )
-from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.heap import Function, Seq, Table, Unknown
+from devlint.static.interpreter.conditions import TRUE, Condition
+from devlint.static.interpreter.heap import PLAIN, Function, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Api, Value
+from devlint.static.interpreter.protocol import Operator
+from devlint.static.interpreter.values import MISSING, Api, Value
 
 ELLIPSIS = Api("builtins.Ellipsis")
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
     value = names.look_up(m, node.name) if type(node) is ir.Name else _EVALUATORS[type(node)](m, node)
-    if m.observer is not None:
-        m.observer(m.site(node), value)
+    if m.program.observer is not None:
+        m.program.observer(m, m.site(node), value)
     return value
 
 
@@ -48,7 +49,7 @@ def _constant(m: Machine, node: ir.Const) -> Value:
 def _opaque(m: Machine, node: ir.Opaque) -> Value:
     for part in node.parts:
         evaluate(m, part)
-    return Unknown(role="plain")
+    return Unknown(role=PLAIN)
 
 
 def _attribute(m: Machine, node: ir.Attribute) -> Value:
@@ -56,7 +57,7 @@ def _attribute(m: Machine, node: ir.Attribute) -> Value:
 
 
 def _subscript(m: Machine, node: ir.Subscript) -> Value:
-    return containers.load(m, evaluate(m, node.value), key_of(m, node.key), node)
+    return containers.item(m, evaluate(m, node.value), key_of(m, node.key), m.site(node), node)
 
 
 def _slice(m: Machine, node: ir.Slice) -> Value:
@@ -66,26 +67,20 @@ def _slice(m: Machine, node: ir.Slice) -> Value:
 
 def _binary(m: Machine, node: ir.BinOp) -> Value:
     left, right = evaluate(m, node.left), evaluate(m, node.right)
-    return operators.binary(m, node.op, left, right, node.left, node.right, m.site(node))
+    return operators.apply(m, Operator(node.op, left, right, m.site(node), node.left, node.right))
 
 
 def _unary(m: Machine, node: ir.UnaryOp) -> Value:
     if node.op == "not":
         return m.choose(truth.test(m, node.operand), False, True)
-    return operators.unary(m, node.op, evaluate(m, node.operand))
+    return operators.apply(m, Operator(node.op, evaluate(m, node.operand), MISSING, m.site(node)))
 
 
 def under(m: Machine, when: Condition, node: ir.Expr) -> Value:
     """Evaluate an expression that runs only where the condition holds."""
-    guard = m.guard
-    m.guard = m.logic.both(guard, when)
-    value: Value = None
-    if m.guard == FALSE:
+    if not m.possible(when):
         statements.skip(m, (node,))
-    else:
-        value = evaluate(m, node)
-    m.guard = guard
-    return value
+    return m.branch(when, lambda: evaluate(m, node))
 
 
 def _pick(m: Machine, when: Condition, value: Value, otherwise: Value) -> Value:

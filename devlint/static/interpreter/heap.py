@@ -3,72 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final, Generic, Literal, TypeVar
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.values import MISSING, Alternatives, Value
+from devlint.static.interpreter.protocol import Model
+from devlint.static.interpreter.values import MISSING, Alternatives, Method, Value
 
-# Cells that no Python name can reach.
-TENSOR: Final = "#tensor"  # A parameter's value; what an unknown is, if it is a tensor.
-CONTENTS: Final = "#contents"  # The Seq or Table inside a container module or a dataset.
-REST: Final = "#rest"  # What is stored under keys that are not known.
+if TYPE_CHECKING:
+    from devlint.static.interpreter.machine import Machine
+
+T = TypeVar("T")
 
 
 class Scope:
+    notes: Any = None  # The models' own record of it. The interpreter asks only whether that is empty.
+
     def __init__(self, birth: Condition = TRUE) -> None:
         self.cells: dict[Hashable, Any] = {}
         self.birth = birth  # The guard it was made under. It does not exist elsewhere.
 
 
-Source = Literal["opaque", "input", "setting", "option", "rank", "data", "device"]
-Role = Literal["", "tensor", "shaped", "tensors", "module", "number", "shape", "plain", "host", "batch", "device"]
+class Slot(Generic[T]):
+    """The key of a cell that no Python name can reach."""
+
+    def __init__(self, default: T) -> None:
+        self.default = default
+
+    def of(self, scope: Scope) -> T:
+        value: T = scope.cells.get(self, self.default)
+        return value
+
+    def set(self, m: Machine, scope: Scope, value: T) -> None:
+        m.set(scope, self, value)
+
+
+CONTENTS: Final = Slot[Any](None)  # The entries of a Seq; the Seq or Table inside an object that is a container.
+REST: Final = Slot[Value](MISSING)  # What is stored under keys that are not known.
+
+Source = Literal["opaque", "input", "setting", "option", "rank", "data", "suspect"]
+
+
+class Role:
+    """What use or an annotation shows an unknown to be. The models add their own."""
+
+    def __init__(self, *, truthy: bool = False, never_none: bool = False, followed: bool = False) -> None:
+        self.truthy = truthy  # Unless it is None.
+        self.never_none = never_none
+        self.followed = followed  # Tests of it are followed exactly, wherever it came from.
+
+
+NUMBER: Final = Role()
+PLAIN: Final = Role()  # Text, a flag, or a collection of those and numbers.
+
+
+class FirstPass:
+    """Shared by a loop's index and what is computed from it."""
+
+    active = True
+    compared = False
 
 
 class Unknown(Scope):
     """A value with an identity, so that the same question about it gets the same answer.
 
     `source` is where it came from: an entry's "input", a constructor's "setting", a user's "option", a process's
-    "rank", a count or other "data", something computed from a "device", or code that was not followed ("opaque").
-    `role` is what use or an annotation shows it to be: "shaped" has a `.shape`, "tensors" is a collection of them,
-    "host" is never on a GPU, and a "batch" is a tensor or any nest of them.
+    "rank", a count or other "data", or code that was not followed ("opaque"). It is "suspect" if that code computed it
+    from the very thing that the models track.
     """
 
-    view: Value = None  # The tensor it is, if it is one.
-    sure = False  # Whether the view holds without further evidence.
-    parents: tuple[Unknown, ...] = ()  # It is a tensor if one of these is.
-    root: Unknown | None = None  # The input whose device it shares.
-    weights: Parameter | None = None  # Its parameters, if it is a module.
+    parents: tuple[Unknown, ...] = ()  # What it is an item of, or was computed from.
+    root: Unknown | None = None  # The outermost container that it is an item of.
+    owner: Instance | None = None  # The object that it is an attribute of.
     default: Value = MISSING  # An option's default.
     site: Site | None = None
-    entry = 0
-    optional = False  # A parameter whose default is None.
-    carried = False  # For a device: some input tensor is on it.
+    optional: bool | None = None  # True for a parameter whose default is None; False for what is never None.
+    least: int | None = None  # The lowest that it can be, if it is a number.
+    first_pass: FirstPass | None = None
     birth = TRUE
 
-    def __init__(self, source: Source = "opaque", name: str = "", role: Role = "") -> None:
+    def __init__(self, source: Source = "opaque", name: str = "", role: Role | None = None) -> None:
         self.cells = {}
-        self.derived: dict[Hashable, Any] = {}  # Its attributes, items and facts, each made on first use.
+        self.derived: dict[Hashable, Unknown] = {}  # Its attributes and items, each made on first use.
+        self.answers: dict[Hashable, Condition] = {}
+        self.exceeds: dict[int, Condition] = {}
         self.source = source
         self.name = name
         self.role = role
 
-
-class Parameter(Scope):
-    """A parameter or buffer, which moves in place. One stands for all the weights of a layer that is not read."""
-
-    called = False  # Its module has run.
-    copy_of: tuple[Parameter, Site] | None = None
-    members: tuple[Parameter, ...] = ()  # Set if this stands for several that were in the same place.
-    slots_of: Instance | None = None  # Set if this stands for an optimizer's state tensors.
-
-    def __init__(
-        self, birth: Condition, tensor: Value, kind: Literal["parameter", "buffer", "transient"] = "parameter"
-    ) -> None:
-        self.cells = {TENSOR: tensor}
-        self.birth = birth
-        self.kind = kind  # A "transient" buffer is left out of the state dict.
+    def is_blank(self) -> bool:
+        """Whether nothing has been learnt about it."""
+        asked = self.derived or self.answers or self.exceeds
+        return not (asked or self.cells or self.notes or self.owner or self.least or self.first_pass)
 
 
 class Seq(Scope):
@@ -98,8 +125,7 @@ class Function(Scope):
     owner: Class | None = None
     setter: Function | None = None
     flavour: Literal["plain", "static", "class", "property", "opaque"] = "plain"
-    decorated = False  # By something unknown, which may supply arguments.
-    no_grad = False
+    decorators: tuple[Value, ...] = ()  # Other than Python's own. They are not run, and may supply arguments.
 
     def __init__(self, node: ir.FunctionDef, closure: Frame) -> None:
         self.cells = {}  # Its attributes, and its defaults once they are evaluated.
@@ -109,8 +135,6 @@ class Function(Scope):
 
 
 class Class(Scope):
-    record = False  # A dataclass or NamedTuple, whose constructor comes from its fields.
-
     def __init__(self, node: ir.ClassDef, frame: Frame) -> None:
         super().__init__()
         self.node = node
@@ -120,29 +144,30 @@ class Class(Scope):
 
 
 class Lineage:
+    record: Literal["", "dataclass", "tuple"] = ""  # If its constructor comes from its fields.
+
     def __init__(self, order: list[Class], libraries: list[str], complete: bool) -> None:
         self.order = order  # The classes that are read, in method resolution order.
         self.libraries = libraries  # The bases that are not.
         self.complete = complete  # Every base is read or is in the tables.
 
 
-class Instance(Scope):
-    """An object of a project's class, of a modelled library class, or of one derived from the other."""
+class Instance(Scope, Model):
+    """An object of a project's class, of a modelled library class, or of one derived from the other.
 
-    is_module = False
-    weights: Parameter | None = None  # Those that are not attributes: a built-in layer's, or unseen submodules'.
+    A subclass models a library class, by overriding the methods of `Model`.
+    """
+
     open = False  # It may have attributes that were not seen being set.
+    is_part = False  # Built by the constructor of the class under check.
 
-    def __init__(self, birth: Condition, cls: Class | None, api: str, site: Site) -> None:
+    def __init__(self, birth: Condition, site: Site, base: str = "", cls: Class | None = None) -> None:
         self.cells = {}
-        self.derived: dict[Hashable, Any] = {}
+        self.derived: dict[Hashable, Unknown] = {}  # The attributes that were read but not seen being set.
         self.birth = birth
-        self.cls = cls
-        self.api = api  # The library class that it is or derives from. Empty if there is none.
         self.site = site
-
-
-Module = Instance | Unknown  # What can stand for an nn.Module.
+        self.base = base  # The full name of the library class that it is or derives from, if that is known.
+        self.cls = cls
 
 
 class Frame(Scope):
@@ -154,7 +179,7 @@ class Frame(Scope):
     returned: Condition = FALSE
     broken: Condition = FALSE
     left: Condition = FALSE  # Returned, broken out or continued.
-    defaulted: Site | None = None  # The call, if it left the device parameter to a default of None.
+    statement: ir.Stmt | None = None  # The latest to start.
     yields: list[tuple[Condition, Value]] | None = None
     defining: Class | None = None
 
@@ -176,3 +201,10 @@ class Unit(Frame):
         self.started: set[int] = set()
         self.looked_up: set[str] = set()
         self.stars: list[tuple[str, int]] = []
+
+
+class Handle(Instance):
+    """A library's object that is only used through its methods."""
+
+    def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
+        return Method(self, name)

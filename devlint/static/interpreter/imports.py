@@ -7,14 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devlint.knowledge.torch_api import layers, libraries
-from devlint.knowledge.torch_api.names import USUAL_MEANINGS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, expressions, names, statements, syntax
-from devlint.static.interpreter.conditions import TRUE
-from devlint.static.interpreter.heap import Unit, Unknown
+from devlint.static.interpreter import attributes, names, statements, syntax
+from devlint.static.interpreter.heap import Scope, Unit, Unknown
 from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import CLASSES, FUNCTIONS
 from devlint.static.interpreter.values import MISSING, Api, Imported, Package, Value
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -39,7 +37,7 @@ def run_import_from(m: Machine, node: ir.ImportFrom) -> None:
 
 def _soon(m: Machine, imported: Imported) -> Value:
     """Resolve at once what needs no look at the disk."""
-    modelled = not imported.level and imported.module.partition(".")[0] in libraries.MODELLED
+    modelled = not imported.level and imported.module.partition(".")[0] in m.domain.never_read
     return resolve(m, imported) if modelled else imported
 
 
@@ -70,10 +68,10 @@ def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
         for _ in range(level - 1):
             folder = os.path.dirname(folder)
         inside = os.path.relpath(folder, _top(m, folder)).split(os.sep)
-        if inside[0] in libraries.MODELLED:
+        if inside[0] in m.domain.never_read:
             return _library(m, inside + parts)
         return _descend(m, _package(m, folder), parts) or Unknown()
-    if parts[0] not in libraries.MODELLED and parts[0] not in sys.stdlib_module_names:
+    if parts[0] not in m.domain.never_read and parts[0] not in sys.stdlib_module_names:
         found = (_descend(m, Package(None, root), parts) for root in _roots(m, folder))
         # As in Python, a folder without `__init__.py` counts only if nothing else has the name.
         namespace = None
@@ -81,7 +79,7 @@ def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
             if package is not None and package.path is not None:
                 return package
             namespace = namespace or package
-        if namespace is not None and parts[0] not in libraries.HARMLESS:
+        if namespace is not None and parts[0] not in m.domain.libraries:
             return namespace
     return _library(m, parts)
 
@@ -95,7 +93,7 @@ def _library(m: Machine, parts: list[str]) -> Value:
 
 def _top(m: Machine, folder: str) -> str:
     """The folder that holds the outermost package around this one."""
-    while m.sources.is_file(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
+    while m.program.sources.is_file(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
     return folder
 
@@ -109,14 +107,14 @@ def _roots(m: Machine, folder: str) -> list[str]:
         for _ in range(_MAX_ANCESTORS):
             parent = os.path.dirname(current)
             roots += [current, os.path.join(current, "src")]
-            marked = any(m.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
-            if marked or m.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
+            marked = any(m.program.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
+            if marked or m.program.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
                 break
             current = parent
         roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
         # Last, since a file in a package is seldom run as a script.
         roots.append(folder)
-        m.memo[key] = [root for root in dict.fromkeys(roots) if root == folder or m.sources.is_dir(root)]
+        m.memo[key] = [root for root in dict.fromkeys(roots) if root == folder or m.program.sources.is_dir(root)]
     found: list[str] = m.memo[key]
     return found
 
@@ -135,7 +133,7 @@ def _added_to_path(module: ir.Module) -> Iterator[str]:
 
 def _package(m: Machine, folder: str) -> Package:
     init = os.path.join(folder, "__init__.py")
-    return Package(init if m.sources.is_file(init) else None, folder)
+    return Package(init if m.program.sources.is_file(init) else None, folder)
 
 
 def _descend(m: Machine, package: Package, parts: list[str]) -> Package | None:
@@ -143,8 +141,8 @@ def _descend(m: Machine, package: Package, parts: list[str]) -> Package | None:
         if package.folder is None:
             return None
         path = os.path.join(package.folder, part)
-        inner = _package(m, path) if m.sources.is_dir(path) else None
-        if (inner is None or inner.path is None) and m.sources.is_file(path + ".py"):
+        inner = _package(m, path) if m.program.sources.is_dir(path) else None
+        if (inner is None or inner.path is None) and m.program.sources.is_file(path + ".py"):
             inner = Package(path + ".py", None)
         if inner is None:
             return None
@@ -153,10 +151,10 @@ def _descend(m: Machine, package: Package, parts: list[str]) -> Package | None:
 
 
 def _unit(m: Machine, path: str | None) -> Unit | None:
-    if path is not None and path not in m.units and len(m.units) < _MAX_FILES:
-        module = m.sources.module(path)
-        m.units[path] = None if module is None else Unit(path, module, lazy=True)
-    return None if path is None else m.units.get(path)
+    if path is not None and path not in m.program.units and len(m.program.units) < _MAX_FILES:
+        module = m.program.sources.module(path)
+        m.program.units[path] = None if module is None else Unit(path, module, lazy=True)
+    return None if path is None else m.program.units.get(path)
 
 
 def member(m: Machine, package: Package, name: str) -> Value:
@@ -201,31 +199,19 @@ def _from_stars(m: Machine, unit: Unit, name: str) -> Value:
             home = _find(m, unit, module, level)
             if isinstance(home, Package) and (other := _unit(m, home.path)) is not None:
                 m.memo[key] = global_of(m, other, name)
-            elif isinstance(home, Api) and _exports(home.name, name):
-                m.memo[key] = attributes.of_api(m, home, name)
+            elif isinstance(home, Api) and ((full := f"{home.name}.{name}") in FUNCTIONS or full in CLASSES):
+                m.memo[key] = attributes.load(m, home, name, None)
             if m.memo[key] is not MISSING:
                 break
     found: Value = m.memo[key]
     return found
 
 
-def _exports(module: str, name: str) -> bool:
-    if module == "torch.nn":
-        return name in layers.KNOWN or name == "Parameter"
-    if module == "torch.optim":
-        return name in layers.OPTIMIZERS
-    return module == "torch" and name not in USUAL_MEANINGS and name in ("load", "save", "zeros", "ones", "tensor")
-
-
 def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
     """Run one statement of another file as if it had run before anything here."""
-    saved = m.frame, m.guard, m.trail, m.ended, m.loops, m.constructing, m.worker, m.replica, m.entry, m.host
-    m.frame, m.guard, m.trail, m.loops, m.constructing, m.worker, m.replica = unit, TRUE, [], 0, False, None, None
-    m.entry, m.host = m.entry._replace(number=0), type(m.host)()
-    m.quiet += 1
-    statements.run(m, (statement,))
-    m.quiet -= 1
-    m.frame, m.guard, m.trail, m.ended, m.loops, m.constructing, m.worker, m.replica, m.entry, m.host = saved
+    importer = Machine(m.program, 0, m.budget, Scope())
+    importer.frame, importer.calls, importer.quiet = unit, m.calls, 1
+    statements.run(importer, (statement,))
 
 
 def first_call_at_import(m: Machine, function: str) -> Site | None:
@@ -240,12 +226,9 @@ def first_call_at_import(m: Machine, function: str) -> Site | None:
         simple = tuple(step for step in steps if isinstance(step, ir.Assign | ir.AnnAssign))
         tests = tuple(step.test for step in unit.module.body if isinstance(step, ir.If))
         for node in syntax.walk(simple + tests):
-            if isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted and syntax.dotted(node.func):
-                outer, m.frame = m.frame, unit
-                callee = expressions.evaluate(m, node.func)
-                m.frame = outer
-                if callee == Api(function):
-                    return Site(unit.path, node.id)
+            named = isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted
+            if named and names.referent(m, node.func, unit) == Api(function):
+                return Site(unit.path, node.id)
     return None
 
 

@@ -6,15 +6,14 @@ if the first pass changed where something is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from devlint.static import ir
 from devlint.static.interpreter import containers, escapes, expressions, facts, names, statements, syntax, truth
 from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.heap import REST, Frame, Seq, Table, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import MISSING, Alternatives, Marker, Tensor, Value, is_constant
-from devlint.static.models.pytorch import batches
+from devlint.static.interpreter.heap import NUMBER, REST, Frame, Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import MISSING, Alternatives, Value, alternatives, is_constant
 
 _MAX_UNROLLED = 8
 _UNROLLING_BUDGET = 700  # Nodes in the body, times passes.
@@ -26,10 +25,9 @@ def run_for(m: Machine, node: ir.For) -> None:
     entries, exact = containers.elements(m, expressions.evaluate(m, node.iterable), m.site(node.iterable))
     if not entries:
         statements.skip(m, node.body)
-    summary = syntax.summarise(node.body)
-    if summary.moves and not exact:
-        batches.note_loop(m, node.iterable, entries)
-    entries, exact = _limit(m, entries, exact, summary.size, summary.moves)
+    entries, exact = _limit(m, entries, exact, syntax.summarise(node.body).size, m.domain.may_move(node.body))
+    if not exact:
+        m.domain.on_binding(m, node, m.seq([value for _, value in entries]))
     _iterate(m, node, entries, exact, lambda value: statements.assign(m, node.target, value))
 
 
@@ -57,7 +55,7 @@ def _limit(m: Machine, entries: Alternatives, exact: bool, size: int, moves: boo
     if len(entries) <= 1:
         return entries, exact
     constants = all(is_constant(value) for _, value in entries)
-    cheap = size * len(entries) << m.repeats <= _UNROLLING_BUDGET and m.steps < m.step_limit
+    cheap = size * len(entries) << m.repeats <= _UNROLLING_BUDGET and m.budget.steps < m.budget.limit
     if len(entries) <= _MAX_UNROLLED and (cheap or (moves and not constants and m.repeats < _MAX_REPEATS)):
         return entries, exact
     if moves:
@@ -93,17 +91,17 @@ def _iterate(
         mark = len(m.trail)
         one_pass()
         # From here on they are past their first value.
-        compared = [one for one in counters if _leave_first_pass(one)]
-        if m.repeats < _MAX_REPEATS and m.steps < m.step_limit and (compared or _placement_changed(m, mark)):
+        compared = [one for one in counters if facts.leave_first_pass(one)]
+        if m.repeats < _MAX_REPEATS and m.budget.steps < m.budget.limit and (compared or _placement_changed(m, mark)):
             for one in counters:
-                one.derived = {"#exceeds": {0: TRUE}} if one in compared else {}
+                facts.renew(one, least=1 if one in compared else None)
             _forget_items_of_this_pass(m, mark)
             m.repeats += 1
             one_pass(is_repeat=True)
             m.repeats -= 1
         m.guard = guard
         for one in counters:
-            one.derived = {}
+            facts.renew(one)
         m.loops -= 1
     broken = frame.broken
     frame.broken, frame.left = outer_broken, logic.either(outer_left, frame.returned)
@@ -112,7 +110,7 @@ def _iterate(
         statements.run(m, node.orelse)
     statements.resume(m, guard, outer_left)
     is_endless = isinstance(node, ir.While) and isinstance(node.test, ir.Const)
-    if is_endless and m.possible(broken) and not logic.is_large(broken) and syntax.summarise(node.body).moves:
+    if is_endless and m.possible(broken) and not logic.is_large(broken) and m.domain.may_move(node.body):
         # Only a `break` leads on from here, so what was moved just before one has been moved.
         m.end_where(logic.unless(m.guard, broken))
         m.guard = logic.both(m.guard, broken)
@@ -121,15 +119,7 @@ def _iterate(
 def _counters(value: Value) -> list[Unknown]:
     if isinstance(value, Seq):
         return [one for _, part in value.contents[0] for one in _counters(part)]
-    return [value] if isinstance(value, Unknown) and value.source == "data" and value.role == "number" else []
-
-
-def _leave_first_pass(counter: Unknown) -> bool:
-    """Whether it was compared. What was computed from it shares its state, and so leaves the first pass with it."""
-    state = counter.derived.pop(facts.FIRST_PASS, {})
-    compared = bool(state.get("compared"))
-    state.clear()
-    return compared
+    return [value] if isinstance(value, Unknown) and value.source == "data" and value.role is NUMBER else []
 
 
 def _widen(m: Machine, body: ir.Block) -> list[Unknown]:
@@ -159,18 +149,16 @@ def _placement_changed(m: Machine, mark: int) -> bool:
         seen.add((scope, key))
         if isinstance(scope, Seq) or (isinstance(scope, Frame) and scope is not m.frame):
             continue
-        new = _placements(scope.cells.get(key))
-        if old is not MISSING and new and new != (before := _placements(old)) and (before or old is None):
+        new = _placements(m, scope.cells.get(key))
+        if old is not MISSING and new and new != (before := _placements(m, old)) and (before or old is None):
             return True
     return False
 
 
-def _placements(value: Value) -> set[Hashable]:
-    return {
-        (when, one.device) if isinstance(one, Tensor) else one
-        for when, one in alternatives(value)
-        if isinstance(one, Marker | bool) or (isinstance(one, Tensor) and one.device.kind != "unknown")
-    }
+def _placements(m: Machine, value: Value) -> set[object]:
+    places = ((when, m.domain.place_of(one)) for when, one in alternatives(value))
+    flags = {one for _, one in alternatives(value) if isinstance(one, bool)}
+    return {(when, place) for when, place in places if place is not None and place is not MISSING} | flags
 
 
 def comprehend(m: Machine, node: ir.Comprehension) -> Value:
@@ -194,7 +182,7 @@ def comprehend(m: Machine, node: ir.Comprehension) -> Value:
             if m.guard == FALSE:
                 continue
             for counter in _counters(value):
-                _leave_first_pass(counter)
+                facts.leave_first_pass(counter)
             statements.assign(m, clause.target, m.narrow(value))
             for condition in clause.conditions:
                 passes = truth.test(m, condition)
@@ -210,7 +198,7 @@ def comprehend(m: Machine, node: ir.Comprehension) -> Value:
         m.guard = before
 
     m.frame = Frame(guard, outer.unit, outer)
-    m.frame.receiver, m.frame.defaulted = outer.receiver, outer.defaulted
+    m.frame.receiver, m.frame.statement = outer.receiver, outer.statement
     visit(0, TRUE)
     m.frame, m.guard = outer, guard
     if node.kind != "dict":

@@ -1,4 +1,4 @@
-"""The interpreter's one state, and the operations on guards and alternatives that everything else is built from."""
+"""The state of a run, and the operations on guards and alternatives that everything else is built from."""
 
 from __future__ import annotations
 
@@ -6,85 +6,83 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from devlint.static import ir
-from devlint.static.diagnostic import Site, Sources
+from devlint.static.diagnostic import Label, Site, Sources
 from devlint.static.interpreter.conditions import FALSE, INTRICATE, OPAQUE, TRUE, Condition, Logic
-from devlint.static.interpreter.heap import Class, Frame, Function, Instance, Scope, Seq, Unit, Unknown
-from devlint.static.interpreter.values import (
-    MISSING,
-    SOME,
-    Alternatives,
-    Choice,
-    DeviceValue,
-    Tensor,
-    Value,
-    is_constant,
-)
-from devlint.static.trace.events import Calls, Ended, Entry, Event, Loaded, Point, Running, Saved
+from devlint.static.interpreter.facts import Asker
+from devlint.static.interpreter.heap import Class, Frame, Function, Scope, Seq, Unit, Unknown
+from devlint.static.interpreter.protocol import Domain
+from devlint.static.interpreter.values import MISSING, Alternatives, Calls, Choice, Ended, Value, alternatives
 
 MAX_ALTERNATIVES = 8
 
 
-class Machine:
-    def __init__(self, unit: Unit, sources: Sources) -> None:
-        self.sources = sources
-        self.checked = unit
-        self.units: dict[str, Unit | None] = {unit.path: unit}
-        self.memo: dict[Hashable, Any] = {}  # Answers that must stay the same for the whole file.
-        self.logic = Logic()
-        self.host = Scope()  # The process: its current GPU, default device, environment, process group and files.
-        self.gpu_count = Unknown("option", "device_count", "number")
+class Program:
+    """What all the runs of one file's check share."""
 
-        self.frame: Frame = unit
+    def __init__(self, checked: Unit, sources: Sources, domain: Domain) -> None:
+        self.checked = checked
+        self.sources = sources
+        self.domain = domain
+        self.logic = Logic()
+        self.units: dict[str, Unit | None] = {checked.path: checked}
+        self.memo: dict[Hashable, Any] = {}  # Only answers that do not depend on what has run. State goes in cells.
+
+        self.events: list[object] = []  # Only ever appended to.
+        self.notes: set[Label] = set()
+        self.gave_up: dict[Site, str] = {}
+        self.observer: Callable[[Machine, Site, Value], None] | None = None  # Is told the value of every expression.
+
+        # Each statement that runs for the first time earns one run of another, which keeps the cost of a file linear.
+        self.credit = 0
+        self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
+        self.runs: dict[Site, int] = {}  # How often each function has been called.
+        self.only_as_part: set[Site] = set()  # Methods that have run only on a part of the class under check.
+        self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
+        self.reached: set[int] = set()
+
+    def was_called(self, function: Site) -> bool:
+        """One owner shows only one way of building a part, so that does not count."""
+        return function in self.runs and function not in self.only_as_part
+
+
+class Budget:
+    steps = 0  # Statements run.
+    excursion = 0  # The count of steps when control last left the checked file.
+    spending = False  # Running another file's code, or this one's again.
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+
+class Machine(Asker):
+    """One run. A new run gets a new machine, so nothing has to be reset."""
+
+    def __init__(self, program: Program, entry: int, budget: Budget, process: Scope) -> None:
+        self.program = program
+        self.checked, self.domain, self.logic, self.memo = program.checked, program.domain, program.logic, program.memo
+        self.entry = entry  # 0 for a file's run from the top.
+        self.budget = budget
+        self.process = process  # The state that belongs to no object, in the models' slots.
+        self.trail: list[tuple[Scope, Hashable, Any]] = []  # Each write, with the value that it replaced.
+
+        self.frame: Frame = program.checked
         self.guard: Condition = TRUE
         self.ended: Ended | None = None
         self.calls: Calls | None = None
-        self.active: list[ir.FunctionDef] = []
-        self.entry = Entry(0)
-        self.trail: list[tuple[Scope, Hashable, Any]] = []
-
-        self.steps = 0  # Statements run in this entry.
-        self.step_limit = 0
-        self.excursion = 0  # The count of steps when control last left the checked file.
-        # Each statement that runs for the first time earns one run of another, which keeps the cost of a file linear.
-        self.credit = 0
-        self.spending = False  # Running another file's code, or this one's again.
+        self.active: list[Function] = []
         self.loops = 0  # Enclosing loops whose passes stand for any number.
         self.repeats = 0  # Enclosing loops that are running their body again.
         self.quiet = 0  # Enclosing blocks that expect an exception.
-        self.no_grad = 0
-        self.replica: Site | None = None
-        self.running: Running | None = None
-        self.worker: tuple[Site, Condition] | None = None  # The DataLoader that is being read, and when it has workers.
         self.constructing = False  # Building the instance on which a class's methods are checked.
-        self.building: Site | None = None  # The call that builds the outermost module under construction.
-        self.dropped: ir.Expr | None = None  # The expression statement being run.
-        self.synchronisations = 0
-
-        self.events: list[Event] = []
-        self.notes: dict[Site, str] = {}
-        self.observer: Callable[[Site, Value], None] | None = None  # Is told the value of every expression.
-        self.gave_up: dict[Site, str] = {}
-        self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
-        self.runs: dict[Site, int] = {}  # How often each function has been called.
-        self.only_as_part: set[Site] = set()  # Methods that have run only on the submodule of a class under check.
-        self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
-        self.reached: set[int] = set()
-        self.optimizers: list[Instance] = []
+        self.discarded: ir.Expr | None = None  # The expression statement being run.
 
     def site(self, node: ir.Expr | ir.Stmt | ir.Param) -> Site:
         return Site(self.frame.unit.path, node.id)
 
-    def point(self, site: Site) -> Point:
-        return Point(site, self.calls, self.guard, self.ended, self.entry, self.replica, self.running)
-
-    def was_called(self, function: Site) -> bool:
-        """One parent shows only one way of building a submodule, so that does not count."""
-        return function in self.runs and function not in self.only_as_part
-
-    def emit(self, event: Event) -> None:
-        # Where a failure is expected there is none to report. What is saved or loaded there is as fragile as anywhere.
-        if not self.quiet or isinstance(event, Loaded | Saved):
-            self.events.append(event)
+    def emit(self, event: object, even_if_expected: bool = False) -> None:
+        """Record an event for the rules. Where a failure is expected there is none to report."""
+        if not self.quiet or even_if_expected:
+            self.program.events.append(event)
 
     def note(self, site: Site, message: str) -> None:
         """Tell `-v` about a loss of precision, at the nearest place in the checked file."""
@@ -92,7 +90,7 @@ class Machine:
         while site.path != self.checked.path and calls is not None:
             site, calls = calls
         if site.path == self.checked.path:
-            self.notes.setdefault(site, message)
+            self.program.notes.add(Label(site, message))
 
     def end(self) -> None:
         """The program stops here. A stop on every path more likely shows a gap in the model than a dead program."""
@@ -180,46 +178,23 @@ class Machine:
                 merged[key] = (when, value)
         found = tuple(merged.values())
         if len(found) > MAX_ALTERNATIVES or (len(found) > 1 and any(logic.is_large(when) for when, _ in found)):
-            found = self._coarsen(found)
+            found = self.domain.widen(self, found)
             if len(found) > 1 and any(logic.is_large(when) for when, _ in found):
                 return self.one_of(tuple((TRUE, value) for _, value in found), INTRICATE)
         if len(found) == 1:
             return found[0][1]
-        return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else _lost(found)
+        return Choice(found) if 0 < len(found) <= MAX_ALTERNATIVES else self._lost(found)
 
-    def _coarsen(self, found: Alternatives) -> Alternatives:
-        merged: dict[object, tuple[Condition, Value]] = {}
-        for when, value in found:
-            key: object = (type(value), value)
-            if isinstance(value, Tensor):
-                key = (value.device, value.claim)
-            elif isinstance(value, Unknown | Seq) or (value is not None and is_constant(value)):
-                key = None
-            if key in merged:
-                earlier, other = merged[key]
-                when = self.logic.either(earlier, when)
-                if isinstance(value, Tensor) and isinstance(other, Tensor):
-                    rank = value.rank if value.rank == other.rank else SOME if value.rank and other.rank else None
-                    value = Tensor(other.device, rank, other.origin, claim=other.claim)
-                else:
-                    value = self._either_unknown((earlier, other), (self.logic.negate(earlier), value))
-            merged[key] = (when, value)
-        return tuple(merged.values())
-
-    def _either_unknown(self, *pairs: tuple[Condition, Value]) -> Unknown:
-        """One unknown for two values. If both hold tensors, as the outputs of two models do, it does too."""
-        merged = Unknown()
-        held = [(when, one.view) for when, one in pairs if isinstance(one, Unknown) and one.sure and not one.cells]
-        if len(held) == len(pairs) and isinstance(view := self.merge(held), Tensor | Choice):
-            merged.view, merged.sure = view, True
-        return merged
+    def _lost(self, found: Alternatives) -> Unknown:
+        """What too many alternatives become."""
+        return Unknown("suspect" if self.domain.is_suspect(Choice(found)) else "opaque")
 
     def one_of(self, entries: Alternatives, trust: int = OPAQUE) -> Value:
         """Any of these, with nothing to say which."""
         if len(entries) == 1:
             return self.narrow(entries[0][1])
         if not entries or len(entries) > (MAX_ALTERNATIVES if trust == INTRICATE else 2 * MAX_ALTERNATIVES):
-            return _lost(entries)
+            return self._lost(entries)
         pairs: list[tuple[Condition, Value]] = []
         rest = TRUE
         for when, value in entries[:-1]:
@@ -248,14 +223,15 @@ class Machine:
         self.guard = guard
         return self.merge(results)
 
-    def where(self, value: Value, test: Callable[[Value], Condition | bool]) -> Condition:
-        """The condition under which the value passes a test."""
-        if not isinstance(value, Choice):
-            return int(test(value))
-        found = FALSE
-        for when, one in value.alternatives:
-            found = self.logic.either(found, self.logic.both(when, int(test(one))))
-        return found
+    def branch(self, when: Condition, act: Callable[[], Value]) -> Value:
+        """Act only where the condition holds. Gives None if it never does."""
+        guard, self.guard = self.guard, self.logic.both(self.guard, when)
+        result = None if self.guard == FALSE else act()
+        self.guard = guard
+        return result
+
+    def places(self, value: Value) -> frozenset[object]:
+        return frozenset(self.domain.place_of(one) for _, one in alternatives(value)) - {None}
 
     def possible(self, when: Condition) -> bool:
         return self.logic.overlap(self.guard, when)
@@ -267,17 +243,6 @@ class Machine:
         return Seq(self.guard, kind, tuple([(TRUE, value) for value in values]), exact)
 
 
-def alternatives(value: Value) -> Alternatives:
-    return value.alternatives if isinstance(value, Choice) else ((TRUE, value),)
-
-
 def _blank(unknown: Unknown) -> Hashable:
     """Unknowns about which nothing has been learnt can share one alternative."""
-    if unknown.source not in ("opaque", "data") or unknown.derived or unknown.cells:
-        return unknown
-    return unknown if unknown.view or unknown.weights else (unknown.source, unknown.role)
-
-
-def _lost(found: Alternatives) -> Unknown:
-    """What too many alternatives become. If they were devices, it is no device that a finding may rest on."""
-    return Unknown("device" if any(isinstance(value, DeviceValue) for _, value in found) else "opaque")
+    return (unknown.source, unknown.role) if unknown.source in ("opaque", "data") and unknown.is_blank() else unknown

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import builtins
 
-from devlint.knowledge.torch_api.names import USUAL_MEANINGS
-from devlint.static.interpreter import imports
+from devlint.static import ir
+from devlint.static.interpreter import expressions, imports, syntax
 from devlint.static.interpreter.heap import Frame, Unit, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import MISSING, Api, Choice, Imported, Value
+from devlint.static.interpreter.values import MISSING, Api, Choice, Imported, Value, alternatives
 
 _BUILTINS: dict[str, Value] = {name: Api(f"builtins.{name}") for name in [*dir(builtins), "exit", "quit"]}
 
@@ -44,10 +44,29 @@ def _unbound(m: Machine, name: str) -> Value:
         return "__main__" if m.frame.unit is m.checked else "imported"
     if name in _BUILTINS and not name.startswith("__"):
         return _BUILTINS[name]
-    if name in USUAL_MEANINGS:
-        return Api(USUAL_MEANINGS[name])
+    if (meaning := m.domain.unbound(m, name)) is not MISSING:
+        return meaning
     unknown: Value = m.memo.setdefault(("unbound", m.frame.unit.path, name), Unknown(name=name))
     return unknown
+
+
+def referent(m: Machine, node: ir.Expr | None, frame: Frame) -> Value:
+    """What a name or a chain of attributes, called or not, refers to in this frame. Nothing is called."""
+    while isinstance(node, ir.Call | ir.Subscript):
+        node = node.func if isinstance(node, ir.Call) else node.value
+    if node is None or not syntax.dotted(node):
+        return Unknown(name=syntax.last_name(node))
+    outer, m.frame = m.frame, frame
+    value = expressions.evaluate(m, node)
+    m.frame = outer
+    # Where an import has a fallback, the fallback does the same job.
+    found = [one for _, one in alternatives(value)]
+    return next((one for one in found if isinstance(one, Api)), found[0])
+
+
+def library_name(value: Value) -> str:
+    """The name that a library gives to something, however it was imported. Empty for what the project defines."""
+    return value.name.rpartition(".")[2] if isinstance(value, Api | Unknown) else ""
 
 
 def bind(m: Machine, name: str, value: Value) -> None:

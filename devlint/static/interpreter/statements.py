@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from devlint.knowledge.torch_api.operations import CASTS
 from devlint.static import ir
 from devlint.static.interpreter import (
     attributes,
+    calls,
     classes,
     containers,
-    contexts,
     expressions,
     imports,
     loops,
@@ -21,10 +20,10 @@ from devlint.static.interpreter import (
     truth,
 )
 from devlint.static.interpreter.conditions import FALSE, OPAQUE, TRUE, Condition
-from devlint.static.interpreter.heap import CONTENTS, Instance, Seq, Unknown
+from devlint.static.interpreter.heap import CONTENTS, NUMBER, Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Entered, Operator, model_of
 from devlint.static.interpreter.values import Value
-from devlint.static.models.pytorch import optimizers, tensors
 
 _BROAD_EXCEPTIONS = frozenset(["", "Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
 _MAX_PROBE_STATEMENTS = 2
@@ -35,15 +34,16 @@ def run(m: Machine, block: ir.Block) -> None:
         if m.guard == FALSE:
             skip(m, block[position:])
             return
-        m.steps += 1
-        m.credit += -1 if m.spending else 1
+        m.budget.steps += 1
+        m.program.credit += -1 if m.budget.spending else 1
+        m.frame.statement = statement
         _RUNNERS[type(statement)](m, statement)
 
 
 def skip(m: Machine, code: ir.Block | tuple[ir.Expr]) -> None:
     """Remember code that was ruled out. A rule that needs no flow still applies to it."""
     if code and m.frame.unit is m.checked:
-        m.skipped.setdefault(code[0].id, (code, m.frame))
+        m.program.skipped.setdefault(code[0].id, (code, m.frame))
 
 
 def resume(m: Machine, guard: Condition, left: Condition) -> None:
@@ -56,21 +56,10 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
         names.bind(m, target.name, value)
     elif isinstance(target, ir.Attribute):
         owner = expressions.evaluate(m, target.value)
-        if target.attr == "data" and tensors.devices_of(owner) and isinstance(target.value, ir.Name | ir.Attribute):
-            assign(m, target.value, value)  # Tensors are values here, so the name takes the new one.
-        elif target.attr == "requires_grad" and isinstance(target.value, ir.Name) and tensors.devices_of(owner):
-            assign(
-                m,
-                target.value,
-                tensors.change(
-                    m, owner, lambda t: t if t.unleafed else t._replace(grad="leaf" if value is True else "")
-                ),
-            )
-        else:
-            attributes.store(m, owner, target.attr, value, m.site(target))
+        attributes.store(m, owner, target.attr, value, m.site(target), target)
     elif isinstance(target, ir.Subscript):
         owner = expressions.evaluate(m, target.value)
-        containers.store(m, owner, expressions.key_of(m, target.key), value, target)
+        containers.store_item(m, owner, expressions.key_of(m, target.key), value, m.site(target), target)
     elif isinstance(target, ir.Display):
         starred = next((at for at, item in enumerate(target.items) if isinstance(item, ir.Starred)), None)
         for item, part in zip(target.items, containers.unpack(m, value, len(target.items), starred), strict=True):
@@ -79,9 +68,8 @@ def assign(m: Machine, target: ir.Expr, value: Value) -> None:
 
 def _assign(m: Machine, node: ir.Assign) -> None:
     value = expressions.evaluate(m, node.value)
+    m.domain.on_binding(m, node, value)
     for target in node.targets:
-        if m.optimizers and isinstance(node.value, ir.Call):
-            optimizers.note_rebinding(m, target, node.value, value)
         assign(m, target, value)
 
 
@@ -95,24 +83,19 @@ def _annotated(m: Machine, node: ir.AnnAssign) -> None:
 def _augmented(m: Machine, node: ir.AugAssign) -> None:
     old = expressions.evaluate(m, node.target)
     change = expressions.evaluate(m, node.value)
-    contents = old.cells.get(CONTENTS) if isinstance(old, Instance) and old.is_module else old
+    contents = CONTENTS.of(old) if isinstance(old, Instance) else old
     if isinstance(contents, Seq) and contents.kind == "list" and node.op == "+":
         containers.extend(m, contents, change)
         return
-    new = operators.binary(m, node.op, old, change, node.target, node.value, m.site(node), in_place=True)
+    new = operators.apply(m, Operator(node.op, old, change, m.site(node), node.target, node.value, in_place=True))
     if isinstance(new, int | float) and (m.loops or not isinstance(node.target, ir.Name)):
-        new = Unknown("data", role="number")  # A counter, of which one pass shows one value.
+        new = Unknown("data", role=NUMBER)  # A counter, of which one pass shows one value.
     assign(m, node.target, new)
 
 
 def _expression(m: Machine, node: ir.ExprStmt) -> None:
     for part in node.value.items if isinstance(node.value, ir.Display) else (node.value,):
-        m.dropped = part
-        # A cast of a dropped move is dropped with it.
-        while (
-            isinstance(call := m.dropped, ir.Call) and isinstance(call.func, ir.Attribute) and call.func.attr in CASTS
-        ):
-            m.dropped = call.func.value
+        m.discarded = part
         expressions.evaluate(m, part)
 
 
@@ -146,7 +129,8 @@ def _delete(m: Machine, node: ir.Delete) -> None:
         if isinstance(target, ir.Attribute):
             attributes.delete(m, expressions.evaluate(m, target.value), target.attr)
         elif isinstance(target, ir.Subscript):
-            containers.delete(m, expressions.evaluate(m, target.value), expressions.evaluate(m, target.key))
+            owner = expressions.evaluate(m, target.value)
+            containers.delete(m, owner, expressions.evaluate(m, target.key), m.site(target))
 
 
 def _jump(m: Machine, node: ir.Break | ir.Continue) -> None:
@@ -164,7 +148,7 @@ def _if(m: Machine, node: ir.If) -> None:
         if block:
             m.guard = m.logic.both(guard, taken)
             if m.guard != FALSE and m.frame.unit is m.checked:
-                m.reached.add(block[0].id)
+                m.program.reached.add(block[0].id)
             run(m, block)
     resume(m, guard, left)
 
@@ -172,9 +156,7 @@ def _if(m: Machine, node: ir.If) -> None:
 def _with(m: Machine, node: ir.With) -> None:
     exits = []
     for expression, target in node.items:
-        value, leave = contexts.enter(
-            m, expressions.evaluate(m, expression), m.site(expression), syntax.last_name(expression)
-        )
+        value, leave = _enter(m, expressions.evaluate(m, expression), expression)
         exits.append(leave)
         if target is not None:
             assign(m, target, value)
@@ -184,6 +166,15 @@ def _with(m: Machine, node: ir.With) -> None:
     for leave in reversed(exits):
         leave()
     m.guard = after
+
+
+def _enter(m: Machine, manager: Value, node: ir.Expr) -> Entered:
+    if isinstance(manager, Instance):
+        site = m.site(node)
+        start, stop = classes.method_of(m, manager, "__enter__"), classes.method_of(m, manager, "__exit__")
+        if start is not None and stop is not None:
+            return calls.invoke(m, start, Call(site, [])), lambda: calls.invoke(m, stop, Call(site, [None, None, None]))
+    return model_of(manager).enter(m, node) or (manager if isinstance(manager, Unknown) else Unknown(), lambda: None)
 
 
 def _try(m: Machine, node: ir.Try) -> None:

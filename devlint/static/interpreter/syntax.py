@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from devlint.static import ir
 
-_MOVES = frozenset(["to", "cuda", "cpu", "to_empty", "type", "type_as", "_apply", "set_device", "set_default_device"])
 _LEAVES = (ir.Const, ir.Name, ir.Import, ir.ImportFrom)
 
 
@@ -33,7 +32,6 @@ class Summary(NamedTuple):
     foreign_attributes: frozenset[str]  # Those of them that are not `self`'s.
     calls: frozenset[str]  # The last name of each thing it calls.
     own_calls: frozenset[str]  # Those that it calls by a bare name or on `self`.
-    moves: bool  # It calls something that is named like a move.
     reads_shape: bool
 
 
@@ -99,16 +97,9 @@ def summarise(block: ir.Block) -> Summary:
         own_calls |= part.own_calls
     if len(_summaries) > _MAX_SUMMARIES:
         _summaries.clear()
-    moves = not _MOVES.isdisjoint(calls)
-    summary = Summary(size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), moves, reads_shape)
+    summary = Summary(size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), reads_shape)
     _summaries[id(block)] = (block, summary)
     return summary
-
-
-def mentions_device(block: ir.Block) -> bool:
-    return not summarise(block).calls.isdisjoint(("to", "cuda", "type_as")) or any(
-        last_name(node) == "device" for node in walk(block) if isinstance(node, ir.Name | ir.Attribute)
-    )
 
 
 def leaves_of(targets: list[ir.Expr] | tuple[ir.Expr, ...]) -> Iterator[ir.Expr]:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from devlint.knowledge.torch_api import cuda, layers, operations, words
 from devlint.static import ir
-from devlint.static.interpreter import arguments, syntax
-from devlint.static.interpreter.heap import Class, Function
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import Api, Imported
+from devlint.static.interpreter import syntax
+from devlint.static.interpreter.heap import Class, Function, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Api, Choice, Imported, Value, alternatives
+from devlint.static.models import signatures
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import DeviceValue, Parameter, StateDict, Tensor
 
 _SIGNS = frozenset(
     {
@@ -35,6 +39,7 @@ _MAKES_A_TENSOR = frozenset(
 _REGISTERS = words("Parameter Buffer register_buffer")
 _RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
 _ENTRY_POINTS = words("forward main train __getitem__")
+_MOVES = words("to cuda cpu to_empty type type_as _apply set_device set_default_device")
 
 
 def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = True) -> bool:
@@ -48,14 +53,16 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
         return True
     if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
         return True
-    if any("device" in param.name or arguments.role_of(param.annotation) == "tensor" for param in node.params):
+    if any("device" in param.name or signatures.role_of(param.annotation) is roles.TENSOR for param in node.params):
         return True
-    if function.decorated and arguments.is_command(m, function):
+    if signatures.is_command(function):
         return True
     methods = {} if function.owner is None else function.owner.cells
     if isinstance(constructor := methods.get("__init__"), Function):
         built = syntax.summarise(constructor.node.body)
-        if built.moves or (not depth and strictly and not _MAKES_A_TENSOR.isdisjoint(built.calls)):
+        if m.domain.may_move(constructor.node.body) or (
+            not depth and strictly and not _MAKES_A_TENSOR.isdisjoint(built.calls)
+        ):
             return True
     for name in summary.calls:
         for _, callee in alternatives(
@@ -101,3 +108,46 @@ def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
     return returns and any(
         name[:1].isupper() and not name.endswith(("Error", "Exception", "Path")) for name in summary.calls
     )
+
+
+def may_trade_cpu_tensors(m: Machine, child: Class) -> bool:
+    """Whether this submodule, or the module that is building it, makes a tensor that the other could get."""
+    parent = m.frame.receiver.cls if isinstance(m.frame.receiver, Instance) else None
+    return any(cls is not None and makes_bare_tensor(m, cls) for cls in (child, parent))
+
+
+def worth_following(m: Machine, function: Function, given: list[Value], often_idle: bool) -> bool:
+    return any(map(_concerns_devices, given)) or (not often_idle and matters(m, function, strictly=False))
+
+
+def _concerns_devices(value: Value) -> bool:
+    for _, one in alternatives(value):
+        if isinstance(one, (Tensor, Parameter, DeviceValue, Function, StateDict)) or one in ("cuda", "cpu"):
+            return True
+        if isinstance(one, Instance) and (one.base or type(one) is not Instance or not one.cells or _holds_any(one)):
+            return True
+        if isinstance(one, Unknown) and (
+            about(one).view or about(one).weights or one.role in (roles.TENSOR, roles.DEVICE)
+        ):
+            return True
+        if isinstance(one, Seq | Table) and _holds_any(one):
+            return True
+    return False
+
+
+def _holds_any(holder: Seq | Table | Instance) -> bool:
+    parts = (part for _, part in holder.contents[0]) if isinstance(holder, Seq) else holder.cells.values()
+    return any(
+        isinstance(part, (Tensor, Parameter, DeviceValue, Choice, Instance, Seq, Table, StateDict)) for part in parts
+    )
+
+
+def mentions_device(block: ir.Block) -> bool:
+    return not syntax.summarise(block).calls.isdisjoint(("to", "cuda", "type_as")) or any(
+        syntax.last_name(node) == "device" for node in syntax.walk(block) if isinstance(node, ir.Name | ir.Attribute)
+    )
+
+
+def may_move(block: ir.Block) -> bool:
+    """Whether it calls something that is named like a move."""
+    return not _MOVES.isdisjoint(syntax.summarise(block).calls)

@@ -6,175 +6,180 @@ import re
 from collections.abc import Hashable
 
 from devlint.knowledge.torch_api import layers, libraries, operations
+from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, escapes, facts, strings, syntax
 from devlint.static.interpreter.conditions import FREE, TRUE
-from devlint.static.interpreter.heap import REST, TENSOR, Instance, Role, Seq, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, SOME, SOME_TENSOR, Array, Choice, Tensor, Value, is_constant
-from devlint.static.models import library_calls
+from devlint.static.interpreter.heap import NUMBER, PLAIN, REST, Instance, Seq, Slot, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Elements, Entered, ValueModel, models_values
+from devlint.static.interpreter.values import MISSING, Choice, Value, is_constant
+from devlint.static.models import unread
 from devlint.static.models.libraries import arrays
 from devlint.static.models.pytorch import (
     batches,
     checkpoints,
-    construction,
     devices,
     forward,
-    host,
+    indexing,
+    module_moves,
     modules,
     moves,
     optimizers,
+    process,
     tensor_methods,
     tensors,
     weights,
 )
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import about, has_weights, is_tensor, learn
+from devlint.static.trace.values import SOME, SOME_TENSOR, TENSOR, Array, Module, Tensor
 
 _MODEL_NAME = re.compile(r"(model|net|network|coder|generator|discriminator|criterion)$", re.IGNORECASE)
 _LOSS_NAME = re.compile(r"criterion|loss_f(n|unc|unction)?")
 _STRING_METHODS = frozenset(["lower", "strip", "startswith"])
 _PURE_METHODS = frozenset(["split", "endswith", "replace", "upper", "format", "join", "keys", "resolve", "with_suffix"])
-_MAYBE_MOVED = "#maybe moved"  # `.to()` was called on it, which moves some containers in place.
-
-
-def named(m: Machine, owner: Hashable, name: str) -> Unknown:
-    unknown: Unknown = m.memo.setdefault(("attribute", owner, name), Unknown(name=name))
-    return unknown
+_EXPECTS_FAILURE = re.compile(r"raises|assertRaises|suppress", re.IGNORECASE)
+_MAY_SET_DEFAULT = re.compile(r"init|device|meta|empty", re.IGNORECASE)
+_MAYBE_MOVED = Slot(False)  # `.to()` was called on it, which moves some containers in place.
+_EDITED = Slot[Value](None)  # An item with a known key was set.
+_ITEM = Slot(None)  # With a key.
+_ROLE_OF_ITEMS = {roles.SHAPE: NUMBER, roles.HOST: roles.HOST, roles.TENSORS: roles.TENSOR, PLAIN: PLAIN}
 
 
 def file_test(m: Machine, path: Value) -> Value:
-    return m.choose(facts.ask(m, strings.computed_from(m, "file", [path]), "#exists", FREE), True, False)
-
-
-def sibling(unknown: Unknown) -> Unknown:
-    """Another value of the same kind."""
-    other = Unknown(unknown.source, role=unknown.role)
-    other.view, other.sure, other.parents, other.root = unknown.view, unknown.sure, unknown.parents, unknown.root
-    other.site = unknown.site
-    return other
+    return m.choose(facts.ask(m, strings.computed_from(m, "file", [path]), "exists", FREE), True, False)
 
 
 def _part(m: Machine, whole: Unknown, key: Hashable, name: str, by_attribute: bool) -> Unknown:
     """A part of something. If the whole holds tensors on some device, so does the part."""
-    seen = None if _MAYBE_MOVED in whole.cells or whole.role == "module" else m.read(whole, TENSOR, whole.view)
+    seen = (
+        None if _MAYBE_MOVED in whole.cells or whole.role is roles.MODULE else m.read(whole, TENSOR, about(whole).view)
+    )
     key = key if seen is None else (key, seen)
     known: Unknown | None = whole.derived.get(key)
     if known is not None:
         return known
-    if (layer := construction.part_of(whole, name)) is not None:
+    if (layer := weights.part_of(whole, name)) is not None:
         return layer
-    inherited: dict[Role, Role] = {"shape": "number", "host": "host", "tensors": "tensor", "plain": "plain"}
-    part = facts.derive(whole, key, name, "" if by_attribute else inherited.get(whole.role, ""))
+    part = facts.derive(whole, key, name, _ROLE_OF_ITEMS.get(whole.role) if whole.role and not by_attribute else None)
     part.name = name
     if not by_attribute:
         part.parents, part.root = (whole,), whole.root or whole
     if seen is not None:
         # An element of a batch is again a batch, unless the batch was a tensor all along.
-        nested = whole.role == "batch"
-        part.view = tensors.reshape(m, seen, lambda rank: rank if nested else None, "")
-        part.sure = whole.sure and not by_attribute
-        part.role = "batch" if nested and not by_attribute else part.role
+        nested = whole.role is roles.BATCH
+        about(part).view = tensors.reshape(m, seen, lambda rank: rank if nested else None, "")
+        about(part).sure = about(whole).sure and not by_attribute
+        part.role = roles.BATCH if nested and not by_attribute else part.role
     elif _MAYBE_MOVED in whole.cells:
-        part.view = SOME_TENSOR
+        about(part).view = SOME_TENSOR
     return part
 
 
-def attribute(m: Machine, owner: Unknown, name: str) -> Value:
+def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
     if name in owner.cells:
         return m.read(owner, name)
     if name == "device":
         return facts.derive(owner, name, name) if owner.source == "option" else devices.of_unknown(m, owner)
-    if name == "type" and (owner.role == "device" or (owner.name.endswith("device") and not owner.role)):
+    if name == "type" and (owner.role is roles.DEVICE or (owner.name.endswith("device") and not owner.role)):
         return devices.parse(m, owner)
     if name in tensor_methods.ATTRIBUTES and owner.source != "option":
-        if name in ("shape", "ndim") and owner.role != "batch":
-            facts.learn(owner, "shaped")
+        if name in ("shape", "ndim") and owner.role is not roles.BATCH:
+            learn(owner, roles.SHAPED)
         elif name.startswith("is_") and tensors.has_view(owner):
-            facts.learn(owner, "tensor")
+            learn(owner, roles.TENSOR)
         if name in ("shape", "ndim", "dtype") or (
-            tensors.has_view(owner) and (name != "data" or owner.sure or owner.role)
+            tensors.has_view(owner) and (name != "data" or about(owner).sure or owner.role)
         ):
             return tensor_methods.attribute(m, owner, name, None)
     if name.startswith("is_") and name[3:] in ("cuda", "cpu", "mps"):
         return m.choose(devices.where_kind(m, devices.of_unknown(m, owner), name[3:]), True, False)
     part = _part(m, owner, name, name, by_attribute=True)
-    if owner.weights is not None and part.weights is None:
-        part.derived["#inside"] = owner
-    if owner.source == "option" and name in owner.derived.get("#defaults", ()):
-        part.default = owner.derived["#defaults"][name]
+    if about(owner).weights is not None and about(part).weights is None:
+        about(part).inside = owner
+    if owner.source == "option" and (declared := about(owner).defaults):
+        part.default = declared.get(name, part.default)
     return part
 
 
 def _note_replaced_layer(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
     """A layer that is put into a part of a library's model, as in `vgg.classifier[6] = ...`, belongs to that model."""
-    whole = owner.derived.get(construction.WHOLE)
-    if isinstance(whole, Instance) and isinstance(value, Instance) and value.is_module and is_constant(key):
-        m.write(whole, ("#replaced", owner.name, key), value)
+    whole = about(owner).whole
+    if whole is not None and isinstance(value, Module) and is_constant(key):
+        m.write(whole, (_ITEM, owner.name, key), value)
 
 
-def store(m: Machine, owner: Unknown, name: str, value: Value, site: Site) -> None:
+def _store(m: Machine, owner: Unknown, name: str, value: Value) -> None:
     _note_replaced_layer(m, owner, name, value)
-    if "#any of" in owner.derived:
-        for module in weights.tree(owner.derived["#any of"]):
+    if (whole := about(owner).any_of) is not None:
+        for module in weights.tree(whole):
             if isinstance(module, Instance) and name in module.cells:
                 attributes.forget(m, module, name)
     if name == "data":
-        m.write(owner, TENSOR, tensors.view(m, value), owner.view)
+        m.write(owner, TENSOR, tensors.view(m, value), about(owner).view)
     else:
-        m.write(owner, name, value, MISSING if m.guard == TRUE else attribute(m, owner, name))
+        m.write(owner, name, value, MISSING if m.guard == TRUE else _attribute(m, owner, name))
 
 
-def item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Value:
+def _item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Value:
     if owner.source == "option" and isinstance(key, str):
-        return attribute(m, owner, key)
-    if key == "state" and owner.name == "state_dict" and owner.role != "module":
-        return optimizers.state_of_unknown(m, owner)
-    if isinstance(key, Seq) and key.kind == "slice" and owner.role in ("shape", "plain"):
+        return _attribute(m, owner, key)
+    if key == "state" and owner.name == "state_dict" and owner.role is not roles.MODULE:
+        return optimizers.State(m, None, snapshot=True)  # Only an optimizer's state dict has such an entry.
+    if isinstance(key, Seq) and key.kind == "slice" and owner.role in (roles.SHAPE, PLAIN):
         return Unknown(owner.source, role=owner.role)
     plain = is_constant(key) or isinstance(key, Unknown)
-    if plain and ("#item", key) in owner.cells:
-        return m.read(owner, ("#item", key))
+    if plain and (_ITEM, key) in owner.cells:
+        return m.read(owner, (_ITEM, key))
     if REST in owner.cells:
         return Unknown()
     name = key if isinstance(key, str) else ""
-    part = _part(m, owner, ("#item", key) if plain else object(), name, by_attribute=False)
-    if part.role == "batch" and not unpacked and not isinstance(key, str) and owner.parents:
+    part = _part(m, owner, (_ITEM, key) if plain else object(), name, by_attribute=False)
+    if part.role is roles.BATCH and not unpacked and not isinstance(key, str) and owner.parents:
         # Indexing what was unpacked from a batch: the batch dimension may be gone.
-        part.role, part.view = "", tensors.reshape(m, part.view, lambda rank: SOME if isinstance(key, Seq) else None)
+        part.role, about(part).view = (
+            None,
+            tensors.reshape(m, about(part).view, lambda rank: SOME if isinstance(key, Seq) else None),
+        )
     return part
 
 
-def store_item(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
+def _store_item(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
     if owner.source == "option" and isinstance(key, str):
-        store(m, owner, key, value, Site("", 0))
+        _store(m, owner, key, value)
         return
     _note_replaced_layer(m, owner, key, value)
     if is_constant(key) or isinstance(key, Unknown):
-        m.write(owner, ("#item", key), value, MISSING if m.guard == TRUE else item(m, owner, key))
+        m.write(owner, (_ITEM, key), value, MISSING if m.guard == TRUE else _item(m, owner, key))
     if not is_constant(key):
         m.set(owner, REST, True)
-    if owner.view is not None and not facts.is_tensor(owner):
-        m.set(owner, TENSOR if not is_constant(key) else "#edited", SOME_TENSOR)
+    if about(owner).view is not None and not is_tensor(owner):
+        m.set(owner, TENSOR if not is_constant(key) else _EDITED, SOME_TENSOR)
 
 
-def element(m: Machine, owner: Unknown) -> Value:
+def _element(m: Machine, owner: Unknown) -> Value:
     """One of the things that iterating gives. Each loop gets its own."""
     if REST in owner.cells:
         return Unknown()
     part = _part(m, owner, object(), "", by_attribute=False)
-    if part.view is not None and owner.derived.get("#batches"):
-        part.role, part.parents, part.view = "batch", (), tensors.reshape(m, part.view, lambda rank: SOME)
-    elif part.role == "batch":
-        part.role, part.view = "", tensors.reshape(m, part.view, lambda rank: None)
+    if about(part).view is not None and about(owner).gives_batches:
+        part.role, part.parents, about(part).view = (
+            roles.BATCH,
+            (),
+            tensors.reshape(m, about(part).view, lambda rank: SOME),
+        )
+    elif part.role is roles.BATCH:
+        part.role, about(part).view = None, tensors.reshape(m, about(part).view, lambda rank: None)
     return part
 
 
-def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
-    owner = callee.derived.get("#owner")
-    submodule = isinstance(owner, Instance) and owner.is_module and not owner.open
+def _call(m: Machine, callee: Unknown, arguments: Call) -> Value:
+    owner = callee.owner
+    submodule = isinstance(owner, Module) and not owner.open
     written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
     # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
-    named_as_model = (callee.source == "input" or callee.weights is not None) and _MODEL_NAME.search(written)
+    named_as_model = (callee.source == "input" or about(callee).weights is not None) and _MODEL_NAME.search(written)
     if (
         callee.source == "input"
         and _LOSS_NAME.fullmatch(written)
@@ -182,29 +187,28 @@ def call(m: Machine, callee: Unknown, arguments: Call) -> Value:
         and not arguments.keywords
     ):
         forward.meet_in_loss(m, arguments)
-    if callee.role == "module" or construction.CHECKS_INPUT in callee.derived or submodule or named_as_model:
-        facts.learn(callee, "module")
+    if callee.role is roles.MODULE or about(callee).whole is not None or submodule or named_as_model:
+        learn(callee, roles.MODULE)
         return forward.call_unknown(m, callee, arguments)
-    if callee.weights is not None:
-        callee.weights.called = True
+    weights.note_called(m, about(callee).weights, arguments.site)
     if isinstance(owner, Instance) and owner.open:
         escapes.escape_attributes(m, owner)
-    return library_calls.call_unread(m, callee.name, arguments)
+    return unread.call_named(m, callee.name, arguments)
 
 
-def method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
-    if name in moves.MOVES and receiver.role != "module":
+def _method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
+    if name in moves.MOVES and receiver.role is not roles.MODULE:
         return _move(m, receiver, name, arguments)
-    if name in layers.MODULE_ONLY_METHODS and receiver.role in ("", "shaped") and _like_a_module(name, arguments):
-        receiver.role = "module"
+    if name in layers.MODULE_ONLY_METHODS and receiver.role in (None, roles.SHAPED) and _like_a_module(name, arguments):
+        receiver.role = roles.MODULE
     if name in layers.MODULE_METHODS and (
-        receiver.role == "module" or name in ("state_dict", "load_state_dict", "children")
+        receiver.role is roles.MODULE or name in ("state_dict", "load_state_dict", "children")
     ):
         return modules.method(m, receiver, name, arguments)
     if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
         return tensor_methods.call(m, receiver, name, arguments)
     if name in ("float", "half", "double", "bfloat16", "requires_grad_"):
-        receiver.derived[tensors.OR_MODULE] = True
+        about(receiver).or_module = True
         return receiver
     if tensors.has_view(receiver) and name.removesuffix("_") in operations.OPERATIONS and name not in _PURE_METHODS:
         return _array_method(m, receiver, name, arguments)
@@ -216,14 +220,14 @@ def _like_a_module(name: str, arguments: Call) -> bool:
 
 
 def _is_tensor_call(receiver: Unknown, name: str) -> bool:
-    if receiver.role in ("module", "host", "plain", "shape", "device") or receiver.source == "option":
+    if receiver.role in (roles.MODULE, roles.HOST, PLAIN, roles.SHAPE, roles.DEVICE) or receiver.source == "option":
         return False
-    if receiver.role == "tensor":
+    if receiver.role is roles.TENSOR:
         return True
     if name == "numpy" and not tensors.has_view(receiver):
         return False
     only = name.removesuffix("_") in operations.TENSOR_ONLY_METHODS
-    return (only and (name != "log" or tensors.surely(receiver))) or (tensors.surely(receiver) and receiver.sure)
+    return (only and (name != "log" or tensors.surely(receiver))) or (tensors.surely(receiver) and about(receiver).sure)
 
 
 def _array_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
@@ -235,52 +239,56 @@ def _array_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if arguments.keywords.keys() & {"dim", "keepdim"}:
         return result
     receiver.role = role
-    if facts.is_tensor(receiver) or not isinstance(result, Tensor | Choice):
+    if is_tensor(receiver) or not isinstance(result, Tensor | Choice):
         return result
     doubtful = Unknown(receiver.source)
-    doubtful.view, doubtful.parents = result, (receiver,)
+    about(doubtful).view, doubtful.parents = result, (receiver,)
     return doubtful
 
 
 def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
-    if facts.is_tensor(receiver) and (receiver.role != "shaped" or not receiver.sure):
+    if is_tensor(receiver) and (receiver.role is not roles.SHAPED or not about(receiver).sure):
         return tensor_methods.call(m, receiver, name, arguments)
     # It may be a tensor, a module or a batch of its own kind. Each reading is kept, and later use picks one.
     asked = moves.request(m, name, arguments)
     seen = tensors.view(m, receiver) or SOME_TENSOR
     moved = Unknown(receiver.source if receiver.source != "input" else "opaque", receiver.name)
-    moved.weights, moved.parents = weights.of_unknown(m, receiver), (receiver,)
-    moved.role = "batch" if receiver.role == "batch" else ""
-    moved.derived.update({key: receiver.derived[key] for key in ("#fresh",) if key in receiver.derived})
-    moved.cells.update({key: value for key, value in receiver.cells.items() if isinstance(key, str) and key[0] != "#"})
+    about(moved).weights, moved.parents = weights.of_unknown(m, receiver), (receiver,)
+    moved.role = roles.BATCH if receiver.role is roles.BATCH else None
+    about(moved).fresh = about(receiver).fresh
+    moved.cells.update({key: value for key, value in receiver.cells.items() if isinstance(key, str)})
     if asked.target is None:
-        moved.view, moved.sure = seen, receiver.sure
+        about(moved).view, about(moved).sure = seen, about(receiver).sure
         return moved
     target = moves.settle(m, asked.target, arguments.site, f"`.{name}()`")
     if asked.dtype is None:
         batches.note_move(m, receiver, target)
-    moved.view = tensors.change(m, moves.relocate(m, seen, target, arguments.site), lambda t: t._replace(claim=None))
-    moved.sure = True
-    weights.move(m, receiver, target, arguments.site, arguments.receiver_node)
+    about(moved).view = tensors.change(
+        m, moves.relocate(m, seen, target, arguments.site), lambda t: t._replace(claim=None)
+    )
+    about(moved).sure = True
+    module_moves.move(m, receiver, target, arguments.site, arguments.receiver_node)
     m.set(receiver, _MAYBE_MOVED, True)
-    if m.dropped is arguments.node and arguments.node is not None:
+    if moves.is_dropped(m, arguments):
         moves.note_dropped(m, receiver, arguments)
-    elif receiver.view is not None:
-        m.write(receiver, TENSOR, receiver.view, receiver.view)  # From now on it takes evidence that it is a tensor.
+    elif about(receiver).view is not None:
+        m.write(
+            receiver, TENSOR, about(receiver).view, about(receiver).view
+        )  # From now on it takes evidence that it is a tensor.
     return moved
 
 
 def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
     if name in ("get", "pop") and arguments.args:
-        value = item(m, receiver, arguments.args[0])
+        value = _item(m, receiver, arguments.args[0])
         if isinstance(value, Unknown) and value.default is MISSING and is_constant(default := arguments.get(1)):
             value.default = default
         return value
     if name == "keys":
         checkpoints.note_keys_seen(m, receiver)
     if name in ("values", "items") and not arguments.args:
-        value = item(m, receiver, Unknown(role="plain"), unpacked=True)
-        return m.seq([value if name == "values" else m.seq([Unknown(role="plain"), value], "tuple")], "view", False)
+        value = _item(m, receiver, Unknown(role=PLAIN), unpacked=True)
+        return m.seq([value if name == "values" else m.seq([Unknown(role=PLAIN), value], "tuple")], "view", False)
     if name in _STRING_METHODS and devices.looks_like_one(receiver) and all(map(devices.names_one, arguments.args)):
         return devices.string_method(m, receiver, name, arguments)
     if name in _PURE_METHODS or name in _STRING_METHODS:
@@ -288,27 +296,88 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if name in ("exists", "is_file", "is_dir"):
         return file_test(m, receiver)
     if name == "astype":
-        facts.learn(receiver, "host")
+        learn(receiver, roles.HOST)
         return arrays.method(m, Array(SOME, False), name, arguments)
     if name == "step" and any(map(optimizers.is_one, arguments.args)):  # A gradient scaler.
         return m.each(arguments.args[0], lambda one: optimizers.step(m, one, arguments.site))
-    if name in ("backward", "synchronize"):
-        return tensor_methods.call(m, SOME_TENSOR, name, arguments) if name == "backward" else host.synchronise(m)
+    if name == "backward":
+        return tensor_methods.call(m, SOME_TENSOR, name, arguments)
+    if name == "synchronize":
+        process.synchronise(m)
+        return None
     if name in libraries.HARMLESS_METHODS:
         return Unknown()
-    if receiver.role == "module" and name in ("generate", "encode", "decode", "predict"):
+    if receiver.role is roles.MODULE and name in ("generate", "encode", "decode", "predict"):
         return calls.unfollowed(m, arguments)
-    if receiver.view is not None and not facts.is_tensor(receiver) and receiver.role != "module":
+    if about(receiver).view is not None and not is_tensor(receiver) and receiver.role is not roles.MODULE:
         m.set(receiver, _MAYBE_MOVED, True)
-    part = attribute(m, receiver, name)
-    if isinstance(part, Unknown) and (part.role == "module" or part.weights is not None):
-        return call(m, part, arguments)
-    return library_calls.call_unread(m, name, arguments)
+    part = _attribute(m, receiver, name)
+    if isinstance(part, Unknown) and (part.role is roles.MODULE or about(part).weights is not None):
+        return _call(m, part, arguments)
+    return unread.call_named(m, name, arguments)
 
 
-def first_tensor(m: Machine, values: list[Value]) -> Value:
-    for value in values:
-        seen = tensors.view(m, value)
-        if any(isinstance(one, Tensor) and one.device.kind != "unknown" for _, one in alternatives(seen)):
-            return seen
+def enter(m: Machine, node: ir.Expr) -> Entered | None:
+    name = syntax.last_name(node)
+    if _EXPECTS_FAILURE.search(name):
+        m.quiet += 1
+        return Unknown(), lambda: setattr(m, "quiet", m.quiet - 1)
+    if _MAY_SET_DEFAULT.search(name):
+        return Unknown(), process.override(m, process.DEFAULT_DEVICE, devices.UNKNOWN_DEVICE)
     return None
+
+
+@models_values(Unknown)
+class _UnknownModel(ValueModel[Unknown]):
+    def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
+        return _attribute(m, self.value, name)
+
+    def store(self, m: Machine, name: str, value: Value, site: Site, node: ir.Attribute | None) -> bool:
+        _store(m, self.value, name, value)
+        return True
+
+    def method(self, m: Machine, name: str, arguments: Call) -> Value:
+        return _method(m, self.value, name, arguments)
+
+    def call(self, m: Machine, arguments: Call) -> Value:
+        return _call(m, self.value, arguments)
+
+    def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
+        if node is not None and indexing.applies(self.value, key):
+            return indexing.load(m, self.value, key, node)
+        return _item(m, self.value, key)
+
+    def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
+        if not indexing.store(m, self.value, key, value, node):
+            _store_item(m, self.value, key, value)
+        return True
+
+    def elements(self, m: Machine, site: Site) -> Elements:
+        checkpoints.note_keys_seen(m, self.value)
+        return ((TRUE, _element(m, self.value)),), False
+
+    def unpack(self, m: Machine, count: int, starred: int | None) -> list[Value]:
+        return [_item(m, self.value, None if at == starred else at, unpacked=True) for at in range(count)]
+
+    def enter(self, m: Machine, node: ir.Expr) -> Entered | None:
+        return enter(m, node)
+
+    def escape(self, m: Machine, site: Site | None) -> bool:
+        value, known = self.value, about(self.value)
+        checkpoints.note_keys_seen(m, value)
+        known.unmoved = None
+        if known.weights is not None and value.role not in (roles.TENSOR, roles.SHAPED, roles.BATCH):
+            module_moves.lose(m, value, site)
+        if known.view is not None and value.role is roles.BATCH and not value.parents:
+            m.write(value, TENSOR, SOME_TENSOR, known.view)
+        return True
+
+    def another(self) -> Value:
+        value = self.value
+        other = Unknown(value.source, role=value.role)
+        other.parents, other.root, other.site = value.parents, value.root, value.site
+        about(other).view, about(other).sure = about(value).view, about(value).sure
+        return other
+
+    def lasts(self) -> bool:
+        return has_weights(self.value)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Hashable
+from typing import Literal, NamedTuple
 
 from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
 from devlint.static.diagnostic import Site
+from devlint.static.interpreter import syntax
 from devlint.static.interpreter.conditions import Condition
 from devlint.static.interpreter.heap import Unknown
-from devlint.static.interpreter.values import Value
+from devlint.static.interpreter.values import Calls, Ended, Value
 
 
 class Entry(NamedTuple):
@@ -19,21 +21,7 @@ class Entry(NamedTuple):
     in_module: bool = False  # A method of an nn.Module.
     host_side: bool = False  # Data preparation or a test, whose inputs have no reason to be on a GPU.
     constructor: int | None = None  # The entry that built the instance that this one is a method of.
-    may_be_skipped: bool = (
-        False  # A test, or under a decorator, either of which may keep it from running without a GPU.
-    )
-
-
-class Calls(NamedTuple):
-    site: Site
-    outer: Calls | None
-
-
-class Ended(NamedTuple):
-    """The conditions under which the program has raised or exited."""
-
-    when: Condition
-    earlier: Ended | None
+    may_be_skipped: bool = False  # A test, or under a decorator: it may never run without a GPU.
 
 
 class Running(NamedTuple):
@@ -59,6 +47,16 @@ class Operand(NamedTuple):
     accepts: Accepts = "none"
     role: Literal["", "weights", "index", "unread"] = ""  # "unread" is given to code that may move it itself.
     nested: bool = False  # The node is a list that holds the tensor.
+
+    @property
+    def text(self) -> str:
+        """A short form of it for a message, or nothing."""
+        return syntax.describe(self.node)
+
+    @property
+    def name(self) -> str:
+        """Its text, if it is a name or a chain of attributes."""
+        return syntax.dotted(self.node)
 
 
 class Meeting(NamedTuple):
@@ -108,7 +106,8 @@ class Placed(NamedTuple):
 class MoveDropped(NamedTuple):
     point: Point
     operand: Operand
-    call: ir.Call
+    method: str
+    has_arguments: bool
 
 
 class LeafUsed(NamedTuple):
@@ -176,14 +175,12 @@ class Loaded(NamedTuple):
     point: Point
     function: str
     mapped: bool
-    only_weights: bool = False  # The result goes straight into a module's plain `load_state_dict`.
     onto_first_gpu: bool = False  # In a process that has a rank.
 
 
 class Saved(NamedTuple):
     point: Point
     wrapper: Value  # Markers that name the wrapper class, where it is one.
-    node: ir.Expr | None
 
 
 class Written(NamedTuple):
@@ -200,6 +197,10 @@ class EarlierFile(NamedTuple):
     file: Value
     key: str | None
     whole: Unknown
+
+    @property
+    def keys_read(self) -> set[str]:
+        return {part.name for part in self.whole.derived.values() if part.name and part.parents == (self.whole,)}
 
 
 class WeightsLoaded(NamedTuple):
@@ -265,29 +266,31 @@ class TrainedUnhooked(NamedTuple):
     change: Value  # Markers.
 
 
-Event: TypeAlias = (
-    Meeting
-    | HostUse
-    | Collective
-    | Drawn
-    | Placed
-    | MoveDropped
-    | LeafUsed
-    | EarlyRead
-    | CudaUsed
-    | DeviceChosen
-    | CurrentGpuUsed
-    | DeviceDefaulted
-    | VisibleDevicesSet
-    | HiddenGpuUsed
-    | Loaded
-    | Saved
-    | Written
-    | WeightsLoaded
-    | WrapperRead
-    | Replicated
-    | OptimizerUsed
-    | LiveStateEdited
-    | StepCountersMoved
-    | TrainedUnhooked
-)
+class ProcessStarted(NamedTuple):
+    point: Point
+
+
+class TensorMade(NamedTuple):
+    """A tensor is made without a device, in the checked file."""
+
+    site: Site
+    names: dict[Hashable, Value]  # Those in scope, from which a device could be taken.
+    module: Value  # The one whose method is running, if it has parameters.
+
+
+class MadeOfTensors(NamedTuple):
+    """`torch.tensor` is given a list of tensors that are on a GPU."""
+
+    site: Site
+
+
+class GpuCountOption(NamedTuple):
+    option: Unknown
+
+
+class FileRead(NamedTuple):
+    """The last event, with what only the whole file shows."""
+
+    has_gpu: Condition
+    superseded: frozenset[int]  # The entries that ran with symbolic inputs, though the file calls them with real ones.
+    set_from_outside: frozenset[str]  # Attributes that it sets on something other than `self`, as an owner's move does.

@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter.heap import Seq, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import SOME, Api, Array, Tensor, Value
-from devlint.static.models.pytorch import functions, tensors
-from devlint.static.trace.events import HostUse, Operand
-
-
-def on_host(
-    m: Machine, arguments: Call, kind: Any, operation: str, value: Value, node: ir.Expr | None, nested: bool = False
-) -> None:
-    """The value is used where a tensor has to be on the CPU."""
-    seen = tensors.view(m, value)
-    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
-    if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
-        m.emit(HostUse(m.point(arguments.site), kind, operation, Operand(seen, node, nested=nested)))
-    for tensor in found:
-        # The author takes this input to be on the CPU, so it is no evidence against other CPU tensors.
-        if tensor.origin.how == "input" and isinstance(tensor.device.which, Unknown) and tensor.grad != "detached":
-            tensor.device.which.derived["#host"] = True
+from devlint.static.interpreter.conditions import DATA, TRUE, Condition
+from devlint.static.interpreter.heap import PLAIN, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models, models_values
+from devlint.static.interpreter.values import Api, Value, alternatives
+from devlint.static.models.pytorch import tensors
+from devlint.static.trace import roles
+from devlint.static.trace.values import SOME, Array
 
 
 def _convert(m: Machine, arguments: Call, value: Value, node: ir.Expr | None, depth: int = 0) -> None:
@@ -39,13 +25,7 @@ def _convert(m: Machine, arguments: Call, value: Value, node: ir.Expr | None, de
                     _convert(m, arguments, m.narrow(part), node, depth + 1)
     m.guard = guard
     tensors.note_read(m, value, arguments.site)
-    on_host(m, arguments, "converted", arguments.name, value, node, depth > 0)
-
-
-def meets_array(m: Machine, value: Value, node: ir.Expr | None, operation: str, site: Site) -> None:
-    """An array works with a tensor by converting it, unless the tensor is a single number."""
-    if all(isinstance(one, Tensor) and one.rank for _, one in alternatives(value)):
-        on_host(m, Call(site, []), "converted", operation, value, node)
+    tensors.on_host(m, arguments.site, "converted", arguments.name, value, node, depth > 0)
 
 
 def converts(m: Machine, arguments: Call, count: int = 2) -> Value:
@@ -54,10 +34,11 @@ def converts(m: Machine, arguments: Call, count: int = 2) -> Value:
     for key in ("y_true", "y_pred", "y_score", "X", "c"):
         if key in arguments.keywords:
             _convert(m, arguments, arguments.keywords[key], arguments.node_of(None, key))
-    return Unknown(role="host")
+    return Unknown(role=roles.HOST)
 
 
-def numpy_call(m: Machine, arguments: Call) -> Value:
+@models("numpy.*")
+def _numpy(m: Machine, arguments: Call) -> Value:
     name, first = arguments.name.removeprefix("numpy."), arguments.get(0)
     if name in libraries.NUMPY_CONVERTS:
         converts(m, arguments, 3)
@@ -66,7 +47,7 @@ def numpy_call(m: Machine, arguments: Call) -> Value:
                 _convert(m, arguments, value, arguments.node_of(None, key))
     elif name in libraries.NUMPY_CONVERTS_LISTS and isinstance(first, Seq):
         converts(m, arguments, 1)
-    return _result(name, arguments) or Unknown(role="host" if name in libraries.NUMPY_CONVERTS else "")
+    return _result(name, arguments) or Unknown(role=roles.HOST if name in libraries.NUMPY_CONVERTS else None)
 
 
 def _result(name: str, arguments: Call) -> Array | None:
@@ -84,7 +65,7 @@ def _result(name: str, arguments: Call) -> Array | None:
             else [arguments.get(0 if name.endswith("dom") else 2, "size")]
         )
         return (
-            Array(functions.rank_of_size(size, arguments.open_args), True)
+            Array(tensors.rank_of_size(size, arguments.open_args), True)
             if size not in ([], [None])
             else Array(0, False)
         )
@@ -95,7 +76,7 @@ def _result(name: str, arguments: Call) -> Array | None:
         if isinstance(first, Array):
             return Array(first.rank, first.float64 and not typed)
         return Array(0 if isinstance(first, int | float) else None, False)
-    rank = functions.rank_of_size([first]) if name in ("zeros", "ones", "empty") else SOME
+    rank = tensors.rank_of_size([first]) if name in ("zeros", "ones", "empty") else SOME
     return Array(rank, name in libraries.NUMPY_FLOAT64 and not typed)
 
 
@@ -115,10 +96,28 @@ def method(m: Machine, array: Array, name: str, arguments: Call) -> Value:
         return Array(SOME, array.float64)
     if name in libraries.NUMPY_KEEPS_SHAPE or name in libraries.NUMPY_CONVERTS_LISTS:
         return _after(array, name, arguments.get(0, "axis"))
-    return Unknown("data", role="plain" if name == "tolist" else "host")
+    return Unknown("data", role=PLAIN if name == "tolist" else roles.HOST)
 
 
-@models("sklearn.model_selection.train_test_split")
-def _split(m: Machine, arguments: Call) -> Value:
-    parts = [one if isinstance(one, Array) or tensors.devices_of(one) else Unknown() for one in arguments.args]
-    return Unknown() if arguments.open_args else m.seq([part for part in parts for _ in range(2)])
+@models_values(Array)
+class _ArrayModel(ValueModel[Array]):
+    def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
+        return self.value if name == "T" else Unknown("data", role=roles.SHAPE if name == "shape" else PLAIN)
+
+    def method(self, m: Machine, name: str, call: Call) -> Value:
+        return method(m, self.value, name, call)
+
+    def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
+        tensors.meets_array(m, key, None, "indexing a NumPy array", site)
+        return Array(SOME if isinstance(key, Seq) and key.kind == "slice" else None, self.value.float64)
+
+    def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
+        if self.value.float64:
+            tensors.meets_array(m, value, None, "assignment to an array", site)
+        return True
+
+    def elements(self, m: Machine, site: Site) -> Elements:
+        return ((TRUE, Unknown(role=roles.HOST)),), False
+
+    def truth(self, m: Machine) -> Condition:
+        return m.logic.fact(DATA)

@@ -3,39 +3,19 @@
 from __future__ import annotations
 
 from devlint.knowledge.torch_api import libraries
-from devlint.static.interpreter import (
-    attributes,
-    calls,
-    collections,
-    containers,
-    escapes,
-    facts,
-    operators,
-    strings,
-    syntax,
-    truth,
-)
-from devlint.static.interpreter.conditions import FALSE, TRUE
-from devlint.static.interpreter.heap import CONTENTS, REST, Class, Frame, Instance, Parameter, Seq, Table, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import (
-    MISSING,
-    Api,
-    DeviceValue,
-    Partial,
-    StateDict,
-    Super,
-    Tensor,
-    Value,
-    is_constant,
-)
+from devlint.static.interpreter import calls, collections, containers, facts, operators, strings, truth
+from devlint.static.interpreter.conditions import TRUE
+from devlint.static.interpreter.heap import CONTENTS, NUMBER, PLAIN, REST, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Operator, models
+from devlint.static.interpreter.values import MISSING, Partial, Value, alternatives, is_constant
 from devlint.static.models import unknowns
-from devlint.static.models.pytorch import copies, modules, tensors
+from devlint.static.models.pytorch import copies, process, tensors
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import learn
+from devlint.static.trace.values import DeviceValue, Parameter, StateDict, Tensor
 
 _MAX_COUNTED_RANGE = 2
-# What stands for any member of these packages.
-_ANY_MEMBER = {"torch.optim": "torch.optim.Optimizer", "torchvision.models": "torchvision.models.any"}
 
 
 @models("builtins.len")
@@ -47,7 +27,7 @@ def _len(m: Machine, call: Call) -> Value:
 def _range(m: Machine, call: Call) -> Value:
     if len(call.args) == 1 and isinstance(count := call.args[0], int) and count <= _MAX_COUNTED_RANGE:
         return m.seq(range(count), "range")
-    any_at_all = facts.has_gpu(m) if call.get(0) is m.gpu_count else TRUE
+    any_at_all = process.has_gpu(m) if call.get(0) is process.gpu_count(m) else TRUE
     return Seq(m.guard, "range", ((any_at_all, facts.counter(len(call.args) == 1)),), False)
 
 
@@ -58,7 +38,7 @@ def _collect(m: Machine, call: Call) -> Value:
     kind = name if name in ("tuple", "set") else "list"
     if not call.args:
         return Seq(m.guard, kind, (), name != "deque")
-    if isinstance(source := call.args[0], Unknown) and source.role in ("shape", "plain"):
+    if isinstance(source := call.args[0], Unknown) and source.role in (roles.SHAPE, PLAIN):
         return source
     entries, exact = containers.elements(m, source, call.site)
     ordered = name in ("list", "tuple", "reversed")
@@ -133,8 +113,8 @@ def _next(m: Machine, call: Call) -> Value:
 def _sum(m: Machine, call: Call) -> Value:
     total = call.get(1, "start", default=0)
     for _, value in containers.elements(m, call.get(0), call.site)[0]:
-        total = operators.binary(m, "+", total, m.narrow(value), None, None, call.site)
-    return Unknown("data", role="number") if is_constant(total) else total
+        total = operators.apply(m, Operator("+", total, m.narrow(value), call.site))
+    return Unknown("data", role=NUMBER) if is_constant(total) else total
 
 
 @models("builtins.max", "builtins.min")
@@ -146,7 +126,7 @@ def _extreme(m: Machine, call: Call) -> Value:
 
 @models("builtins.abs")
 def _abs(m: Machine, call: Call) -> Value:
-    return operators.unary(m, "~", call.get(0))
+    return operators.apply(m, Operator("~", call.get(0), MISSING, call.site))
 
 
 @models("builtins.int", "builtins.float", "builtins.round")
@@ -157,13 +137,13 @@ def _number(m: Machine, call: Call) -> Value:
         if isinstance(value, int):
             return int(value)
         if isinstance(value, Unknown) and value.source in ("option", "rank"):
-            facts.learn(value, "number")
+            learn(value, NUMBER)
             return value
         if isinstance(value, Tensor):
             tensors.note_read(m, value, call.site)
         if isinstance(value, Unknown) and value.source != "input":
-            return facts.derive(value, call.name, role="number")
-        return Unknown("data", role="number")
+            return facts.derive(value, call.name, role=NUMBER)
+        return Unknown("data", role=NUMBER)
 
     return m.map(call.get(0), convert)
 
@@ -206,99 +186,6 @@ def _namespace(m: Machine, call: Call) -> Value:
     return namespace
 
 
-@models("builtins.isinstance")
-def _isinstance(m: Machine, call: Call) -> Value:
-    return truth.as_value(m, truth.is_instance(m, call.get(0), call.get(1)))
-
-
-@models("torch.is_tensor")
-def _is_tensor(m: Machine, call: Call) -> Value:
-    return truth.as_value(m, truth.is_instance(m, call.get(0), truth.TENSOR_TYPE))
-
-
-@models("builtins.type")
-def _type(m: Machine, call: Call) -> Value:
-    def type_of(value: Value) -> Value:
-        if isinstance(value, Instance):
-            return value.cls or Api(value.api)
-        if isinstance(value, Tensor):
-            return truth.TENSOR_TYPE
-        if isinstance(value, Seq) and value.kind in ("list", "tuple"):
-            return Api(f"builtins.{value.kind}")
-        if isinstance(value, Table):
-            return Api("builtins.dict")
-        return facts.derive(value, "#type") if isinstance(value, Unknown) else Unknown()
-
-    return m.map(call.get(0), type_of)
-
-
-@models("builtins.hasattr")
-def _hasattr(m: Machine, call: Call) -> Value:
-    name = call.get(1)
-    return truth.as_value(m, attributes.has(m, call.get(0), name)) if isinstance(name, str) else Unknown()
-
-
-@models("builtins.getattr")
-def _getattr(m: Machine, call: Call) -> Value:
-    owner, name = call.get(0), call.get(1)
-    if not isinstance(name, str):
-        if isinstance(owner, Api) and owner.name in _ANY_MEMBER:
-            return Api(_ANY_MEMBER[owner.name])
-        if isinstance(owner, Instance) and (unnamed := modules.unnamed(m, owner)) is not None:
-            return unnamed
-        if isinstance(owner, Instance) and owner.cls is not None and syntax.summarise(owner.cls.node.body).moves:
-            escapes.escape(m, owner, call.site)
-        escapes.escape_attributes(m, owner)
-        return Unknown()
-    if len(call.args) < 3 or (isinstance(owner, Unknown) and owner.source == "option"):
-        return attributes.load(m, owner, name, None)
-    present, guard = attributes.has(m, owner, name), m.guard
-    m.guard = m.logic.both(guard, present)
-    value = None if m.guard == FALSE else attributes.load(m, m.narrow(owner), name, None)
-    m.guard = guard
-    return m.narrow(m.choose(present, value, call.args[2]))
-
-
-@models("builtins.setattr")
-def _setattr(m: Machine, call: Call) -> Value:
-    owner, name, value = call.get(0), call.get(1), call.get(2)
-    if isinstance(name, str):
-        attributes.store(m, owner, name, value, call.site)
-        return None
-    if isinstance(owner, Instance) and owner.is_module and isinstance(value, Instance) and value.is_module:
-        modules.register_unnamed(m, owner, value, call.site)
-        return None
-    escapes.escape_attributes(m, owner)
-    escapes.escape(m, owner if isinstance(value, Parameter | Unknown) else value, None)
-    return None
-
-
-@models("builtins.delattr")
-def _delattr(m: Machine, call: Call) -> Value:
-    if isinstance(name := call.get(1), str):
-        attributes.delete(m, call.get(0), name)
-    return None
-
-
-@models("builtins.vars")
-def _vars(m: Machine, call: Call) -> Value:
-    escapes.escape(m, owner := call.get(0), None)
-    escapes.escape_attributes(m, owner)
-    return owner if isinstance(owner, Unknown) and owner.source == "option" else Unknown()
-
-
-@models("builtins.super")
-def _super(m: Machine, call: Call) -> Value:
-    if len(call.args) == 2 and isinstance(call.args[0], Class):
-        return Super(call.args[0], call.args[1])
-    frame: Frame | None = m.frame
-    while frame is not None and (frame.function is None or frame.function.owner is None):
-        frame = frame.parent
-    if frame is None or frame.function is None or frame.function.owner is None:
-        return Unknown()
-    return Super(frame.function.owner, frame.receiver)
-
-
 @models("builtins.exec")
 def _exec(m: Machine, call: Call) -> Value:
     """Executed text is taken to be a configuration, which can override any plain global."""
@@ -325,7 +212,7 @@ def _reduce(m: Machine, call: Call) -> Value:
     total = values[0] if values else Unknown()
     for value in values[1:] or values:
         total = calls.invoke(m, call.get(0), Call(call.site, [total, value]))
-    return Unknown("data", role="number") if is_constant(total) else total
+    return Unknown("data", role=NUMBER) if is_constant(total) else total
 
 
 @models("typing.cast")
@@ -351,23 +238,26 @@ def _namedtuple(m: Machine, call: Call) -> Value:
     )
     if call.keywords or not all(isinstance(field, str) for field in fields):
         return Unknown()
-    return Partial(Api("#namedtuple"), (m.seq(fields),), ())
+    kind = _TupleClass(m.guard, call.site)
+    kind.fields = [str(field) for field in fields]
+    return kind
 
 
-@models("#namedtuple")
-def _build_namedtuple(m: Machine, call: Call) -> Value:
-    record = Instance(m.guard, None, "", call.site)
-    for position, (_, field) in enumerate(containers.elements(m, call.args[0], call.site)[0], start=1):
-        record.cells[field] = call.get(position, str(field), default=Unknown())
-    record.cells[CONTENTS] = m.seq(list(record.cells.values()), "tuple")
-    return record
+class _TupleClass(Instance):
+    fields: list[str]
+
+    def call(self, m: Machine, call: Call) -> Value:
+        record = Instance(m.guard, call.site)
+        record.cells = {field: call.get(at, field, default=Unknown()) for at, field in enumerate(self.fields)}
+        record.cells[CONTENTS] = m.seq(list(record.cells.values()), "tuple")
+        return record
 
 
 @models("dataclasses.replace")
 def _replace(m: Machine, call: Call) -> Value:
     if not isinstance(old := call.get(0), Instance) or call.open_keywords:
         return calls.unfollowed(m, call)
-    new = Instance(m.guard, old.cls, old.api, call.site)
+    new = Instance(m.guard, call.site, old.base, old.cls)
     new.cells = {**old.cells, **dict(call.keywords.items())}
     return new
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from devlint.knowledge.torch_api import libraries
 from devlint.static.interpreter import facts
-from devlint.static.interpreter.conditions import TRUE
-from devlint.static.interpreter.heap import Instance, Seq, Unknown
+from devlint.static.interpreter.heap import Handle, Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.protocol import Call, models
+from devlint.static.interpreter.protocol import Call, models, models_class
 from devlint.static.interpreter.values import Value, is_constant
+from devlint.static.trace.evidence import about
 
 
 @models(*libraries.OPTION_READERS)
@@ -16,26 +16,26 @@ def _read(m: Machine, call: Call) -> Value:
     return Unknown("option")
 
 
-def parsed(m: Machine) -> list[Unknown]:
-    """The command-line options that have been read."""
-    parsers = [value for key, value in m.memo.items() if type(key) is tuple and key[0] == "options"]
-    return [one for parser in parsers for one in parser.derived.values() if isinstance(one, Unknown)]
-
-
 def _has_items(call: Call, default: Value) -> bool:
     return call.get(None, "required") is True or (isinstance(default, Seq) and bool(default.contents[0]))
 
 
-def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
+@models_class("argparse.ArgumentParser")
+class _Parser(Handle):
+    def method(self, m: Machine, name: str, call: Call) -> Value:
+        return _parser_method(m, self, name, call)
+
+
+def _parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
     # A parser that is built again at the same place reads the same command line.
     options: Unknown = m.memo.setdefault(("options", parser.site), Unknown("option"))
-    defaults: dict[str, Value] = options.derived.setdefault("#defaults", {})
+    defaults = about(options).defaults = about(options).defaults or {}
     if name == "add_argument":
         flags = [flag for flag in call.args if isinstance(flag, str)]
         longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
         key, default = call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")), call.get(None, "default")
         if isinstance(key, str) and call.get(None, "nargs") == "+" and _has_items(call, default):
-            facts.derive(facts.derive(options, key, key), "#length", "#len", "number").derived["#exceeds"] = {0: TRUE}
+            facts.length(facts.derive(options, key, key)).least = 1
         if isinstance(key, str) and is_constant(default):
             defaults[key] = default
             choices = call.get(None, "choices")
@@ -46,9 +46,10 @@ def parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
                 and "nargs" not in call.keywords
             ):
                 texts = [choice for _, choice in choices.contents[0] if isinstance(choice, str)]
-                facts.restrict(m, facts.derive(options, key, key), texts if default in texts else [])
+                if default in texts and not any(text.startswith("cuda:") for text in texts):
+                    facts.restrict(m, facts.derive(options, key, key), texts)
     elif name in ("parse_args", "parse_known_args"):
-        return options if name == "parse_args" else Seq(m.guard, "tuple", m.seq([options, Unknown()]).contents[0], True)
+        return options if name == "parse_args" else m.seq([options, Unknown()], "tuple")
     elif name in ("error", "exit"):
         m.end()
     return parser if name.startswith("add_") and name != "add_argument" else Unknown()

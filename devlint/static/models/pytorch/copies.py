@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter.heap import CONTENTS, TENSOR, Instance, Parameter, Scope, Seq, Table, Unknown
+from devlint.static.interpreter.heap import CONTENTS, Instance, Scope, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import SOME_TENSOR, Choice, StateDict, Tensor, Value
-from devlint.static.models.pytorch import tensors, weights
+from devlint.static.interpreter.values import Choice, Value
+from devlint.static.models.pytorch import optimizers, tensors
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import SOME_TENSOR, TENSOR, Module, Parameter, StateDict, Tensor
 
 _MAX_OBJECTS = 3000
 
@@ -44,25 +48,27 @@ def deep(m: Machine, value: Value, site: Site, place: Callable[[Value], Value] |
             return Seq(m.guard, one.kind, tuple((when, visit(item)) for when, item in entries), exact)
         if isinstance(one, Unknown):
             return unknown_copy(one)
-        if isinstance(one, Instance) and one.api.startswith(("torch.optim.", "#state")):
+        if isinstance(one, optimizers.Optimizer | optimizers.StateView):
             return Unknown()
-        scope: Table | Instance = Table(m.guard)
-        if isinstance(one, Instance):
-            scope = copies[one] = Instance(m.guard, one.cls, one.api, one.site)
-            scope.is_module, scope.open, scope.weights = one.is_module, one.open, visit(one.weights)
-            scope.derived = {key: kept for key, kept in one.derived.items() if str(key).startswith("#")}
+        scope = copies[one] = copy.copy(one) if isinstance(one, Instance) else Table()
+        scope.birth = m.guard
+        if isinstance(scope, Instance):
+            scope.derived, scope.notes = {}, copy.copy(one.notes)
+        if isinstance(scope, Module):
+            known = about(scope)
+            known.weights, known.whole = visit(known.weights), known.whole and scope
         scope.cells = {key: visit(item) for key, item in one.cells.items()}
         return scope
 
     def unknown_copy(one: Unknown) -> Value:
-        if one.weights is None and one.view is None and TENSOR not in one.cells:
-            if place is None or one.role not in ("", "tensor", "shaped"):
+        if about(one).weights is None and about(one).view is None and TENSOR not in one.cells:
+            if place is None or one.role not in (None, roles.TENSOR, roles.SHAPED):
                 return one
             return tensors.wrap(place(SOME_TENSOR), sure=False)
         other = Unknown(name=one.name, role=one.role)
         if tensors.has_view(one):
-            other.view, other.sure = put(tensors.view(m, one)), one.sure
-        other.weights = visit(weights.of_unknown(m, one)) if one.weights is not None else None
+            about(other).view, about(other).sure = put(tensors.view(m, one)), about(one).sure
+        about(other).weights = visit(about(one).weights)
         return other
 
     result: Value = visit(value)

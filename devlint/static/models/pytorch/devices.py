@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
+from devlint.knowledge.torch_api import operations
 from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
-from devlint.static.interpreter import facts, strings
+from devlint.static.interpreter import facts, truth
 from devlint.static.interpreter.conditions import FALSE, SUSPECT, TRUE, Condition
-from devlint.static.interpreter.heap import Instance, Parameter, Unknown
+from devlint.static.interpreter.heap import NUMBER, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Tensor, Value
+from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
 from devlint.static.models.pytorch import tensors, weights
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Module, Parameter, Tensor, is_kind
 
 UNKNOWN_DEVICE = DeviceValue(NOWHERE)
 CURRENT_GPU = DeviceValue(Device("cuda", CURRENT), fixed=True)
@@ -28,9 +34,9 @@ def names_one(value: Value) -> bool:
 
 def looks_like_one(unknown: Unknown) -> bool:
     if "type" in unknown.name.lower():
-        return unknown.role == "device"
+        return unknown.role is roles.DEVICE
     return (
-        unknown.role in ("device", "number")
+        unknown.role in (roles.DEVICE, NUMBER)
         or unknown.source in ("option", "rank")
         or bool(_DEVICE_NAME.search(unknown.name))
     )
@@ -52,11 +58,15 @@ def _parse(m: Machine, value: Value) -> Value:
     if isinstance(value, int):
         return DeviceValue(Device("cuda", value), fixed=True) if value >= 0 else UNKNOWN_DEVICE
     if isinstance(value, Unknown):
-        if value.role == "number" or value.source == "rank":
+        if value.role is NUMBER or value.source == "rank":
             return DeviceValue(Device("cuda", gpu_number(value)))
-        if _HOST_NAME.search(value.name) or value.source in ("data", "device") or value.role in ("tensor", "module"):
+        if (
+            _HOST_NAME.search(value.name)
+            or value.source in ("data", "suspect")
+            or value.role in (roles.TENSOR, roles.MODULE)
+        ):
             return UNKNOWN_DEVICE
-        value.role = "device"
+        value.role = roles.DEVICE
         return DeviceValue(Device("symbolic", value))
     return UNKNOWN_DEVICE
 
@@ -83,8 +93,8 @@ def of_tensor(m: Machine, value: Value) -> Value:
             if _called_with_cpu_tensors(m):
                 return UNKNOWN_DEVICE
             # Code that asks for a tensor's device expects that it may be a GPU.
-            symbol = Unknown(name="device", role="device")
-            symbol.carried = True
+            symbol = Unknown(name="device", role=roles.DEVICE)
+            about(symbol).carried = True
             return DeviceValue(Device("symbolic", symbol))
         return DeviceValue(tensor.device, of_weights=tensor.origin.weights, left=tensor.origin.left)
 
@@ -97,27 +107,21 @@ def _called_with_cpu_tensors(m: Machine) -> bool:
     if m.calls is None or frame.function is None:
         return False
     given = [frame.cells.get(param.name) for param in frame.function.node.params]
-    if isinstance(frame.receiver, Instance) and frame.receiver.is_module:
+    if isinstance(frame.receiver, Module):
         given.append(weights.placement(m, frame.receiver))
     return any(isinstance(one, Tensor) and one.device == CPU and one.rank != 0 for one in given)
 
 
 def of_unknown(m: Machine, unknown: Unknown) -> Value:
-    if unknown.weights is not None and unknown.role == "module":
-        return of_tensor(m, unknown.weights)
+    if about(unknown).weights is not None and unknown.role is roles.MODULE:
+        return of_tensor(m, about(unknown).weights)
     if unknown.source != "input" and tensors.has_view(unknown) and "device" not in unknown.derived:
         return of_tensor(m, unknown)
-    if unknown.source == "input" and (unknown.view is not None or unknown.cells):
+    if unknown.source == "input" and (about(unknown).view is not None or unknown.cells):
         return of_tensor(m, unknown)
-    symbol = facts.derive(unknown.root or unknown, "device", "device", "device")
+    symbol = facts.derive(unknown.root or unknown, "device", "device", roles.DEVICE)
     symbol.parents = (unknown,)
     return DeviceValue(Device("symbolic", symbol))
-
-
-def is_kind(m: Machine, device: Device, kind: str) -> Condition:
-    if isinstance(device.which, Unknown) and device.kind == "symbolic":
-        return facts.equals(m, device.which, kind)
-    return m.logic.fact(SUSPECT) if device.kind in ("unknown", "initial") else int(device.kind == kind)
 
 
 def where_kind(m: Machine, value: Value, kind: str) -> Condition:
@@ -149,7 +153,7 @@ def equal(m: Machine, a: Value, b: Value) -> Condition:
             return FALSE
     else:
         same_kind = TRUE
-    return m.logic.both(same_kind, facts.ask(m, strings.computed_from(m, "==", (first, second)), "#holds", SUSPECT))
+    return m.logic.both(same_kind, truth.holds(m, "==", (first, second), SUSPECT))
 
 
 def mentions(m: Machine, value: Value, text: str) -> Condition | None:
@@ -162,18 +166,36 @@ def mentions(m: Machine, value: Value, text: str) -> Condition | None:
     return facts.equals(m, value, kind) if isinstance(value, Unknown) else None
 
 
-def part(m: Machine, value: DeviceValue, name: str) -> Value:
-    device = value.device
-    if name == "type":
-        return value if device.kind in ("symbolic", "unknown") else device.kind
-    if device.kind == "cuda" and device.which is not None:
-        return None if device.which == CURRENT else device.which
-    return None if device.kind == "cpu" else Unknown("device")
-
-
 def string_method(m: Machine, value: Value, name: str, call: Call) -> Value:
     if name in ("lower", "strip"):
         return value
     if name == "startswith" and isinstance(text := call.get(0), str) and (when := mentions(m, value, text)) is not None:
         return m.choose(when, True, False)
-    return Unknown("device")
+    return Unknown("suspect")
+
+
+def dtype_of(value: Value) -> Any:
+    """The kind of dtype that a value names, or None if it is not known to name one."""
+    if isinstance(value, Api) and value.name.startswith("torch."):
+        return operations.DTYPES.get(value.name.removeprefix("torch."))
+    return None
+
+
+def legacy_type(m: Machine, value: Value) -> tuple[Value, Any] | None:
+    """The device and dtype that a class such as `torch.cuda.FloatTensor`, or its name, stands for."""
+    name = value.name if isinstance(value, Api) else value if isinstance(value, str) else ""
+    home, _, kind = name.rpartition(".")
+    if home in ("torch", "torch.cuda") and kind in operations.LEGACY_TYPES:
+        return HOST if home == "torch" else CURRENT_GPU, operations.LEGACY_TYPES[kind]
+    return None
+
+
+def is_device(value: Value) -> bool:
+    return any(names_one(one) or (isinstance(one, Unknown) and "device" in one.name) for _, one in alternatives(value))
+
+
+def join(m: Machine, parts: Sequence[Value]) -> Value:
+    """Text that names a device."""
+    if len(parts) == 2 and parts[0] == "cuda:":
+        return m.map(parts[1], lambda number: DeviceValue(Device("cuda", gpu_number(number))))
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], DeviceValue) else MISSING

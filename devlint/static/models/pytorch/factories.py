@@ -2,55 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 from devlint.knowledge.torch_api import libraries as tables
 from devlint.knowledge.torch_api import operations
-from devlint.static.diagnostic import Site
-from devlint.static.interpreter import facts, syntax, truth
-from devlint.static.interpreter.heap import Instance, Parameter, Seq, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter import syntax
+from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import (
-    CPU,
-    MISSING,
-    SOME,
-    SOME_TENSOR,
-    Api,
-    Array,
-    DeviceValue,
-    Origin,
-    Rank,
-    Tensor,
-    Value,
-)
-from devlint.static.models.libraries import arrays
-from devlint.static.models.pytorch import devices, functions, host, moves, tensors
-from devlint.static.trace.events import Operand, Placed
+from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
+from devlint.static.models.pytorch import defaults, devices, functions, kinds, moves, process, tensors
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
+from devlint.static.trace.events import MadeOfTensors, Placed
+from devlint.static.trace.evidence import IS_TENSOR, learn
+from devlint.static.trace.values import CPU, SOME, SOME_TENSOR, Array, DeviceValue, Parameter, Rank, Tensor, devices_of
 
 _PLAIN_TENSOR: tuple[Value, Any] = (None, "")
-
-
-def dtype_of(value: Value) -> Any:
-    """The kind of dtype that a value names, or None if it is not known to name one."""
-    if isinstance(value, Api) and value.name.startswith("torch."):
-        return operations.DTYPES.get(value.name.removeprefix("torch."))
-    return None
-
-
-def by_default(m: Machine, site: Site) -> Origin:
-    """The origin of a tensor that is given no device."""
-    frame = m.frame
-    if site.path == m.checked.path:
-        # The names in scope, from which a fix can take the device.
-        m.memo.setdefault(
-            ("names at", site), {**frame.cells, "device": frame.cells.get("device", m.checked.cells.get("device"))}
-        )
-    scope: Any = "function" if m.active else "file"
-    if isinstance(frame.receiver, Instance) and frame.receiver.is_module and m.active:
-        scope = "forward" if m.active[-1].name == "forward" else "module"
-    return Origin("factory", site, site, m.entry.number, scope=scope, model=m.building)
 
 
 def _is_empty(call: Call) -> bool:
@@ -63,10 +31,10 @@ def _is_empty(call: Call) -> bool:
 def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None, how: Any = "factory") -> Value:
     """A new tensor: on the device that the call names, else on that of `like`, else on the default device."""
     if "dtype" in call.keywords:
-        dtype = dtype_of(call.keywords["dtype"]) or ""
+        dtype = devices.dtype_of(call.keywords["dtype"]) or ""
     grad: Any = "leaf" if call.keywords.get("requires_grad") is True else ""
     weights = how == "layer"
-    site, entry = call.site, m.entry.number
+    site, entry = call.site, m.entry
 
     def on(target: Value) -> Value:
         if isinstance(target, DeviceValue):
@@ -75,13 +43,15 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
         if like is not None:
             return tensors.change(m, like, lambda tensor: Tensor(tensor.device, rank, tensor.origin, dtype, grad))
         named = "device" in call.keywords
-        origin = by_default(m, site)._replace(how=how, call=None if named or weights else call.node, weights=weights)
+        origin = moves.by_default(m, site)._replace(
+            how=how, call=None if named or weights else call.node, weights=weights
+        )
         if _is_empty(call):
             origin = origin._replace(empty=True)
-        if named and m.frame.defaulted is not None:
-            origin = origin._replace(defaulted=m.frame.defaulted)
-        default = m.read(m.host, host.LAYER_DEVICE) if weights else MISSING
-        default = host.default_device(m) if default is MISSING else default
+        if named:
+            origin = origin._replace(defaulted=defaults.left_to_none(m))
+        default = m.read(m.process, process.LAYER_DEVICE) if weights else MISSING
+        default = process.default_device(m) if default is MISSING else default
         return m.map(
             default, lambda one: Tensor(one.device, rank, origin, dtype, grad) if isinstance(one, DeviceValue) else one
         )
@@ -91,7 +61,7 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
     target = devices.parse(m, call.keywords.get("device"))
     result = on(None) if target is None else m.map(moves.settle(m, target, site, "this tensor"), on)
     if dtype == "float64" and target is not None:
-        m.emit(Placed(m.point(site), None, result, None))
+        m.emit(Placed(point(m, site), None, result, None))
     if "generator" in call.keywords:
         functions.note_generator(m, call, call.name.rpartition(".")[2], result)
     return result
@@ -99,7 +69,7 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
 
 @models(*operations.SIZED_FACTORIES, prefix="torch.")
 def _sized(m: Machine, call: Call) -> Value:
-    return make(m, call, functions.rank_of_size(call.args or [call.get(None, "size")], call.open_args))
+    return make(m, call, tensors.rank_of_size(call.args or [call.get(None, "size")], call.open_args))
 
 
 @models(*operations.FACTORIES, prefix="torch.")
@@ -108,7 +78,7 @@ def _factory(m: Machine, call: Call) -> Value:
     rank, position = operations.FACTORIES[name]
     if rank is None:
         size = call.keywords.get("size", call.args[position] if call.args else Unknown())
-        rank = functions.rank_of_size([size])
+        rank = tensors.rank_of_size([size])
     return make(m, call, rank, "integer" if name in operations.INTEGER_FACTORIES else "")
 
 
@@ -125,16 +95,16 @@ def new_like(m: Machine, name: str, like: Value, call: Call) -> Value:
     if name == "new_tensor":
         return make(m, call, _rank_of_data(call.get(0, "data")), like=like)
     size = call.args[:1] if name == "new_full" else call.args
-    return make(m, call, functions.rank_of_size(size, call.open_args), like=like)
+    return make(m, call, tensors.rank_of_size(size, call.open_args), like=like)
 
 
 def _rank_of_data(data: Value) -> Rank:
-    if isinstance(data, int | float) or (isinstance(data, Unknown) and data.role == "number"):
+    if isinstance(data, int | float) or (isinstance(data, Unknown) and data.role is NUMBER):
         return 0
     if isinstance(data, Array | Tensor):
         return data.rank
     if isinstance(data, Unknown):
-        return SOME if data.role == "shape" or (data.role == "host" and data.source == "input") else None
+        return SOME if data.role is roles.SHAPE or (data.role is roles.HOST and data.source == "input") else None
     return SOME if isinstance(data, Seq) else None
 
 
@@ -142,53 +112,43 @@ def _rank_of_data(data: Value) -> Rank:
 def _from_data(m: Machine, call: Call) -> Value:
     def convert(data: Value) -> Value:
         like: Value = None
-        if isinstance(data, Seq) and data.contents[0] and all(_is_placed(one) for _, one in data.contents[0]):
-            m.memo["made of tensors", call.site] = True
         if isinstance(data, Tensor | Parameter):
             like = tensors.view(m, data)
-        elif isinstance(data, Unknown) and data.role not in ("number", "plain", "host", "shape"):
-            maybe = m.possible(truth.is_instance(m, data, truth.TENSOR_TYPE)) if "#is tensor" in data.derived else None
+        elif isinstance(data, Unknown) and data.role not in (NUMBER, PLAIN, roles.HOST, roles.SHAPE):
+            maybe = m.possible(kinds.is_instance(m, data, kinds.TENSOR_TYPE)) if IS_TENSOR in data.answers else None
             if maybe is not False and tensors.surely(data):
                 like = tensors.view(m, data)
             elif maybe or (maybe is None and call.name != "torch.tensor" and data.source != "option"):
                 like = SOME_TENSOR
+        if isinstance(data, Seq) and data.contents[0] and all(_is_placed(one) for _, one in data.contents[0]):
+            m.emit(MadeOfTensors(call.site), even_if_expected=True)
         return make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
 
     return m.each(call.get(0, "data"), convert)
 
 
 def _is_placed(value: Value) -> bool:
-    return any(device.kind in ("cuda", "symbolic") for device in tensors.devices_of(value))
+    return any(device.kind in ("cuda", "symbolic") for device in devices_of(value))
 
 
 @models("torch.from_numpy")
 def _from_numpy(m: Machine, call: Call) -> Value:
     def convert(data: Value) -> Value:
         if isinstance(data, Unknown):
-            facts.learn(data, "host")
+            learn(data, roles.HOST)
         known = data if isinstance(data, Array) else Array(SOME, False)
-        origin = by_default(m, call.site)
         # In another call this name may have held a tensor, but here it is an array, with no device to offer.
-        m.memo.get(("names at", call.site), {}).pop(syntax.dotted(call.node_of(0)), None)
+        origin = moves.by_default(m, call.site, not_a_tensor=syntax.dotted(call.node_of(0)))
         return Tensor(CPU, SOME if known.rank is None else known.rank, origin, "float64" if known.float64 else "")
 
     return m.map(call.get(0), convert)
-
-
-def legacy_type(m: Machine, value: Value) -> tuple[Value, Any] | None:
-    """The device and dtype that a class such as `torch.cuda.FloatTensor`, or its name, stands for."""
-    name = value.name if isinstance(value, Api) else value if isinstance(value, str) else ""
-    home, _, kind = name.rpartition(".")
-    if home in ("torch", "torch.cuda") and kind in operations.LEGACY_TYPES:
-        return devices.HOST if home == "torch" else devices.CURRENT_GPU, operations.LEGACY_TYPES[kind]
-    return None
 
 
 @models(*operations.LEGACY_TYPES, "Tensor", prefix="torch.")
 @models(*operations.LEGACY_TYPES, prefix="torch.cuda.")
 def _legacy(m: Machine, call: Call) -> Value:
     data = call.get(0)
-    target, dtype = legacy_type(m, Api(call.name)) or _PLAIN_TENSOR
+    target, dtype = devices.legacy_type(m, Api(call.name)) or _PLAIN_TENSOR
     rank = len(call.args) if len(call.args) > 1 else 1 if isinstance(data, int) else SOME
     if "device" in call.keywords:
         return SOME_TENSOR
@@ -198,10 +158,10 @@ def _legacy(m: Machine, call: Call) -> Value:
     if is_tensor and target is None:
         return tensors.view(m, data)
     if is_tensor:
-        arrays.on_host(m, call, "legacy", call.name, data, call.node_of(0))
-    if target is None and host.default_device(m) != host.DEFAULT:
+        tensors.on_host(m, call.site, "legacy", call.name, data, call.node_of(0))
+    if target is None and process.default_device(m) != process.DEFAULT:
         return SOME_TENSOR
-    return Tensor(CPU, rank, by_default(m, call.site)._replace(empty=not call.args), dtype)
+    return Tensor(CPU, rank, moves.by_default(m, call.site)._replace(empty=not call.args), dtype)
 
 
 @models("torch.nn.Transformer.generate_square_subsequent_mask")
@@ -211,7 +171,7 @@ def _causal_mask(m: Machine, call: Call) -> Value:
 
 @models(*tables.CPU_READERS)
 def on_cpu(m: Machine, call: Call) -> Value:
-    return Tensor(CPU, SOME, by_default(m, call.site))
+    return Tensor(CPU, SOME, moves.by_default(m, call.site))
 
 
 @models("torch.sparse_coo_tensor")
@@ -223,7 +183,7 @@ def _sparse(m: Machine, call: Call) -> Value:
 @models("torch.normal")
 def _normal(m: Machine, call: Call) -> Value:
     if call.has(2, "size"):
-        return make(m, call, functions.rank_of_size([call.get(2, "size")]))
+        return make(m, call, tensors.rank_of_size([call.get(2, "size")]))
     return functions.apply(
         m, "add", call.with_args([call.get(0, "mean", default=0), call.get(1, "std", default=1)], {})
     )
@@ -250,17 +210,3 @@ def as_weights(m: Machine, data: Value, kind: Any) -> Parameter:
         return Tensor(tensor.device, tensor.rank, tensor.origin._replace(weights=True, left=None), tensor.dtype)
 
     return Parameter(m.guard, tensors.change(m, tensors.view(m, data), own), kind)
-
-
-@models(*operations.DISTRIBUTIONS, prefix="torch.distributions.")
-def _distribution(m: Machine, call: Call) -> Value:
-    given = [value for key, value in [*enumerate(call.args), *call.keywords.items()] if key != "validate_args"]
-    instance = Instance(m.guard, None, "#distribution", call.site)
-    instance.derived["#elementwise"] = not call.name.endswith(".Categorical")
-    seen = [tensors.view(m, value) for value in given]
-    if all(one is None for one in seen) and not call.open_args and not call.open_keywords:
-        instance.cells["#sample"] = make(m, Call(call.site, []), 0)
-    else:
-        operands = [Operand(one, node, "scalar") for one, node in itertools.zip_longest(seen, call.nodes)]
-        instance.cells["#sample"] = tensors.combine(m, call.site, f"`{call.name.rpartition('.')[2]}`", operands)
-    return instance

@@ -7,38 +7,39 @@ from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
 from devlint.static.interpreter import calls, classes, containers, syntax
 from devlint.static.interpreter.conditions import FALSE
-from devlint.static.interpreter.heap import CONTENTS, Instance, Parameter, Seq, Table, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
+from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import CPU, INITIAL, MISSING, SOME, Tensor, Value
-from devlint.static.models import unknowns
-from devlint.static.models.pytorch import construction, tensors, weights, wrappers
+from devlint.static.interpreter.values import MISSING, Value, alternatives
+from devlint.static.models.pytorch import process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of
 
-HOOK = "#forward hook"  # The latest that was registered, if it moves nothing.
+HOOK = Slot[Value](None)  # The latest forward hook that was registered, if it moves nothing.
 
 
-def call(m: Machine, module: Instance, arguments: Call) -> Value:
-    if "#hooked" in module.cells or "forward" in module.cells:
+def call(m: Machine, module: Module, arguments: Call) -> Value:
+    if wrappers.MOVES_INPUT.of(module) or "forward" in module.cells:
         return Unknown()
     own = classes.method_of(m, module, "forward")
-    outer = m.running
-    if outer is None and own is not None and arguments.node is not None:
-        m.running = Running(syntax.describe(arguments.node.func), weights.placement(m, module))
-    result = built_in(m, module, arguments) if own is None else calls.invoke(m, own, arguments)
-    m.running = outer
+    if own is None:
+        result = module.method(m, "forward", arguments)
+    elif process.RUNNING.of(m.process) is None and arguments.node is not None:
+        running = Running(syntax.describe(arguments.node.func), weights.placement(m, module))
+        with process.holding(m, process.RUNNING, running):
+            result = calls.invoke(m, own, arguments)
+    else:
+        result = calls.invoke(m, own, arguments)
     if HOOK in module.cells:
         given = Call(arguments.site, [module, m.seq(arguments.args, "tuple"), result])
         m.each(m.read(module, HOOK), lambda hook: None if hook is None else calls.invoke(m, hook, given))
     return result
 
 
-def built_in(m: Machine, module: Instance, arguments: Call) -> Value:
-    name = module.api.rpartition(".")[2]
-    if module.weights is not None:
-        module.weights.called = True
-    if name in layers.WRAPPERS:
-        return wrappers.call(m, module, arguments)
+def built_in(m: Machine, module: Module, arguments: Call) -> Value:
+    name = module.kind
+    weights.note_called(m, about(module).weights, arguments.site)
     if name == "Sequential":
         return _sequential(m, module, arguments)
     if name in layers.STACKS:
@@ -47,7 +48,7 @@ def built_in(m: Machine, module: Instance, arguments: Call) -> Value:
         return _loss(m, module, name, arguments)
     if name in layers.WEIGHTED or name in layers.SWITCHED or name in layers.STATELESS:
         return _layer(m, module, name, arguments)
-    return _unread(m, module, arguments)
+    return output(m, about(module).weights, arguments)
 
 
 @models("torch.utils.checkpoint.checkpoint")
@@ -55,7 +56,7 @@ def _checkpoint(m: Machine, arguments: Call) -> Value:
     return calls.invoke(m, arguments.get(0), arguments.with_args(arguments.args[1:], {}))
 
 
-def _sequential(m: Machine, module: Instance, arguments: Call) -> Value:
+def _sequential(m: Machine, module: Module, arguments: Call) -> Value:
     contents = module.cells.get(CONTENTS)
     if isinstance(contents, Table):
         entries = containers.keyed(m, contents, lambda _, value: value)[0]
@@ -92,23 +93,23 @@ def _inputs(m: Machine, arguments: Call, count: int | None, accepts: Accepts = "
     return operands
 
 
-def _operation(name: str, arguments: Call) -> str:
+def describe(name: str, arguments: Call) -> str:
     text = syntax.describe(arguments.node.func) if arguments.node is not None else ""
     return f"`{text}`" if text else f"`{name}`"
 
 
-def _layer(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
+def _layer(m: Machine, module: Module, name: str, arguments: Call) -> Value:
     if name == "Identity":
         return arguments.get(0, "input")
     operands = _inputs(m, arguments, None if name in layers.WEIGHTED else 1)
-    if module.weights is not None:
+    if about(module).weights is not None:
         node = arguments.node.func if arguments.node is not None else None
-        own = m.map(m.read(module, "weight"), lambda one: module.weights if one is MISSING else one)
+        own = m.map(m.read(module, "weight"), lambda one: about(module).weights if one is MISSING else one)
         operands.insert(0, Operand(tensors.view(m, own), node, role="weights"))
         _note_beside_weights(operands)
         replaced = [m.read(module, key, None) for key in ("running_mean", "running_var", "bias") if key in module.cells]
         operands += [Operand(tensors.view(m, one), node, role="weights") for one in replaced]
-    seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
+    seen = tensors.combine(m, arguments.site, describe(name, arguments), operands)
     ranks = {one.rank for _, one in alternatives(tensors.view(m, arguments.get(0))) if isinstance(one, Tensor)}
     given = ranks.pop() if len(ranks) == 1 else None
     rank = given if given is not None and name in layers.KEEP_DIMENSIONS else SOME
@@ -123,11 +124,11 @@ def _note_beside_weights(operands: list[Operand]) -> None:
     own, given = (operand.tensor for operand in [*operands, operands[0]][:2])
     if isinstance(own, Tensor) and isinstance(given, Tensor) and given.origin.how == "input":
         module, symbol = own.device.which, given.device.which
-        if isinstance(module, Unknown) and "#module" in module.derived and isinstance(symbol, Unknown):
-            symbol.derived["#beside weights"] = True
+        if isinstance(module, Unknown) and about(module).of_module and isinstance(symbol, Unknown):
+            about(symbol).of_module = True
 
 
-def _loss(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
+def _loss(m: Machine, module: Module, name: str, arguments: Call) -> Value:
     for value in arguments.values()[:2]:
         tensors.learn_tensor(value)
     accepts: Accepts = "none" if name in layers.STRICT_LOSSES else "scalar"
@@ -135,7 +136,7 @@ def _loss(m: Machine, module: Instance, name: str, arguments: Call) -> Value:
     node = arguments.node.func if arguments.node is not None else None
     for key in ("weight", "pos_weight"):
         operands.append(Operand(tensors.view(m, m.read(module, key, None)), node, accepts, "weights"))
-    seen = tensors.combine(m, arguments.site, _operation(name, arguments), operands)
+    seen = tensors.combine(m, arguments.site, describe(name, arguments), operands)
     return tensors.reshape(m, seen, lambda rank: None, "")
 
 
@@ -145,41 +146,13 @@ def meet_in_loss(m: Machine, arguments: Call) -> None:
     if isinstance(labels, Tensor) and labels.origin.how == "loader":
         first = Operand(predicted, arguments.node_of(0), "any")
         second = Operand(labels._replace(claim=None), arguments.node_of(1), role="unread")
-        tensors.meet(m, arguments.site, _operation("the loss", arguments), first, second)
-
-
-def _unread(m: Machine, module: Instance, arguments: Call) -> Value:
-    # A part that is wrapped to run in parallel takes its input from anywhere.
-    parts = (one for value in module.cells.values() for _, one in alternatives(value))
-    if not module.derived.get(construction.CHECKS_INPUT) or any(map(wrappers.kind_of, parts)):
-        return _output(m, module.weights, arguments)
-    given = [(arguments.get(0), arguments.node_of(0))]
-    if module.api == "#metric":
-        given.append((arguments.get(1), arguments.node_of(1)))
-    given += [
-        (v, arguments.node_of(None, key)) for key, v in arguments.keywords.items() if key in libraries.MODEL_INPUTS
-    ]
-    if isinstance(arguments.spread, Unknown) and arguments.spread.role == "batch" and not arguments.spread.cells:
-        given.append((arguments.spread, None))
-    own = Operand(weights.placement(m, module), arguments.node.func if arguments.node else None, role="weights")
-    for key, part in module.cells.items() if module.api == "#built" else ():
-        # A layer that replaces one of the library model's own.
-        if isinstance(part, Instance) and part.is_module and "weight" not in part.cells and weights.of(m, part):
-            path = ir.Attribute(own.node.id, own.node, key) if own.node and isinstance(key, str) else None
-            added = Operand(weights.placement(m, part), path, role="weights")
-            tensors.meet(m, arguments.site, _operation("the model", arguments), added, own)
-    for value, node in given:
-        if module.api != "#unread":
-            tensors.learn_tensor(value, weak=True)
-        operand = Operand(tensors.view(m, value), node, "scalar")
-        tensors.meet(m, arguments.site, _operation("the model", arguments), own, operand)
-    return _output(m, module.weights, arguments)
+        tensors.meet(m, arguments.site, describe("the loss", arguments), first, second)
 
 
 def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
-    own = weights.of_unknown(m, module) if module.source == "input" else module.weights
+    own = weights.of_unknown(m, module) if module.source == "input" else about(module).weights
     if own is not None:
-        own.called = True
+        weights.note_called(m, own, arguments.site)
         given = tensors.view(m, arguments.get(0))
         # A caller's model may be anywhere, and one that is given a new tensor has no chance to have had it moved.
         fresh = isinstance(given, Tensor) and given.origin.how == "factory" and module.source == "input"
@@ -190,27 +163,52 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
             and one.origin.before not in (None, INITIAL)
             for _, one in alternatives(tensors.view(m, own))
         )
-        if fresh or sent_to_cpu or construction.CHECKS_INPUT in module.derived:
+        if fresh or sent_to_cpu or about(module).whole is not None:
             node = arguments.node.func if arguments.node else None
             operands = (
                 Operand(tensors.view(m, own), node, role="weights"),
                 Operand(given, arguments.node_of(0), "scalar"),
             )
-            tensors.meet(m, arguments.site, _operation("the model", arguments), *operands)
-        elif module.source != "input" and not m.entry.in_module:
+            tensors.meet(m, arguments.site, describe("the model", arguments), *operands)
+        elif module.source != "input" and not process.ENTRY.of(m.process).in_module:
             m.note(arguments.site, "this model's code was not read, so its inputs are not compared with it")
-    return _output(m, own, arguments)
+    return output(m, own, arguments)
 
 
-def _output(m: Machine, own: Parameter | None, arguments: Call) -> Value:
+def output(m: Machine, own: Parameter | None, arguments: Call) -> Value:
     """A module's result is where its weights are, if those were moved, and otherwise where its input is."""
     seen = None if own is None else tensors.view(m, own)
     found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
     if all(one.device.kind in ("cpu", "initial", "unknown") or one.origin.how == "input" for one in found):
-        given = unknowns.first_tensor(m, arguments.values())
-        if tensors.devices_of(given) == {CPU} and tensors.devices_of(seen) != {CPU}:
+        given = tensors.first_tensor(m, arguments.values())
+        if devices_of(given) == {CPU} and devices_of(seen) != {CPU}:
             return Unknown()  # It may well move a CPU input itself.
         seen = given or seen
     if seen is None:
         return Unknown()
     return tensors.wrap(tensors.change(m, seen, lambda t: Tensor(t.device, None, t.origin)), sure=True)
+
+
+@models(*libraries.KEEP_MODULE)
+def _same_module(m: Machine, arguments: Call) -> Value:
+    return arguments.get(0, "module", "obj")
+
+
+@models("torch.optim.swa_utils.update_bn")
+def _update_bn(m: Machine, arguments: Call) -> Value:
+    if not arguments.has(2, "device"):
+        batch = m.one_of(containers.elements(m, arguments.get(0, "loader"), arguments.site)[0])
+        inputs = containers.item(m, batch, 0, arguments.site) if isinstance(batch, Seq) else batch
+        call_any(m, arguments.get(1, "model"), Call(arguments.site, [inputs]))
+    return None
+
+
+@models(*libraries.TRACERS)
+def _trace(m: Machine, arguments: Call) -> Value:
+    position, keyword = libraries.TRACERS[arguments.name]
+    inputs = arguments.get(position, keyword)
+    if not isinstance(inputs, Seq) or inputs.contents[1]:
+        given = [value for _, value in inputs.contents[0]] if isinstance(inputs, Seq) else [inputs]
+        module = arguments.get(0, "model", "func", "mod")
+        call_any(m, module, Call(arguments.site, given))
+    return Unknown()

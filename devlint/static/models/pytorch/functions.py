@@ -7,12 +7,14 @@ from devlint.knowledge.torch_api.records import Operation, Slot
 from devlint.static import ir
 from devlint.static.interpreter import containers
 from devlint.static.interpreter.heap import Seq, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
+from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor, Value
-from devlint.static.models.libraries import arrays
-from devlint.static.models.pytorch import factories, host, tensors
+from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.models.pytorch import devices, host, tensors
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
 from devlint.static.trace.events import Drawn, HostUse, Operand
+from devlint.static.trace.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor
 
 _MAX_JOINED = 8
 
@@ -30,7 +32,7 @@ def apply(m: Machine, name: str, call: Call) -> Value:
         if "generator" in call.keywords:
             note_generator(m, call, name, seen)
         if name == "tensor_split":
-            arrays.on_host(m, call, "lengths", name, call.get(1), call.node_of(1))
+            tensors.on_host(m, call.site, "lengths", name, call.get(1), call.node_of(1))
     else:
         seen = tensors.combine(m, call.site, f"`{name}`", _operands(m, call, name, operation), call.values())
     if in_place:
@@ -107,9 +109,9 @@ def _rank(shape: str, rank: Rank, call: Call, dim_position: int = 1) -> Rank:
     if shape == "unsqueezed":
         return SOME if rank is None or rank == SOME else rank + 1
     if shape == "reshaped":
-        if call.has(None, "dtype") or factories.dtype_of(call.get(1)) is not None:
+        if call.has(None, "dtype") or devices.dtype_of(call.get(1)) is not None:
             return rank  # `view(torch.int32)` reads the same elements as another type.
-        return rank_of_size(call.args[1:], call.open_args)
+        return tensors.rank_of_size(call.args[1:], call.open_args)
     if shape == "reduced":
         if call.get(None, "keepdim") is True:
             return rank
@@ -121,21 +123,10 @@ def _rank(shape: str, rank: Rank, call: Call, dim_position: int = 1) -> Rank:
     return None
 
 
-def rank_of_size(size: list[Value], more: bool = False) -> Rank:
-    """The number of dimensions that a size gives, as one sequence or as separate numbers."""
-    if more or not size:
-        return SOME
-    if len(size) > 1:
-        return len(size)
-    if isinstance(size[0], Seq):
-        return len(size[0].contents[0]) if size[0].contents[1] else SOME
-    return 1 if isinstance(size[0], int) or (isinstance(size[0], Unknown) and size[0].role == "number") else SOME
-
-
 def note_generator(m: Machine, call: Call, name: str, result: Value) -> None:
     generator = host.generator_device(m, call.keywords["generator"])
     if generator is not None:
-        m.emit(Drawn(m.point(call.site), name, result, generator))
+        m.emit(Drawn(point(m, call.site), name, result, generator))
 
 
 @models(*operations.JOINS, prefix="torch.")
@@ -144,7 +135,7 @@ def _join(m: Machine, call: Call) -> Value:
     parts = call.get(0, "tensors", "sequences")
     name = call.name.rpartition(".")[2]
     if isinstance(parts, Unknown) and not parts.role:
-        parts.role = "tensors"
+        parts.role = roles.TENSORS
     entries, exact = containers.elements(m, parts, call.site)
     display = call.node_of(0, "tensors")
     nodes = display.items if isinstance(display, ir.Display) and exact and len(display.items) == len(entries) else ()
@@ -178,7 +169,7 @@ def _each_part(m: Machine, call: Call) -> Value:
 
 @models("torch.nn.utils.rnn.pack_padded_sequence")
 def _pack(m: Machine, call: Call) -> Value:
-    arrays.on_host(m, call, "lengths", "pack_padded_sequence", call.get(1, "lengths"), call.node_of(1, "lengths"))
+    tensors.on_host(m, call.site, "lengths", "pack_padded_sequence", call.get(1, "lengths"), call.node_of(1, "lengths"))
     return tensors.wrap(tensors.reshape(m, tensors.view(m, call.get(0, "input")), lambda rank: SOME), sure=True)
 
 
@@ -195,7 +186,7 @@ def _set_rng_state(m: Machine, call: Call) -> Value:
         state = m.one_of(containers.elements(m, state, call.site)[0])
     tensors.learn_tensor(state)
     operand = Operand(tensors.view(m, state), call.node_of(0, "new_state"))
-    m.emit(HostUse(m.point(call.site), "rng", call.name.removeprefix("torch."), operand))
+    m.emit(HostUse(point(m, call.site), "rng", call.name.removeprefix("torch."), operand))
     return None
 
 
@@ -204,13 +195,6 @@ def _get_rng_state(m: Machine, call: Call) -> Value:
     if call.name.startswith("torch.cuda"):
         host.needs_cuda(m, call.site, "`torch.cuda.get_rng_state()`")
     return Tensor(CPU, 1, Origin("chosen", call.site, call.site), "integer")
-
-
-@models("torch.distributions.kl_divergence", "torch.distributions.kl.kl_divergence")
-def _divergence(m: Machine, call: Call) -> Value:
-    samples = [getattr(value, "cells", {}).get("#sample", SOME_TENSOR) for value in call.args]
-    operands = [Operand(sample, call.node_of(at), "scalar") for at, sample in enumerate(samples)]
-    return tensors.reshape(m, tensors.combine(m, call.site, "`kl_divergence`", operands), lambda rank: None)
 
 
 @models("normal_", "uniform_", "trunc_normal_", "xavier_uniform_", "kaiming_uniform_", prefix="torch.nn.init.")
@@ -244,8 +228,10 @@ def _isin(m: Machine, call: Call) -> Value:
     return tensors.reshape(m, tensors.combine(m, call.site, "`isin`", operands), lambda rank: None, "bool")
 
 
-def for_each(m: Machine, name: str, call: Call) -> Value:
-    """`torch._foreach_add_` and its kin, which pair the tensors of their lists."""
+@models("torch._foreach_*")
+def _for_each(m: Machine, call: Call) -> Value:
+    """These pair the tensors of their lists."""
+    name = call.name.removeprefix("torch._foreach_")
     lists = [(value, call.node_of(at)) for at, value in enumerate(call.args) if isinstance(value, Seq)]
     if name != "copy_" and all(len(value.contents[0]) == 1 for value, _ in lists):
         operands = [Operand(tensors.view(m, value.contents[0][0][1]), node, "scalar") for value, node in lists]

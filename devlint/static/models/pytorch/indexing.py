@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from devlint.static import ir
-from devlint.static.interpreter.heap import Parameter, Seq, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import SOME, Api, Array, Choice, Rank, Tensor, Value
+from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Api, Choice, Value, alternatives
 from devlint.static.models.pytorch import tensors
+from devlint.static.trace import roles
 from devlint.static.trace.events import Operand
+from devlint.static.trace.values import SOME, Array, Parameter, Rank, Tensor
 
 
 def applies(owner: Value, key: Value) -> bool:
@@ -16,10 +18,10 @@ def applies(owner: Value, key: Value) -> bool:
         if isinstance(key, Seq) and key.kind == "tuple" and tensors.has_view(owner):
             tensors.learn_tensor(owner, weak=True)
         return (
-            owner.role in ("tensor", "shaped")
+            owner.role in (roles.TENSOR, roles.SHAPED)
             and tensors.has_view(owner)
             and not isinstance(key, str)
-            and (owner.role == "tensor" or isinstance(key, Seq | Tensor))
+            and (owner.role is roles.TENSOR or isinstance(key, Seq | Tensor))
         )
     if isinstance(owner, Choice):
         return any(isinstance(one, Tensor | Parameter) for _, one in owner.alternatives) and not any(
@@ -64,7 +66,7 @@ def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
     for index in indices:
         if index is None:
             added += 1
-        elif isinstance(index, int) or (isinstance(index, Unknown) and index.role == "number"):
+        elif isinstance(index, int) or (isinstance(index, Unknown) and index.role is NUMBER):
             removed += 1
         elif isinstance(index, Seq):
             kept, exact = True, exact and index.kind == "slice"
@@ -80,8 +82,10 @@ def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
     return SOME if kept or added else None
 
 
-def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript) -> None:
+def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript | None) -> bool:
     """With slices and integers this is a copy, which may cross devices. With a tensor index it may not."""
+    if node is None or not applies(owner, key):
+        return False
     indices = [one for one, _ in _parts(key, node.key)]
     by_tensor = any(
         all(isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool") for _, one in alternatives(index))
@@ -89,10 +93,6 @@ def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript
     )
     if by_tensor:
         target = Operand(tensors.view(m, owner), node.value)
-        tensors.meet(
-            m,
-            m.site(node),
-            "assignment through a tensor index",
-            target,
-            Operand(tensors.view(m, value), None, "scalar"),
-        )
+        source = Operand(tensors.view(m, value), None, "scalar")
+        tensors.meet(m, m.site(node), "assignment through a tensor index", target, source)
+    return True

@@ -4,16 +4,31 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from devlint.knowledge.torch_api import operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import expressions, statements
+from devlint.static.interpreter import expressions, statements, syntax
 from devlint.static.interpreter.conditions import FALSE
-from devlint.static.interpreter.heap import TENSOR, Parameter, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import CURRENT, Api, Choice, Device, DeviceValue, Origin, Tensor, Value
-from devlint.static.models.pytorch import batches, devices, factories, host, tensors
-from devlint.static.trace.events import MoveDropped, Operand, Placed
+from devlint.static.interpreter.heap import PLAIN, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, ValueModel, models_values
+from devlint.static.interpreter.values import Api, Choice, Value, alternatives
+from devlint.static.models.pytorch import batches, devices, host, process, tensors, weights
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace.events import MoveDropped, Operand, Placed, TensorMade
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import (
+    CURRENT,
+    TENSOR,
+    Device,
+    DeviceValue,
+    Module,
+    Mover,
+    Origin,
+    Parameter,
+    Tensor,
+    devices_of,
+)
 
 MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
 
@@ -71,15 +86,15 @@ def _target(m: Machine, value: Value) -> Value:
 
 
 def _legacy_target(m: Machine, value: Value) -> Value:
-    if (legacy := factories.legacy_type(m, value)) is not None:
+    if (legacy := devices.legacy_type(m, value)) is not None:
         return legacy[0]
-    names_dtype = factories.dtype_of(value) is not None or (isinstance(value, Unknown) and value.role == "plain")
+    names_dtype = devices.dtype_of(value) is not None or (isinstance(value, Unknown) and value.role is PLAIN)
     return None if names_dtype else devices.UNKNOWN_DEVICE
 
 
 def _dtype(m: Machine, value: Value) -> Any:
-    legacy = factories.legacy_type(m, value)
-    return legacy[1] if legacy else factories.dtype_of(value) or ""
+    legacy = devices.legacy_type(m, value)
+    return legacy[1] if legacy else devices.dtype_of(value) or ""
 
 
 def settle(m: Machine, target: Value, site: Site, what: str) -> Value:
@@ -101,7 +116,7 @@ def settle(m: Machine, target: Value, site: Site, what: str) -> Value:
             return one
         settled = one
         return m.map(
-            host.current_gpu(m), lambda number: settled._replace(device=Device("cuda", devices.gpu_number(number)))
+            process.current_gpu(m), lambda number: settled._replace(device=Device("cuda", devices.gpu_number(number)))
         )
 
     return m.map(target, resolve)
@@ -144,7 +159,7 @@ def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Ex
         isinstance(one, Tensor) and (one.dtype == "float64" or one.device.kind == "meta")
         for _, one in alternatives(seen)
     ):
-        m.emit(Placed(m.point(site), seen, moved, node))
+        m.emit(Placed(point(m, site), seen, moved, node))
     return moved
 
 
@@ -166,7 +181,7 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         batches.note_move(m, receiver, target)
     moved = move_tensor(m, seen, target, call.site, call.receiver_node)
     if name == "type" and target is devices.HOST:  # Meant as a cast, this makes a tensor on the CPU.
-        moved = tensors.change(m, moved, lambda t: t._replace(origin=factories.by_default(m, call.site)))
+        moved = tensors.change(m, moved, lambda t: t._replace(origin=by_default(m, call.site)))
     if isinstance(receiver, Parameter):
         moved = tensors.change(m, moved, lambda t: t._replace(unleafed=t.unleafed and (t.unleafed[0], True)))
     to_host = (
@@ -175,8 +190,8 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     if to_host != FALSE and call.keywords.get("non_blocking") is True:
         moved = tensors.change(m, moved, lambda tensor: in_flight(m, tensor, call.site))
     elif to_host != FALSE:
-        m.synchronisations += 1
-    if m.dropped is call.node and call.node is not None and name in MOVES:
+        process.synchronise(m)
+    if is_dropped(m, call) and name in MOVES:
         note_dropped(m, receiver, call)
     return moved
 
@@ -184,7 +199,19 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
 def in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
     source = tensor.origin.before
     from_gpu = source is not None and source.kind in ("cuda", "symbolic")
-    return tensor._replace(in_flight=(site, m.synchronisations)) if from_gpu and tensor.device.kind == "cpu" else tensor
+    return (
+        tensor._replace(in_flight=(site, process.SYNCHRONISATIONS.of(m.process)))
+        if from_gpu and tensor.device.kind == "cpu"
+        else tensor
+    )
+
+
+def is_dropped(m: Machine, call: Call) -> bool:
+    """Whether the call is a statement of its own. A cast of a dropped move is dropped with it."""
+    node = m.discarded
+    while isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute) and node.func.attr in operations.CASTS:
+        node = node.func.value
+    return node is not None and node is call.node
 
 
 def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
@@ -194,14 +221,40 @@ def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
         return  # A temporary, moved to warm the GPU up or to wait for it.
     if isinstance(receiver, Unknown):
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(claim=receiver))
-    m.emit(MoveDropped(m.point(call.site), Operand(seen, node), call.node))
+    m.emit(MoveDropped(point(m, call.site), Operand(seen, node), syntax.last_name(call.node), bool(call.values())))
     marked = tensors.change(m, seen, lambda tensor: tensor._replace(origin=tensor.origin._replace(dropped=call.site)))
     if isinstance(receiver, Unknown):
-        m.write(receiver, TENSOR, marked, receiver.view)
+        m.write(receiver, TENSOR, marked, about(receiver).view)
     elif isinstance(receiver, Parameter):
-        for weights in receiver.members or (receiver,):
-            m.write(weights, TENSOR, marked)
+        for member in receiver.members or (receiver,):
+            m.write(member, TENSOR, marked)
     elif isinstance(node, ir.Name) or (
-        isinstance(node.value, ir.Name) and not tensors.devices_of(expressions.evaluate(m, node.value))
+        isinstance(node.value, ir.Name) and not devices_of(expressions.evaluate(m, node.value))
     ):
         statements.assign(m, node, marked)
+
+
+def by_default(m: Machine, site: Site, not_a_tensor: str = "") -> Origin:
+    """The origin of a tensor that is given no device."""
+    frame = m.frame
+    if site.path == m.checked.path:
+        _note_names(m, site, not_a_tensor)
+    scope: Any = "function" if m.active else "file"
+    if isinstance(frame.receiver, Module) and m.active:
+        scope = "forward" if m.active[-1].node.name == "forward" else "module"
+    return Origin("factory", site, site, m.entry, scope=scope, model=process.BUILDING.of(m.process))
+
+
+def _note_names(m: Machine, site: Site, excluded: str) -> None:
+    own, names = m.frame.receiver, {"device": m.checked.cells.get("device"), **m.frame.cells}
+    names.pop(excluded, None)
+    # Under check by itself, a module may yet be replicated, and a replica lists no parameters.
+    held = weights.of(m, own) if isinstance(own, Module) and not process.ENTRY.of(m.process).in_module else []
+    has_parameters = any(one.kind == "parameter" for one in held)
+    m.emit(TensorMade(site, names, own if has_parameters else None), even_if_expected=True)
+
+
+@models_values(Mover)
+class _MoverModel(ValueModel[Mover]):
+    def call(self, m: Machine, call: Call) -> Value:
+        return move_tensor(m, call.get(0), self.value.target, self.value.site, None)

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from devlint.static.interpreter import facts
-from devlint.static.interpreter.heap import TENSOR, Instance, Parameter, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import Device, DeviceValue, Tensor, Value
+from devlint.static.interpreter.heap import Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.models.pytorch import tensors, weights
+from devlint.static.trace import roles
+from devlint.static.trace.evidence import about, has_weights, is_tensor
+from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Parameter, Tensor
 
 
-def devices_of(m: Machine, value: Value) -> set[str]:
+def places(m: Machine, value: Value) -> set[str]:
     """Each of "cpu", "cuda", "cuda:1", "mps", "meta", "symbolic" and "unknown" that may hold here."""
-    return {name for _, one in alternatives(m.narrow(value)) for name in _devices_of_one(m, one)}
+    return {name for _, one in alternatives(m.narrow(value)) for name in _places_one(m, one)}
 
 
-def _devices_of_one(m: Machine, value: Value) -> set[str]:
+def _places_one(m: Machine, value: Value) -> set[str]:
     if isinstance(value, Tensor | DeviceValue):
         return {_name(value.device)}
     if isinstance(value, Parameter):
-        return devices_of(m, tensors.view(m, value))
-    if isinstance(value, Instance | Unknown) and (value.weights or (isinstance(value, Instance) and value.is_module)):
+        return places(m, tensors.view(m, value))
+    if isinstance(value, Module | Unknown) and has_weights(value):
         held = [one for one in weights.tree(value) if isinstance(one, Parameter)]
-        return {name for one in held for name in devices_of(m, one)}
+        return {name for one in held for name in places(m, one)}
     if not isinstance(value, Unknown):
         return set()
-    if tensors.has_view(value) and (seen := m.read(value, TENSOR, value.view)) is not None:
-        return devices_of(m, seen)
-    is_callers_choice = value.role == "device" or (value.source == "input" and facts.is_tensor(value))
+    if tensors.has_view(value) and (seen := m.read(value, TENSOR, about(value).view)) is not None:
+        return places(m, seen)
+    is_callers_choice = value.role is roles.DEVICE or (value.source == "input" and is_tensor(value))
     return {"symbolic" if is_callers_choice else "unknown"}
 
 

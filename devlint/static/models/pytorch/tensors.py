@@ -5,29 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts
-from devlint.static.interpreter.conditions import FALSE
-from devlint.static.interpreter.heap import TENSOR, Parameter, Unknown
-from devlint.static.interpreter.machine import Machine, alternatives
-from devlint.static.interpreter.values import SOME, SOME_TENSOR, Choice, Device, Origin, Rank, Tensor, Value
-from devlint.static.trace.events import EarlyRead, Meeting, Operand
+from devlint.static.interpreter.conditions import FALSE, Condition
+from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Alternatives, Choice, Value, alternatives, is_constant
+from devlint.static.models.pytorch import process
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
+from devlint.static.trace.events import EarlyRead, HostUse, LeafUsed, Meeting, Operand
+from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor, learn
+from devlint.static.trace.values import SOME, SOME_TENSOR, TENSOR, Device, Origin, Parameter, Rank, Tensor, devices_of
 
-_NEVER_TENSORS = frozenset(["number", "plain", "shape", "host", "module", "device", "tensors"])
-OR_MODULE = "#tensor or module"  # It was used as only those two can be.
+_NEVER_TENSORS = frozenset([NUMBER, PLAIN, roles.SHAPE, roles.HOST, roles.MODULE, roles.DEVICE, roles.TENSORS])
 _UNPLACED = ("unknown", "initial")
 
 
 def has_view(unknown: Unknown) -> bool:
     if unknown.role in _NEVER_TENSORS:
         return False
-    if unknown.view is not None or TENSOR in unknown.cells or unknown.source == "input":
+    if about(unknown).view is not None or TENSOR in unknown.cells or unknown.source == "input":
         return True
     return unknown.source == "opaque" and "device" in unknown.derived
 
 
 def surely(unknown: Unknown) -> bool:
-    return (unknown.sure and TENSOR not in unknown.cells and has_view(unknown)) or facts.is_tensor(unknown)
+    return (about(unknown).sure and TENSOR not in unknown.cells and has_view(unknown)) or is_tensor(unknown)
 
 
 def view(m: Machine, value: Value) -> Value:
@@ -48,14 +53,14 @@ def view(m: Machine, value: Value) -> Value:
 def _view_of_unknown(m: Machine, unknown: Unknown) -> Value:
     if not has_view(unknown):
         return None if unknown.role in _NEVER_TENSORS or unknown.source in ("data", "option") else SOME_TENSOR
-    seen = m.read(unknown, TENSOR, unknown.view)
+    seen = m.read(unknown, TENSOR, about(unknown).view)
     if seen is None:
-        symbol = facts.derive(unknown.root or unknown, "device", "device", "device")
-        symbol.carried = True
+        symbol = facts.derive(unknown.root or unknown, "device", "device", roles.DEVICE)
+        about(symbol).carried = True
         seen = Tensor(
-            Device("symbolic", symbol), SOME if "#batched" in unknown.derived else None, Origin("input", unknown.site)
+            Device("symbolic", symbol), SOME if about(unknown).batched else None, Origin("input", unknown.site)
         )
-    if surely(unknown) and "#is tensor" not in unknown.derived:
+    if surely(unknown) and IS_TENSOR not in unknown.answers:
         return seen
     return change(m, seen, lambda tensor: tensor._replace(claim=unknown))
 
@@ -80,9 +85,9 @@ def learn_tensor(value: Value, weak: bool = False) -> None:
     """The value is used as only a tensor can be, or, if `weak`, as only a tensor or an array can."""
     for _, one in alternatives(value):
         if isinstance(one, Unknown):
-            if one.role == "batch" and not weak:
-                one.role = "tensor"
-            facts.learn(one, "shaped" if weak else "tensor")
+            if one.role is roles.BATCH and not weak:
+                one.role = roles.TENSOR
+            learn(one, roles.SHAPED if weak else roles.TENSOR)
 
 
 def unless_doubtful(m: Machine, result: Value, inputs: Sequence[Value]) -> Value:
@@ -93,7 +98,7 @@ def unless_doubtful(m: Machine, result: Value, inputs: Sequence[Value]) -> Value
         return result
     parents = tuple(one for value in inputs for _, one in alternatives(value) if isinstance(one, Unknown))
     doubtful = Unknown("input" if all(parent.source == "input" for parent in parents) else "opaque")
-    doubtful.view, doubtful.parents = change(m, result, lambda tensor: tensor._replace(claim=None)), parents
+    about(doubtful).view, doubtful.parents = change(m, result, lambda tensor: tensor._replace(claim=None)), parents
     return doubtful
 
 
@@ -120,7 +125,7 @@ def meet(m: Machine, site: Site, operation: str, first: Operand, second: Operand
         if isinstance(a, Tensor) and a.device.kind not in _UNPLACED:
             for also, b in alternatives(second.tensor):
                 if isinstance(b, Tensor) and _may_differ(a.device, b.device) and m.logic.overlap(when, also):
-                    m.emit(Meeting(m.point(site), operation, first, second))
+                    m.emit(Meeting(point(m, site), operation, first, second))
                     return
 
 
@@ -173,17 +178,93 @@ def _standing(tensor: Tensor) -> int:
 def note_read(m: Machine, value: Value, site: Site) -> None:
     """The tensor's contents are read, which is too early if a copy into it may still be running."""
     for _, one in alternatives(value):
-        if isinstance(one, Tensor) and one.in_flight is not None and one.in_flight[1] == m.synchronisations:
-            m.emit(EarlyRead(m.point(site), one.in_flight[0]))
-
-
-def devices_of(value: Value) -> frozenset[Device]:
-    return frozenset(one.device for _, one in alternatives(value) if isinstance(one, Tensor))
+        if (
+            isinstance(one, Tensor)
+            and one.in_flight is not None
+            and one.in_flight[1] == process.SYNCHRONISATIONS.of(m.process)
+        ):
+            m.emit(EarlyRead(point(m, site), one.in_flight[0]))
 
 
 def wrap(seen: Value, sure: bool, name: str = "") -> Unknown:
     """Something that is a tensor like this one, or holds some."""
     unknown = Unknown(name=name)
     if any(device.kind not in _UNPLACED for device in devices_of(seen)):
-        unknown.view, unknown.sure = seen, sure
+        about(unknown).view, about(unknown).sure = seen, sure
     return unknown
+
+
+def rank_of_size(size: list[Value], more: bool = False) -> Rank:
+    """The number of dimensions that a size gives, as one sequence or as separate numbers."""
+    if more or not size:
+        return SOME
+    if len(size) > 1:
+        return len(size)
+    if isinstance(size[0], Seq):
+        return len(size[0].contents[0]) if size[0].contents[1] else SOME
+    return 1 if isinstance(size[0], int) or (isinstance(size[0], Unknown) and size[0].role is NUMBER) else SOME
+
+
+def note_leaf_use(m: Machine, value: Value, use: Any, site: Site) -> None:
+    if any(isinstance(one, Tensor) and one.unleafed for _, one in alternatives(value)):
+        m.emit(LeafUsed(point(m, site), use, value))
+
+
+def first_tensor(m: Machine, values: list[Value]) -> Value:
+    for value in values:
+        seen = view(m, value)
+        if any(isinstance(one, Tensor) and one.device.kind != "unknown" for _, one in alternatives(seen)):
+            return seen
+    return None
+
+
+def on_host(
+    m: Machine, site: Site, kind: Any, operation: str, value: Value, node: ir.Expr | None, nested: bool = False
+) -> None:
+    """The value is used where a tensor has to be on the CPU."""
+    seen = view(m, value)
+    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
+    if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
+        m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested)))
+    for tensor in found:
+        # The author takes this input to be on the CPU, so it is no evidence against other CPU tensors.
+        if tensor.origin.how == "input" and isinstance(tensor.device.which, Unknown) and tensor.grad != "detached":
+            about(tensor.device.which).on_host = True
+
+
+def meets_array(m: Machine, value: Value, node: ir.Expr | None, operation: str, site: Site) -> None:
+    """An array works with a tensor by converting it, unless the tensor is a single number."""
+    if all(isinstance(one, Tensor) and one.rank for _, one in alternatives(value)):
+        on_host(m, site, "converted", operation, value, node)
+
+
+def widen(m: Machine, found: Alternatives) -> Alternatives:
+    """One alternative for each device, and one for all that is neither a tensor nor an object."""
+    merged: dict[object, tuple[Condition, Value]] = {}
+    for when, value in found:
+        key: object = (type(value), value)
+        if isinstance(value, Tensor):
+            key = (value.device, value.claim)
+        elif isinstance(value, Unknown | Seq) or (value is not None and is_constant(value)):
+            key = None
+        if key in merged:
+            earlier, other = merged[key]
+            when = m.logic.either(earlier, when)
+            if isinstance(value, Tensor) and isinstance(other, Tensor):
+                rank = value.rank if value.rank == other.rank else SOME if value.rank and other.rank else None
+                value = Tensor(other.device, rank, other.origin, claim=other.claim)
+            else:
+                value = _either_unknown(m, (earlier, other), (m.logic.negate(earlier), value))
+        merged[key] = (when, value)
+    return tuple(merged.values())
+
+
+def _either_unknown(m: Machine, *pairs: tuple[Condition, Value]) -> Unknown:
+    """One unknown for two values. If both hold tensors, as the outputs of two models do, it does too."""
+    merged = Unknown()
+    held = [
+        (when, about(one).view) for when, one in pairs if isinstance(one, Unknown) and about(one).sure and not one.cells
+    ]
+    if len(held) == len(pairs) and isinstance(view := m.merge(held), Tensor | Choice):
+        about(merged).view, about(merged).sure = view, True
+    return merged

@@ -1,0 +1,87 @@
+"""Tell the interpreter that devices are what is tracked. Importing this registers every model."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+
+from devlint.knowledge.torch_api import libraries
+from devlint.knowledge.torch_api.names import USUAL_MEANINGS
+from devlint.static import ir
+from devlint.static.interpreter.heap import Frame, Seq, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, Domain
+from devlint.static.interpreter.values import MISSING, Api, Choice, Value
+from devlint.static.models import relevance, signatures, unread
+from devlint.static.models.pytorch import arithmetic, batches, defaults, devices, optimizers, relations, tensors
+from devlint.static.trace import roles
+from devlint.static.trace.values import DeviceValue, Marker, Tensor, devices_of
+
+for _found in pkgutil.walk_packages([os.path.dirname(__file__)], f"{__package__}."):
+    importlib.import_module(_found.name)
+
+
+def _place_of(value: Value) -> object:
+    if isinstance(value, Tensor):
+        return MISSING if value.device.kind == "unknown" else value.device
+    return value if isinstance(value, Marker) else None
+
+
+def _is_replaceable(value: Value) -> bool:
+    return isinstance(value, DeviceValue) or bool(devices_of(value))
+
+
+def _is_suspect(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(devices.names_one(one) for _, one in value.alternatives)
+    if isinstance(value, Api):
+        return value.name.startswith(("torch.cuda", "torch.backends", "torch.version.cuda"))
+    return isinstance(value, DeviceValue) or (isinstance(value, Unknown) and value.role is roles.DEVICE)
+
+
+def _unbound(m: Machine, name: str) -> Value:
+    return Api(USUAL_MEANINGS[name]) if name in USUAL_MEANINGS else MISSING
+
+
+def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) -> None:
+    function = frame.function
+    assert function is not None
+    for param in function.node.params:
+        value = frame.cells[param.name]
+        if param.annotation is not None and isinstance(value, Unknown) and not value.role and value in call.args:
+            value.role = signatures.role_of(param.annotation)
+    for param in defaulted:
+        if signatures.is_command(function):
+            frame.cells[param.name] = Unknown("option", param.name)
+        elif param.name == "device":
+            defaults.note_default(m, frame, function, call, param)
+
+
+def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None:
+    if isinstance(statement, ir.For):
+        if isinstance(value, Seq) and relevance.may_move(statement.body):
+            batches.note_loop(m, statement.iterable, value)
+    elif isinstance(statement.value, ir.Call) and optimizers.FOLLOWED.of(m.process):
+        for target in statement.targets:
+            optimizers.note_rebinding(m, target, statement.value, value)
+
+
+DEVICES = Domain(
+    never_read=libraries.MODELLED,
+    libraries=libraries.HARMLESS,
+    neutral_bases=libraries.NEUTRAL_BASES,
+    place_of=_place_of,
+    is_replaceable=_is_replaceable,
+    is_suspect=_is_suspect,
+    may_move=relevance.may_move,
+    matters=relevance.worth_following,
+    widen=tensors.widen,
+    unbound=_unbound,
+    call_unread=unread.call,
+    on_call=_on_call,
+    on_binding=_on_binding,
+    operate=arithmetic.operate,
+    relate=relations.relate,
+    join=devices.join,
+)

@@ -1,0 +1,90 @@
+"""Calls that leave a `device` parameter to its default, though the caller has a device of its own."""
+
+from __future__ import annotations
+
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter import attributes
+from devlint.static.interpreter.heap import Frame, Function, Instance, Slot, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call
+from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
+from devlint.static.models.pytorch import devices, weights
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
+from devlint.static.trace.events import DeviceDefaulted
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import AnyModule, DeviceValue, Tensor, devices_of
+
+_LEFT_TO_NONE = Slot(None)  # With a frame: the call, if it left the device to a default of None.
+_DEFAULTED = Slot(None)  # With a call: its event, and the only models that the event may concern.
+
+
+def note_default(m: Machine, frame: Frame, function: Function, call: Call, param: ir.Param) -> None:
+    available, device = device_in_scope(m)
+    if not available:
+        return
+    value = frame.cells[param.name]
+    where = Site(frame.unit.path, param.id)
+    name = function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
+    parsed = None if value in (None, "") else devices.parse(m, value)
+    event = DeviceDefaulted(point(m, call.site), name, where, param.name, parsed, available, device)
+    m.emit(event)
+    # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
+    hides = isinstance(parsed, DeviceValue) and parsed.device.kind == "cpu" and _is_the_files(m, frame, device)
+    m.set(m.process, (_DEFAULTED, call.site), (event, call.values() if hides else None))
+    if parsed is None:
+        m.set(m.process, (_LEFT_TO_NONE, frame), call.site)
+    if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
+        frame.cells[param.name] = parsed._replace(defaulted=call.site)
+
+
+def left_to_none(m: Machine) -> Site | None:
+    """The call of the running function, if it left the device to a default of None."""
+    site: Site | None = m.process.cells.get((_LEFT_TO_NONE, _outside_comprehensions(m.frame)))
+    return site
+
+
+def _outside_comprehensions(frame: Frame) -> Frame:
+    return _outside_comprehensions(frame.parent) if frame.function is None and frame.parent else frame
+
+
+def _is_the_files(m: Machine, callee: Frame, device: Value) -> bool:
+    own = m.read(callee.unit, "device") if callee.unit is m.frame.unit else MISSING
+    return own is not MISSING and own is not None and devices.parse(m, own) == device
+
+
+def note_default_used(m: Machine, model: AnyModule, target: Value) -> None:
+    """A model is moved to a device that its function picked because the caller did not pass its own."""
+    found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
+    picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
+    site = next((one.defaulted for one in found if one.defaulted), left_to_none(m) if picked else None)
+    event, only_for = m.process.cells.get((_DEFAULTED, site), (None, None))
+    # A copy that is sent to the CPU is a snapshot. If it meets the caller's tensors after all, that clash is reported.
+    if not picked and any(one.copy_of for one in weights.of(m, model)):
+        return
+    if event is not None and (only_for is None or any(one is model for v in only_for for _, one in alternatives(v))):
+        m.emit(event._replace(default=target, places_model=True))
+
+
+def device_in_scope(m: Machine) -> tuple[str, Value]:
+    """The device that the calling code works with, and its name there."""
+    frame = _outside_comprehensions(m.frame)
+    for scope in (frame, frame.unit):
+        if (value := m.read(scope, "device")) is not MISSING and value is not None:
+            return "device", devices.parse(m, value)
+    for name, holder in frame.cells.items():
+        if isinstance(holder, Instance | Unknown) and "device" in holder.cells:
+            return f"{name}.device", devices.parse(m, m.read(holder, "device"))
+        if (
+            isinstance(holder, Unknown)
+            and holder.role is not roles.TENSOR
+            and ("device" in holder.derived or "device" in (about(holder).defaults or ()))
+        ):
+            return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
+    for name, holder in frame.cells.items():
+        if isinstance(holder, Unknown) and holder.source == "input" and holder.role in (roles.TENSOR, roles.SHAPED):
+            return f"{name}.device", devices.of_unknown(m, holder)
+        if isinstance(holder, Tensor | Choice) and any(d.kind in ("cuda", "symbolic") for d in devices_of(holder)):
+            return f"{name}.device", devices.of_tensor(m, holder)
+    return "", None

@@ -1,0 +1,215 @@
+"""DataParallel, DistributedDataParallel, FSDP and `torch.compile`."""
+
+from __future__ import annotations
+
+from devlint.knowledge.torch_api import cuda, layers
+from devlint.static import ir
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter import attributes, containers, escapes
+from devlint.static.interpreter.conditions import FALSE
+from devlint.static.interpreter.heap import Seq, Table, Unknown
+from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.protocol import Call, models, models_class
+from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives
+from devlint.static.models.pytorch import (
+    copies,
+    devices,
+    forward,
+    modules,
+    moves,
+    optimizers,
+    process,
+    tensors,
+    weights,
+    wrappers,
+)
+from devlint.static.models.pytorch.process import point
+from devlint.static.trace import roles
+from devlint.static.trace.events import Replicated
+from devlint.static.trace.evidence import about, has_weights
+from devlint.static.trace.values import (
+    SOME,
+    TENSOR,
+    AnyModule,
+    Device,
+    DeviceValue,
+    Marker,
+    Module,
+    Origin,
+    Tensor,
+    devices_of,
+)
+
+
+@models_class("DataParallel", "DistributedDataParallel", prefix="torch.nn.")
+class _Wrapper(modules.TorchModule):
+    ids: Value = MISSING
+    output: Value = None
+
+    def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
+        if name in layers.MODULE_METHODS or name == "training" or name.startswith(("__", *modules.REGISTRIES)):
+            return super().attribute(m, name, node)
+        wrappers.note_read(m, self, name, node)
+        if name in layers.PARALLEL_ATTRIBUTES and self.base != wrappers.COMPILED:
+            return Unknown(name=name)
+        return attributes.load(m, wrappers.inner(m, self), name, None)
+
+    def method(self, m: Machine, name: str, call: Call) -> Value:
+        if name == "__init__":
+            _initialise(m, self, call)
+            return None
+        return _forward(m, self, call) if name == "forward" else super().method(m, name, call)
+
+
+def _modules(m: Machine, value: Value) -> list[AnyModule]:
+    found = [one for _, one in alternatives(value) if isinstance(one, Module | Unknown)]
+    for one in found:
+        if isinstance(one, Unknown):
+            one.role = roles.MODULE
+            weights.of_unknown(m, one)
+    return found
+
+
+def _initialise(m: Machine, wrapper: _Wrapper, call: Call) -> None:
+    module = call.get(0, "module")
+    m.write(wrapper, "module", module)
+    wrapper.ids = Unknown() if call.open_keywords else call.get(1, "device_ids")
+    wrapper.output = call.get(2, "output_device")
+    wrapper.site = call.site
+    found = [one for inside in _modules(m, module) for one in weights.of(m, inside)]
+    if wrappers.kind_of(wrapper) == "DistributedDataParallel":
+        for one in found:
+            m.write(one, wrappers.HOOKED, Marker("wrapped", call.site), None)
+            m.write(one, wrappers.UNHOOKED, None, None)
+        if found and wrapper.ids is not None:
+            _note_replicated(m, wrapper, call.site)
+
+
+@models("torch.nn.parallel.data_parallel")
+def _data_parallel(m: Machine, call: Call) -> Value:
+    return tensors.wrap(
+        tensors.reshape(m, _on(m, _gpu_at(m, call.get(2, "device_ids"), 0), call.site), lambda _: None), True
+    )
+
+
+@models("torch.compile")
+def _compile(m: Machine, call: Call) -> Value:
+    given = call.get(0, "model", default=Unknown())
+    if not any(has_weights(one) for _, one in alternatives(given)):
+        return given
+    wrapper = _Wrapper(m.guard, call.site, wrappers.COMPILED)
+    wrapper.cells["_orig_mod"] = given
+    return wrapper
+
+
+@models("torch.distributed.fsdp.FullyShardedDataParallel", "torch.distributed.fsdp.fully_shard")
+def _shard(m: Machine, call: Call) -> Value:
+    module = call.get(0, "module")
+    found = [one for inside in _modules(m, module) for one in weights.of(m, inside)]
+    if call.keywords.get("use_orig_params", False) is False and not call.open_keywords:
+        optimizers.note_replaced(m, found, Marker("FSDP", call.site))
+    escapes.escape(m, module, call.site)
+    for one in _modules(m, module):
+        wrappers.MOVES_INPUT.set(m, one, True)
+    return module if call.name.endswith("fully_shard") else Unknown(role=roles.MODULE)
+
+
+def _gpu_at(m: Machine, ids: Value, position: int) -> Value:
+    """The device at a position of `device_ids`, or at the last if there are fewer."""
+
+    def pick(one: Value) -> Value:
+        if one is None:
+            return DeviceValue(Device("cuda", position))
+        if isinstance(one, Unknown) and one.source == "option":
+            return DeviceValue(Device("cuda", devices.gpu_number(containers.item(m, one, position, Site("", 0)))))
+        entries, exact = one.contents if isinstance(one, Seq) else ((), False)
+        if not exact or not entries:
+            return DeviceValue(Device("cuda"))
+        chosen = entries[min(position, len(entries) - 1)][1]
+        return m.map(chosen, lambda number: DeviceValue(Device("cuda", devices.gpu_number(number))))
+
+    return m.map(ids, pick)
+
+
+def _on(m: Machine, target: Value, site: Site) -> Value:
+    def tensor(one: Value) -> Value:
+        return Tensor(one.device, SOME, Origin("moved", site)) if isinstance(one, DeviceValue) else one
+
+    return m.map(target, tensor)
+
+
+def _note_replicated(m: Machine, wrapper: _Wrapper, site: Site) -> None:
+    expected = _on(m, _gpu_at(m, wrapper.ids, 0), wrapper.site)
+    for group in weights.grouped(m, weights.of(m, wrapper)):
+        m.emit(Replicated(point(m, site), wrappers.kind_of(wrapper), wrapper.site, tensors.view(m, group), expected))
+
+
+def _forward(m: Machine, wrapper: _Wrapper, arguments: Call) -> Value:
+    kind, module, ids = wrappers.kind_of(wrapper), wrappers.inner(m, wrapper), wrapper.ids
+    if kind == "DistributedDataParallel":
+        if not _without_gradients(m):
+            wrappers.FORWARDED.set(m, m.process, wrapper)
+        if ids is not None:
+            home = m.map(ids, lambda one: one and devices.of_tensor(m, weights.placement(m, wrapper)))
+            arguments = _scatter(m, arguments, home, arguments.site)
+    if kind != "DataParallel" or process.REPLICA.of(m.process) is not None:
+        return forward.call_any(m, module, arguments)
+    # With no GPU the module is simply called. With some, the replica on the second is the one that can go wrong.
+    on_gpus = process.has_gpu(m)
+    without = FALSE if _on_gpu(m, wrapper) else m.logic.negate(on_gpus)
+    plain = m.branch(without, lambda: forward.call_any(m, module, arguments))
+    gathered = m.branch(on_gpus, lambda: _run_replica(m, wrapper, arguments))
+    return plain if gathered is None else gathered if plain is None else m.choose(on_gpus, gathered, plain)
+
+
+def _without_gradients(m: Machine) -> bool:
+    decorators = (one for function in m.active for one in function.decorators if isinstance(one, Api))
+    return bool(process.NO_GRAD.of(m.process)) or any(one.name in cuda.NO_GRAD for one in decorators)
+
+
+def _on_gpu(m: Machine, wrapper: _Wrapper) -> bool:
+    return {device.kind for device in devices_of(weights.placement(m, wrapper))} == {"cuda"}
+
+
+def _run_replica(m: Machine, wrapper: _Wrapper, arguments: Call) -> Value:
+    ids, site, mark = wrapper.ids, wrapper.site, len(m.trail)
+    if containers.length(m, ids) != 1:  # With one GPU the wrapper moves the model itself.
+        _note_replicated(m, wrapper, arguments.site)
+    second = _gpu_at(m, ids, 1)
+    # Outputs go to `device_ids[0]`. If the model is not there too, the call has failed, and that is the one mistake.
+    home = devices.of_tensor(m, weights.placement(m, wrapper))
+    for one in weights.of(m, wrapper):
+        m.set(one, TENSOR, moves.relocate(m, m.read(one, TENSOR), second, site))
+    m.set(m.process, process.CURRENT_GPU, m.map(second, devices.gpu_number))
+    with process.holding(m, process.REPLICA, site):
+        result = forward.call_any(m, wrappers.inner(m, wrapper), _scatter(m, arguments, second, site))
+    output = wrapper.output
+    if output is not None or containers.length(m, ids) == 1:
+        home = _gpu_at(m, ids if output is None else m.seq([output]), 0)
+    result = copies.deep(m, result, site, lambda seen: moves.relocate(m, seen, home, site))
+    m.undo(mark)  # What a replica stores is lost with it.
+    for one in weights.of(m, wrapper):
+        weights.note_called(m, one, site)
+    return result
+
+
+def _scatter(m: Machine, arguments: Call, target: Value, site: Site) -> Call:
+    def send(value: Value) -> Value:
+        if isinstance(value, Seq):
+            entries, exact = value.contents
+            return Seq(m.guard, value.kind, tuple((when, send(one)) for when, one in entries), exact)
+        if isinstance(value, Table):
+            table = Table(m.guard)
+            table.cells = {key: send(one) for key, one in value.cells.items()}
+            return table
+        if isinstance(value, Choice):
+            return m.map(value, send)
+        if isinstance(value, Unknown) and tensors.has_view(value):
+            sent = tensors.wrap(moves.relocate(m, tensors.view(m, value), target, site), about(value).sure)
+            sent.role = value.role
+            return sent
+        return moves.relocate(m, value, target, site) if isinstance(value, Tensor) else value
+
+    sent = arguments.with_args(list(map(send, arguments.args)), {k: send(v) for k, v in arguments.keywords.items()})
+    sent.spread = sent.spread_args = None
+    return sent

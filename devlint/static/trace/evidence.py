@@ -1,0 +1,79 @@
+"""What is learnt about an unknown or a module.
+
+This is knowledge of what the value was all along, not state of the program: it holds on every path, and is not undone.
+So the rules see what later lines showed, too.
+"""
+
+from __future__ import annotations
+
+from devlint.static.diagnostic import Site
+from devlint.static.interpreter.heap import Role, Unknown
+from devlint.static.interpreter.values import Value
+from devlint.static.trace import roles
+from devlint.static.trace.values import AnyModule, Module, Parameter
+
+IS_TENSOR = "is a tensor"  # The question that `isinstance` asks of an unknown.
+
+
+class Evidence:
+    # If it is a tensor
+    view: Value = None  # The tensor that it is.
+    sure = False  # Whether the view holds without further evidence.
+    or_module = False  # It was used as only a tensor or a module can be.
+    batched = False  # It has at least one dimension.
+    on_host = False  # The author takes this input to be on the CPU.
+    # If it is a device
+    carried = False  # Some input tensor is on it.
+    of_module = False  # It is that of the module under check.
+    initial = False  # It is wherever a caller's model was.
+    # If it is a module
+    weights: Parameter | None = None  # Those that are not attributes: a built-in layer's, or unseen submodules'.
+    whole: AnyModule | None = None  # The library's model that it is, or is a part of.
+    inside: Unknown | None = None  # The unknown module that it is an attribute of.
+    any_of: AnyModule | None = None  # It stands for each submodule of this one.
+    given_device = False  # To the unread call that made it.
+    fresh: Site | None = None  # The call of a class that made it, so it is no wrapper.
+    # If it has to do with data
+    unmoved: Site | None = None  # The loader that gave it, for as long as nothing unseen can have moved it.
+    gives_batches = False
+    collates_on_cpu = False
+    # If it has to do with files or options
+    saved: Site | None = None
+    original: Unknown | None = None  # What was saved, which later use may show to be a module.
+    read_from: tuple[Value] | None = None  # A file that this run did not write.
+    path: tuple[Value] | None = None  # An open file's.
+    defaults: dict[str, Value] | None = None  # A command line's.
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def about(value: Module | Unknown) -> Evidence:
+    found: Evidence | None = value.notes
+    if found is None:
+        found = value.notes = Evidence()
+    return found
+
+
+def is_module(value: Value) -> bool:
+    return isinstance(value, Module) or (isinstance(value, Unknown) and value.role is roles.MODULE)
+
+
+def has_weights(value: Value) -> bool:
+    """Whether it is a module, or has been moved as one can be."""
+    return isinstance(value, Module) or (isinstance(value, Unknown) and about(value).weights is not None)
+
+
+def is_tensor(unknown: Unknown, depth: int = 0) -> bool:
+    """Whether use has shown this to be a tensor."""
+    if unknown.role:
+        return unknown.role in (roles.TENSOR, roles.SHAPED)
+    return depth < 8 and any(parent.role is roles.TENSORS or is_tensor(parent, depth + 1) for parent in unknown.parents)
+
+
+def learn(unknown: Unknown, role: Role) -> None:
+    """Record what use shows an unknown to be. Evidence that it stays on the host outweighs any other."""
+    if unknown.role in (None, roles.SHAPED):
+        unknown.role = role
+    if role is roles.HOST and unknown.source == "input":
+        about(unknown.root or unknown).on_host = True
