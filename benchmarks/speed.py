@@ -174,7 +174,9 @@ class Bench:
             file.write_bytes(file.read_bytes() + b"# An edit.\n")
             return self.run([*command, file], folder=clone)
 
-        for name in ("hubconf.py", "avg_checkpoints.py", "train.py"):
+        # The worst case: imports are matched by name, so most of timm has to be ruled out as an importer of this one.
+        shutil.copy(clone / "hubconf.py", clone / "convert" / "layers.py")
+        for name in ("hubconf.py", "avg_checkpoints.py", "train.py", "convert/layers.py"):
             contenders = {key: functools.partial(edited, command, clone / name) for key, command in commands.items()}
             best = self.race(contenders, 7)
             self.row(name, best["hook"], best["hook"].seconds / best["alone"].seconds, "the file alone", at_most=2)

@@ -112,13 +112,14 @@ def test_forgetting_files_to_save_memory_changes_no_finding(project, monkeypatch
 
 
 def test_clean_deletes_the_cache_and_nothing_else(project):
-    project.write("shared/notes.txt", "mine")
+    mine = "0" * 32 + ".result"
+    project.write(f"shared/{mine}", "mine")
     project.check("--cache-dir", "shared")
-    assert sorted(os.listdir("shared")) == [".devlint_cache", "notes.txt"]
+    assert sorted(os.listdir("shared")) == [".devlint_cache", mine]
     assert project.devlint("clean", "--cache-dir", "shared").exit_code == 0
     assert project.devlint("clean").stdout == "Removed .devlint_cache\n"
     assert project.codes("--no-cache") and project.devlint("clean").stdout == "There is no cache.\n"
-    assert os.listdir("shared") == ["notes.txt"] and not os.path.exists(".devlint_cache")
+    assert os.listdir("shared") == [mine] and not os.path.exists(".devlint_cache")
 
 
 def test_giving_up_is_reported_also_from_the_cache_and_when_quiet(project, monkeypatch):
@@ -142,7 +143,7 @@ def holding(work, text):
 @pytest.mark.parametrize("folder", [".devlint_cache", "shared"])
 def test_only_its_owner_can_read_the_cache_even_one_of_format_1(work, folder):
     work.write("a.py", LOAD)
-    old = work.write(f"{folder}/{'0' * 32}.ir", "0" * 32 + "\nsecret")
+    old = work.write(f"{folder}/{'0' * 32}.ir", "0" * 32 + '\n{"t":["secret"]}')
     os.chmod(folder, 0o755)
     work.check("--cache-dir", folder)
     entries = holding(work, "a.pt")

@@ -119,10 +119,16 @@ def _origins(entry: str) -> list[str]:
 def _empty(folder: str) -> bool:
     """The markers go last, so that git never sees an entry."""
     doomed = [name for name in os.listdir(folder) if _ENTRY.fullmatch(name)]
+    if _own_folder(folder) != folder:  # Here a file of the user's may have a name like an entry's.
+        doomed = [name for name in doomed if _is_of_format_1(Path(folder, name))]
     doomed += [name for name in reversed(_MARKERS) if _is_marker(folder, name)]
     for name in doomed:
         Path(folder, name).unlink(missing_ok=True)
     return bool(doomed)
+
+
+def _is_of_format_1(path: Path) -> bool:
+    return path.is_file() and re.match(rb'[0-9a-f]{32}\n[\[{]"', path.read_bytes()) is not None
 
 
 def _is_marker(folder: str, name: str) -> bool:

@@ -54,7 +54,7 @@ def _selectors_by_glob(value: object) -> None:
 def _one_of(*choices: str) -> Callable[[object], None]:
     def validate(value: object) -> None:
         if value not in choices:
-            raise UsageError(f"expected one of {', '.join(map(json.dumps, choices))}")
+            raise UsageError(f"expected one of {', '.join(map(json.dumps, choices))}, not {value!a}")
 
     return validate
 
