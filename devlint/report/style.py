@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
 from devlint.knowledge import catalog
-from devlint.report.finding import Finding, Fix, Place
+from devlint.report.finding import Finding, Place
 from devlint.text import harmless
 
 SEVERITY_COLORS = {"error": "red", "warning": "yellow"}
@@ -19,14 +19,12 @@ class Style(NamedTuple):
     unsafe_fixes: bool = False
     named: frozenset[str] | None = None  # The files of the run, which are the only ones that `--fix` edits.
 
-    def paint(self, text: str, color: str | None = None, **options: Any) -> str:
-        return click.style(text, fg=color, bold=True, **options) if self.color and text else text
-
-    def may_edit(self, fix: Fix) -> bool:
-        return self.named is None or fix.path in self.named
+    def paint(self, text: str, color: str | None = None) -> str:
+        return click.style(text, fg=color, bold=True) if self.color and text else text
 
     def would_fix(self, finding: Finding) -> bool:
-        return finding.fix is not None and self.may_edit(finding.fix) and (finding.fix.safe or self.unsafe_fixes)
+        fix = finding.fix
+        return fix is not None and (self.named is None or fix.path in self.named) and (fix.safe or self.unsafe_fixes)
 
 
 def relative(path: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from devlint.static import ir
-from devlint.static.driver import stored_ir
+from devlint.static.driver.workspace import IR
 from devlint.static.fixes.outline import walk
 from devlint.static.source.file import Source
 from devlint.static.source.lower import lower, lower_with_nodes
@@ -154,6 +154,6 @@ def test_a_compound_statement_is_its_header_and_a_definition_its_name():
 
 def test_stored_ir_comes_back_the_same():
     module = lowered(EVERYTHING + "x = 1e999, '\\ud800'\n")
-    restored = stored_ir.load(stored_ir.dump(module))
+    restored = IR.load(IR.dump(module))
     assert restored == module
     assert shape(restored) == shape(module)

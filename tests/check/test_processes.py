@@ -1,14 +1,18 @@
 """What shows only in a process of its own: workers, signals, pipes and imports."""
 
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import libcst
 import pytest
 
 from devlint.cli import main
+from devlint.static.driver.deep import run_deep
 from tests.check.samples import HELPER, LOAD, SCRIPT
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the workers have to inherit a patch")
@@ -101,3 +105,16 @@ def test_a_closed_stream_changes_no_exit_status(work, monkeypatch, capsys, strea
         patch.setattr(sys, f"__{stream}__", None)
         main(["check", path])
     assert stopped.value.code == status and "internal error" not in capsys.readouterr().err
+
+
+def test_a_check_beside_other_threads_leaves_their_process_as_it_is():
+    before, seen = (gc.isenabled(), libcst.CSTNode.__post_init__), []
+    limit = sys.getrecursionlimit()
+
+    def look():
+        seen.append((gc.isenabled(), libcst.CSTNode.__post_init__))
+        assert sys.getrecursionlimit() > limit
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run_deep, [look] * 40))
+    assert set(seen) == {before} and sys.getrecursionlimit() == limit

@@ -46,7 +46,7 @@ def test_gitignore(work, monkeypatch):
 
 def test_excludes(work, monkeypatch):
     create(work, "a.py", "venv/b.py", "old/c.py", "src/old/d.py", "src/e_pb2.py")
-    work.write("pyproject.toml", '[tool.devlint]\nextend-exclude = ["./old", "*_pb2.py"]\n')
+    work.write("pyproject.toml", '[tool.devlint]\nextend-exclude = ["./old", "[z-a]", "*_pb2.py"]\n')
     assert work.files() == ["a.py", "src/old/d.py"]
     assert work.files("--exclude", "a.py,src") == ["venv/b.py"]
     assert work.files("--extend-exclude", "old") == ["a.py"]

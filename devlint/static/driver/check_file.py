@@ -8,16 +8,15 @@ import traceback
 from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Edit, Finding, Place, Related
 from devlint.static import analysis
 from devlint.static.diagnostic import Diagnostic, Label
-from devlint.static.driver import result as results
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.disk import Disk
-from devlint.static.driver.result import FileResult
+from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
 from devlint.static.source.file import Source
 
 
 class FileChecker:
-    """Expects a deep stack, and the garbage collector switched off: it collects between files."""
+    """Expects to be under `run_deep`. It collects garbage between files."""
 
     def __init__(
         self, overlays: dict[str, bytes | None], cache: Cache | None, store: Cache | None, notes: bool
@@ -36,11 +35,11 @@ class FileChecker:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in libcst's native parser is not an Exception.
-            return results.failed(path, traceback.format_exc(limit=-20))
+            return failed(path, traceback.format_exc(limit=-20))
         # Why a file cannot be opened may change while its content, being unknown, does not.
         if self._cache is not None and result.read.digests[path]:
             imports = [name for name, content in result.read.digests.items() if content]
-            self._cache.put("result", path, results.dump(result), imports=imports)
+            self._cache.put("result", path, RESULTS.dump(result), imports=imports)
         return result
 
 

@@ -7,10 +7,9 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from devlint.static.driver import result as results
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.disk import Disk
-from devlint.static.driver.result import FileResult
+from devlint.static.driver.result import RESULTS, FileResult
 
 _BYTES_PER_WORKER = 50_000  # Less than this is done before another process would be of use.
 
@@ -53,10 +52,7 @@ class Checker:
         stored = self._cache.get("result", path) if self._cache else None
         if stored is None:
             return False
-        try:
-            result = results.load(stored)
-        except (ValueError, TypeError):
-            return False
+        result = RESULTS.load(stored)
         if (self._notes and result.notes is None) or not self.disk.still_gives(result.read):
             return False
         self._known[path] = result

@@ -1,4 +1,4 @@
-"""The conditions that parsing and analysis run under: a deep stack, and no automatic garbage collection."""
+"""The conditions that parsing and analysis run under: a deep stack, and no work that a check can do without."""
 
 from __future__ import annotations
 
@@ -7,38 +7,47 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
-T = TypeVar("T")
+import libcst
 
 _RECURSION_LIMIT = 60_000
 _STACK_MEGABYTES = (255, 64, 16)  # Address space, not memory. Windows allows less than 256, and `ulimit -v` less still.
+_ONE_AT_A_TIME = threading.Lock()  # The limit belongs to the process, so one check must not lower it under another.
 
 
-def run_deep(work: Callable[[], T]) -> T:
+def run_deep(work: Callable[[], None]) -> None:
     """Call `work` in a thread with a large stack. Ctrl-C reaches the caller, and the thread ends with the process."""
-    values: list[T] = []
     errors: list[BaseException] = []
 
     def target() -> None:
         try:
-            values.append(work())
+            work()
         except BaseException as error:
             errors.append(error)
 
-    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    gc.disable()
-    thread = _start(target)
-    while thread.is_alive():
-        thread.join(0.5)  # On Windows, a wait without a timeout cannot be interrupted.
-    # Not in a `finally`: after Ctrl-C the thread is still running, and may be deeper than the old limit.
-    sys.setrecursionlimit(limit)
-    if was_collecting:
-        gc.enable()
+    with _ONE_AT_A_TIME:
+        undo = contextlib.ExitStack()
+        undo.callback(sys.setrecursionlimit, sys.getrecursionlimit())
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        if threading.active_count() == 1:
+            _take_shortcuts(undo)
+        thread = _start(target)
+        while thread.is_alive():
+            thread.join(0.5)  # On Windows, a wait without a timeout cannot be interrupted.
+        undo.close()  # Not after Ctrl-C: the thread is still running then, and may be deeper than the old limit.
     if errors:
         raise errors[0]
-    return values[0]
+
+
+def _take_shortcuts(undo: contextlib.ExitStack) -> None:
+    """These change the whole process, so they are only for one that has no other thread."""
+    if gc.isenabled():
+        gc.disable()
+        undo.callback(gc.enable)
+    # Each node validates itself as it is built, to protect code that builds trees by hand. For a tree from the parser
+    # that is a fifth of the time, spent on nothing. Any cheap built-in will do in its place.
+    undo.callback(setattr, libcst.CSTNode, "__post_init__", libcst.CSTNode.__post_init__)
+    libcst.CSTNode.__post_init__ = staticmethod(tuple)  # type: ignore[method-assign,assignment]
 
 
 def _start(target: Callable[[], None]) -> threading.Thread:

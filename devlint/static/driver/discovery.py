@@ -27,10 +27,8 @@ def discover(named: Sequence[str], resolver: Resolver) -> list[str]:
         if not is_forced_out(path, resolver):
             found.update(_walk(path, resolver) if os.path.isdir(path) else [path])
     by_target: dict[str, str] = {}
-    real_folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, found))}
-    for is_link, path in sorted((os.path.islink(path), path) for path in found):
-        folder, name = os.path.split(path)
-        by_target.setdefault(os.path.realpath(path) if is_link else os.path.join(real_folders[folder], name), path)
+    for path in sorted(found, key=lambda path: (os.path.islink(path), path)):
+        by_target.setdefault(os.path.realpath(path), path)
     return sorted(by_target.values())
 
 

@@ -88,7 +88,7 @@ def write_atomically(path: str, data: bytes, *, is_cache: bool = False) -> None:
     temporary = os.path.join(os.path.dirname(target), f".devlint-{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb", opener=functools.partial(os.open, mode=0o600 if is_cache else 0o666)) as file:
-            if not is_cache:
+            if not is_cache and os.path.exists(target):
                 _copy_permissions(target, temporary)
             file.write(data)
             if not is_cache:
@@ -102,11 +102,7 @@ def write_atomically(path: str, data: bytes, *, is_cache: bool = False) -> None:
 
 
 def _copy_permissions(source: str, target: str) -> None:
-    try:
-        status = os.stat(source)
-    except FileNotFoundError:
-        return
-    if hasattr(os, "chown"):
-        with contextlib.suppress(OSError):  # Only root may give a file away.
-            os.chown(target, status.st_uid, status.st_gid)
+    status = os.stat(source)
+    with contextlib.suppress(OSError, AttributeError):  # Only root may give a file away, and Windows has no way to.
+        os.chown(target, status.st_uid, status.st_gid)
     os.chmod(target, stat.S_IMODE(status.st_mode))

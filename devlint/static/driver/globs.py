@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -16,20 +17,12 @@ _CHOICE = re.compile(r"\{([^{},]*,[^{}]*)\}")
 
 class Globs:
     def __init__(self, root: str, patterns: Iterable[str]) -> None:
+        """People also write "./build", "build\\old" on Windows, an absolute path, or "{a,b}"."""
         self.root = root
-        self.patterns = tuple(patterns)
         self._prefix = os.path.join(root, "")
-
-    @classmethod
-    def from_setting(cls, root: str, patterns: Iterable[str]) -> Globs:
-        """In a setting, people also write "./build", "build\\old" on Windows, an absolute path, or "{a,b}"."""
-        prefix = os.path.join(root, "")
-        anchored = (
-            "/" + pattern.removeprefix(prefix) if pattern.startswith(prefix) else pattern for pattern in patterns
-        )
-        anchored = (choice for pattern in anchored for choice in _choices(pattern))
-        slashed = (pattern.replace(os.sep, "/") for pattern in anchored)
-        return cls(root, (pattern[1:] if pattern.startswith("./") else pattern for pattern in slashed))
+        anchor = re.compile(rf"^(?:{re.escape(self._prefix)}|\.[/{re.escape(os.sep)}])")
+        choices = (choice for pattern in patterns for choice in _choices(pattern))
+        self.patterns = tuple(anchor.sub("/", choice).replace(os.sep, "/") for choice in choices)
 
     def verdict(self, path: str, is_dir: bool) -> bool | None:
         """True if the last pattern that matches excludes the path, False if it is a `!` one, and None if none does."""
@@ -55,10 +48,11 @@ class Globs:
     def _spec(self) -> GitIgnoreSpec:
         from pathspec import GitIgnoreSpec  # Slow to import, and the hook seldom needs it.
 
-        try:
-            return GitIgnoreSpec.from_lines(self.patterns)
-        except Exception:  # git skips a line that it cannot read. pathspec raises, with no one type for it.
-            return GitIgnoreSpec.from_lines(filter(is_valid, self.patterns))
+        valid: list[Any] = []
+        for pattern in self.patterns:
+            with contextlib.suppress(Exception):  # git skips a line that it cannot read. pathspec raises.
+                valid += GitIgnoreSpec.from_lines([pattern]).patterns
+        return GitIgnoreSpec(valid)
 
 
 def _choices(pattern: str) -> list[str]:
@@ -68,16 +62,6 @@ def _choices(pattern: str) -> list[str]:
         return [pattern]
     before, after = pattern[: found.start()], pattern[found.end() :]
     return [choice for word in found[1].split(",") for choice in _choices(before + word + after)]
-
-
-def is_valid(pattern: str) -> bool:
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([pattern])
-    except Exception:
-        return False
-    return True
 
 
 def ancestors(folder: str) -> Iterator[str]:

@@ -49,13 +49,9 @@ class Importers:
 
     def _index(self, folder: str) -> dict[bytes, list[str]]:
         settings = self._resolver.for_folder(folder)
-        project = repository_root(folder) or (settings.root if settings.file else None)
-        if (
-            project is None
-            and os.getcwd() in ancestors(folder)
-            and os.getcwd() not in ancestors(os.path.expanduser("~"))
-        ):
-            project = os.getcwd()
+        here = os.getcwd()
+        is_below_here = here in ancestors(folder) and here not in ancestors(os.path.expanduser("~"))
+        project = repository_root(folder) or (settings.root if settings.file or is_below_here else None)
         root = project or next((above for above in ancestors(folder) if not _is_package(above)), folder)
         if root not in self._by_word:
             by_word = self._by_word[root] = {}

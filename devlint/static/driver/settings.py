@@ -54,7 +54,7 @@ class Settings:
         table, flags = self._table, self._flags
         from_file = [*(() if "exclude" in flags else table.get("exclude", ())), *table.get("extend-exclude", ())]
         from_flags = [*flags.get("exclude", ()), *flags.get("extend-exclude", ())]
-        return Globs.from_setting(self.root, from_file), Globs.from_setting(os.getcwd(), from_flags)
+        return Globs(self.root, from_file), Globs(os.getcwd(), from_flags)
 
     def rules_for(self, path: str) -> frozenset[str]:
         enabled = self._enabled
@@ -76,7 +76,7 @@ class Settings:
     def _per_file_ignores(self) -> list[tuple[Globs, bool, frozenset[str]]]:
         return [
             (
-                Globs.from_setting(self.root, [pattern.removeprefix("!")]),
+                Globs(self.root, [pattern.removeprefix("!")]),
                 pattern.startswith("!"),
                 frozenset().union(*map(selection.matching, selectors)),
             )

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from devlint.report.finding import Place
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.driver import stored_ir
 from devlint.static.driver.cache import Cache
+from devlint.static.driver.codec import Codec
 from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest
 from devlint.static.driver.globs import ancestors
 from devlint.static.driver.suppression import Suppressions
@@ -23,6 +23,7 @@ from devlint.static.source.numbering import logical_line
 from devlint.static.source.parse import parse
 from devlint.static.source.positions import Locator
 
+IR = Codec(vars(ir).values())  # Reading it back is several times faster than parsing.
 _KEPT_CHARACTERS = 24_000_000  # Of source whose IR stays in memory. The IR takes about ten bytes for each.
 
 
@@ -76,7 +77,7 @@ class Workspace:
         if self._store is not None and not file.is_stored:
             file.is_stored = True
             with contextlib.suppress(ValueError, RecursionError):
-                self._store.put("ir", file.source.path, stored_ir.dump(file.module), file.digest)
+                self._store.put("ir", file.source.path, IR.dump(file.module), file.digest)
 
     def trim(self) -> bool:
         """Forget the files that were used longest ago, if there are too many. Says whether it did."""
@@ -101,7 +102,7 @@ class Workspace:
     def _stored(self, path: str, content_digest: str) -> ir.Module | None:
         data = self._store.get("ir", path, content_digest) if self._store else None
         try:
-            return None if data is None else stored_ir.load(data)
+            return None if data is None else IR.load(data)
         except (ValueError, RecursionError):
             return None
 

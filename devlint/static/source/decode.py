@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import re
+import tokenize
 
 from devlint.report.finding import Place
 from devlint.static.source import cells, limits, notebook
 from devlint.static.source.file import Source, Unreadable, with_plain_newlines
 
-_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Python lets an editor's suffix follow these, as in "utf-8-unix".
-_SUFFIXED = re.compile(r"(utf-8|latin-1|iso-8859-1|iso-latin-1)(-.*)?")
 
 
 def read_source(path: str, data: bytes) -> Source:
@@ -30,11 +27,13 @@ def decode(path: str, data: bytes) -> tuple[str, str]:
         raise Unreadable("the file is UTF-16 or UTF-32, which Python cannot run", help="save it as UTF-8")
     if b"\0" in data:
         raise Unreadable("the file holds null bytes, so it is not Python source")
-    encoding = _encoding(data)
+    # A byte that is not UTF-8 is left for `decode` to find, which can say where it is.
+    lines = (line.decode(errors="replace").encode() for line in data.splitlines(keepends=True))
     try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise Unreadable(f"the coding line names `{encoding}`, which is not a text encoding") from None
+        encoding = tokenize.detect_encoding(lines.__next__)[0]
+        return data.decode(encoding), encoding
+    except (SyntaxError, LookupError) as error:
+        raise Unreadable(f"the coding line cannot be used: {str(error).partition(';')[0]}") from None
     except UnicodeError as error:
         name = "UTF-8" if encoding.startswith("utf-8") else encoding
         raise Unreadable(
@@ -42,18 +41,6 @@ def decode(path: str, data: bytes) -> tuple[str, str]:
             _place_of(path, error, encoding) if isinstance(error, UnicodeDecodeError) else None,
             "save it as UTF-8, or name its encoding on the first line, as in `# coding: latin-1`",
         ) from None
-    return text, encoding
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    declared = _CODING_LINE.match(data)
-    if declared is None:
-        return "utf-8"
-    name = declared[1].decode()
-    known = _SUFFIXED.fullmatch(name.lower().replace("_", "-"))
-    return name if known is None else "utf-8" if known[1] == "utf-8" else "latin-1"
 
 
 def _place_of(path: str, error: UnicodeDecodeError, encoding: str) -> Place:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from devlint.static.source.numbering import LINE_STEP
 # A NamedTuple's own constructor is a Python function, which doubles the cost of the commonest nodes.
 _new = tuple.__new__
 
+# Python warns of a backslash that starts no escape it knows. Doubled, it means the same.
+_ESCAPE = re.compile(r"""(\\(?![4-7][0-7]{2})[\n\\'"abfnrtvxNuU0-7])|\\""")
 _KEYWORD_CONSTANTS = {"None": None, "True": True, "False": False}
 OPERATORS: dict[type, str] = {
     getattr(cst, name + suffix): symbol
@@ -188,12 +190,10 @@ def _opaque(cx: Context, node: cst.CSTNode) -> ir.Expr:
 
 
 def _unescape(literal: str) -> str | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # An unknown escape is the checked code's business.
-        try:
-            return str(ast.literal_eval(literal))
-        except (SyntaxError, ValueError):
-            return None
+    try:
+        return str(ast.literal_eval(_ESCAPE.sub(lambda found: found[1] or "\\\\", literal)))
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _string(cx: Context, node: cst.SimpleString) -> ir.Expr:

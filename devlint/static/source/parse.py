@@ -1,4 +1,4 @@
-"""The one place where libcst parses."""
+"""Parsing a whole file, with libcst's errors put in plain words."""
 
 from __future__ import annotations
 
@@ -21,22 +21,11 @@ def parse(source: Source) -> cst.Module:
     """Raises Unreadable."""
     limits.check_depth(source)
     try:
-        return parse_text(source.text)
+        return cst.parse_module(source.text)
     except cst.ParserSyntaxError as error:
         raise _syntax_error(source, error) from None
     except (cst.CSTValidationError, UnicodeError) as error:
         raise Unreadable(f"syntax error: {error}") from None
-
-
-def parse_text(text: str) -> cst.Module:
-    # Each node validates itself as it is built, to protect code that builds trees by hand. For a tree from the parser
-    # that is a fifth of the time, spent on nothing. Any cheap built-in will do in its place.
-    validate = cst.CSTNode.__post_init__
-    cst.CSTNode.__post_init__ = staticmethod(tuple)  # type: ignore[method-assign,assignment]
-    try:
-        return cst.parse_module(text)
-    finally:
-        cst.CSTNode.__post_init__ = validate  # type: ignore[method-assign]
 
 
 def _syntax_error(source: Source, error: cst.ParserSyntaxError) -> Unreadable:

@@ -12,7 +12,6 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 from devlint.static.source import numbering
 from devlint.static.source.file import Source
 from devlint.static.source.lower import lower_with_nodes
-from devlint.static.source.parse import parse_text
 from devlint.static.source.scan import Span
 
 _FIRST_WORD = re.compile(r"@|\w*")
@@ -29,7 +28,7 @@ class Line:
         self.start, self.end = source.scan.lines[number]
         before, after = _surroundings(source, number)
         text = before + source.text[self.start : self.end] + after + "\n"
-        self.tree = parse_text(text)
+        self.tree = cst.parse_module(text)
         self._number = 1 if before else 0
         self._nodes = lower_with_nodes(self.tree)[1]
         self._ranges = MetadataWrapper(self.tree, unsafe_skip_copy=True).resolve(PositionProvider)
