@@ -57,6 +57,11 @@ def test_a_written_file_can_be_imported(work, user, module):
     ]
 
 
+def test_no_fix_changes_what_another_cell_imports(work):
+    work.write("n.ipynb", notebook(f"%%writefile saved.py\n{LOAD}", "from saved import state"))
+    assert [finding["fix"] for finding in work.findings()] == [None]
+
+
 def test_a_file_that_is_written_twice_is_unknown_to_its_importers(work):
     mended = HELPER.replace("(3)", "(3).cuda()")
     work.write("n.ipynb", notebook(f"%%writefile helper.py\n{mended}", SCRIPT, f"%%writefile helper.py\n{HELPER}"))

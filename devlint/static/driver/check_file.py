@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
+import re
 import traceback
 
-from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Edit, Finding, Place, Related
+from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Place, Related
 from devlint.static import analysis
 from devlint.static.diagnostic import Diagnostic, Label
 from devlint.static.driver.cache import Cache
@@ -13,6 +15,8 @@ from devlint.static.driver.disk import Disk
 from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
 from devlint.static.source.file import Source
+
+_IMPORT = re.compile(r"\b(?:from|import)\b(?:\([^)]*\)|\\\n|.)*")
 
 
 class FileChecker:
@@ -118,9 +122,12 @@ def _with_fix(finding: Finding, diagnostic: Diagnostic, view: View) -> Finding:
     path = diagnostic.fix.site.path
     locator, module = view.locator(path), view.module(path)
     fix = module and plan(diagnostic.fix, locator, module)
-    return finding._replace(fix=fix) if fix and all(_fits(edit, locator.source) for edit in fix.edits) else finding
+    # A fix is proved within its module, and other cells may use the names of one that `%%writefile` makes.
+    if fix and fix.private and path != locator.source.path and _is_imported(path, locator.source):
+        return finding
+    return finding._replace(fix=fix or None)
 
 
-def _fits(edit: Edit, source: Source) -> bool:
-    """A row that is added beside one with a magic would lack it."""
-    return "\n" not in edit.content or not source.is_masked(source.row(source.offsets(edit.place)[0]))
+def _is_imported(path: str, source: Source) -> bool:
+    name = os.path.basename(path.removesuffix(".py").removesuffix(os.sep + "__init__"))
+    return name in re.findall(r"\w+", " ".join(_IMPORT.findall(source.scan.code)))
