@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import sys
 import warnings
@@ -14,9 +15,12 @@ from devlint.live import inherit
 from devlint.live.frames import user_place
 from devlint.live.patching import Patches
 from devlint.simulator import requirements
+from devlint.simulator.core.layers import Layer
 from devlint.simulator.core.machine import Activity, Machine, machines, thread
+from devlint.simulator.core.options import Options
 from devlint.simulator.errors import Mismatch, SimulationWarning
 from devlint.simulator.explain import foreign, limits
+from devlint.simulator.faulty_links import FaultyLinks
 from devlint.simulator.shims import (
     autocast,
     autograd,
@@ -59,15 +63,17 @@ _running: list[Simulation] = []
 class Simulation:
     """What `simulate()` returns. Use it in a `with` block, or call `start()` and `stop()`."""
 
-    def __init__(self, gpus: int, keep_going: bool, faulty_links: frozenset[tuple[int, int]]) -> None:
-        self.gpus = gpus
-        self.keep_going = keep_going
-        self.faulty_links = faulty_links
+    def __init__(self, options: Options) -> None:
+        self.options = options
         self.on_mismatch: Callable[[Mismatch], None] | None = None  # Called once for each new record.
         self.on_first_use: Callable[[], None] | None = None  # Called when `touched_gpu` becomes true.
         self.on_warning: Callable[[SimulationWarning], None] | None = None  # Called in place of warnings.warn().
         self._machine = self._new_machine()
         self._patches = Patches()
+
+    @property
+    def gpus(self) -> int:
+        return self.options.gpus
 
     @property
     def mismatches(self) -> list[Mismatch]:
@@ -86,7 +92,6 @@ class Simulation:
         # Optimizers import dynamo on first use. It would keep the stand-ins that it found, even after the end.
         importlib.import_module("torch._dynamo")
         self._machine = self._new_machine()
-        options = {"gpus": self.gpus, "keep_going": self.keep_going, "faulty_links": sorted(self.faulty_links)}
         patches = self._patches = Patches()
         with contextlib.ExitStack() as on_error:
             on_error.enter_context(patches)
@@ -97,7 +102,7 @@ class Simulation:
             if not _running:
                 for shim in _SHARED_SHIMS:
                     shim.install(patches)
-            patches.callback(inherit.register(f"{__name__}:start_in_child", options))
+            patches.callback(inherit.register(f"{__name__}:start_in_child", dataclasses.asdict(self.options)))
             on_error.pop_all()
         _running.append(self)
         return self
@@ -131,7 +136,8 @@ class Simulation:
         return f"<devlint simulation of {self.gpus} GPUs, {'running' if self in _running else 'stopped'}>"
 
     def _new_machine(self) -> Machine:
-        return Machine(self.gpus, self.keep_going, self.faulty_links, self._announce, self._announce_use, self._warn)
+        layers: list[Layer] = [FaultyLinks()] if self.options.faulty_links else []
+        return Machine(self.options, layers, self._announce, self._announce_use, self._warn)
 
     def _warn(self, message: str) -> None:
         if self.on_warning is not None:
@@ -155,15 +161,7 @@ def simulate(gpus: int = 2, *, keep_going: bool = False, faulty_links: Iterable[
     moved. Each `(source, destination)` in `faulty_links` is a GPU-to-GPU link that delivers zeros, for testing code
     that should notice.
     """
-    if isinstance(gpus, bool) or not isinstance(gpus, int):
-        raise TypeError(f"gpus must be a whole number, not {gpus!r}")
-    if not 0 <= gpus <= 127:
-        raise ValueError(f"gpus must be between 0 and 127, the most that torch can index, not {gpus}")
-    links = frozenset((source, destination) for source, destination in faulty_links)
-    for link in links:
-        if link[0] == link[1] or not set(link) <= set(range(gpus)):
-            raise ValueError(f"a faulty link joins two of the {gpus} GPUs, which {link} does not")
-    return Simulation(gpus, keep_going, links)
+    return Simulation(Options(gpus, keep_going, tuple((source, destination) for source, destination in faulty_links)))
 
 
 def current() -> Simulation | None:
@@ -173,4 +171,4 @@ def current() -> Simulation | None:
 
 def start_in_child(options: dict[str, Any]) -> None:
     if not _running:  # The launcher may have started its own.
-        simulate(**options).start()
+        Simulation(Options.from_json(options)).start()

@@ -13,6 +13,8 @@ from weakref import WeakValueDictionary
 import torch
 
 from devlint.live.origin import How, Origin, capture
+from devlint.simulator.core.layers import Layer
+from devlint.simulator.core.options import Options
 from devlint.simulator.core.tags import CPU, Tag
 from devlint.simulator.errors import Mismatch
 
@@ -24,9 +26,8 @@ Call = tuple[Callable[..., Any], tuple[Any, ...], Tag | None]
 
 @dataclass(eq=False)
 class Machine:
-    gpus: int
-    keep_going: bool
-    faulty_links: frozenset[tuple[int, int]]
+    options: Options
+    layers: list[Layer]  # Outermost first. Any layer turns off the shortcuts, which hide operators.
     on_mismatch: Callable[[Mismatch], None]
     on_first_use: Callable[[], None]
     warn: Callable[[str], None]
@@ -52,55 +53,37 @@ class Machine:
     def select(self, setting: str | None) -> tuple[int, ...]:
         """The GPUs that a value of CUDA_VISIBLE_DEVICES leaves. The list ends at the first entry that is no GPU."""
         if setting is None:
-            return tuple(range(self.gpus))
+            return tuple(range(self.options.gpus))
         chosen: list[int] = []
         for entry in map(str.strip, setting.split(",")):
             number = re.match(r"\+?\d+", entry)
-            named = [index for index in range(self.gpus) if f"GPU-{uuid_of(index)}".startswith(entry)]
+            named = [index for index in range(self.options.gpus) if f"GPU-{uuid_of(index)}".startswith(entry)]
             index = int(number[0]) if number else named[0] if entry.startswith("GPU-") and len(named) == 1 else -1
             if index in chosen:
                 return ()
-            if not 0 <= index < self.gpus:
+            if not 0 <= index < self.options.gpus:
                 break
             chosen.append(index)
         return tuple(chosen)
-
-    def link_is_faulty(self, source: torch.device, destination: torch.device) -> bool:
-        if not self.faulty_links or source.type != "cuda" or destination.type != "cuda":
-            return False
-        physical = dict(enumerate(self.start_driver()))
-        return (physical.get(source.index), physical.get(destination.index)) in self.faulty_links
 
 
 def uuid_of(physical_index: int) -> str:
     return f"{physical_index:08x}-0000-0000-0000-000000000000"
 
 
+@dataclass(eq=False, slots=True)
 class Activity:
     """One thread's state."""
 
-    __slots__ = (
-        "call",
-        "current_gpu",
-        "guessed",
-        "in_backward",
-        "in_script",
-        "last_device",
-        "lenient",
-        "script_error",
-        "streams",
-    )
-
-    def __init__(self) -> None:
-        self.call: Call | None = None
-        self.guessed = False  # The call has made a tensor whose device is a guess.
-        self.in_backward = False
-        self.in_script = False
-        self.script_error: Exception | None = None
-        self.lenient = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
-        self.last_device = CPU
-        self.current_gpu = 0
-        self.streams: dict[int, Any] = {}
+    call: Call | None = None
+    guessed: bool = False  # The call has made a tensor whose device is a guess.
+    in_backward: bool = False
+    in_script: bool = False
+    script_error: Exception | None = None
+    lenient: bool = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
+    last_device: torch.device = CPU
+    current_gpu: int = 0
+    streams: dict[int, Any] = field(default_factory=dict)
 
 
 class _PerThread(threading.local):

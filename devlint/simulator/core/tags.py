@@ -8,11 +8,10 @@ Call these functions with torch functions disabled, or from inside a mode's hand
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import gc
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Final
 
 import torch
@@ -36,18 +35,14 @@ GRADIENT: Final = 1  # Computed by the autograd engine. Settled when Python gets
 GUESS: Final = 2  # Allocated by C++. It yields to any other operand, and is settled when the Python call returns.
 
 
+@dataclass(eq=False, slots=True)
 class Tag:
     """Never changed once made, so tensors can share one. Devices are interned: compare them with `is`."""
 
-    __slots__ = ("computed_at", "device", "doubt", "origin")
-
-    def __init__(
-        self, device: torch.device, origin: Origin | None = None, doubt: int = FIRM, computed_at: Site | None = None
-    ) -> None:
-        self.device = device
-        self.origin = origin  # What decided the device: a result inherits its operand's.
-        self.doubt = doubt
-        self.computed_at = computed_at
+    device: torch.device
+    origin: Origin | None = None  # What decided the device: a result inherits its operand's.
+    doubt: int = FIRM
+    computed_at: Site | None = None
 
     @property
     def on_gpu(self) -> bool:
@@ -57,7 +52,7 @@ class Tag:
 UNTAGGED: Final = Tag(CPU)
 PLAIN_TYPES: Final = frozenset([torch.Tensor, torch.nn.Parameter])
 _NEVER_TENSORS: Final = frozenset([int, float, bool, str, type(None)])
-_SEQUENCES: Final = (list, tuple)  # `list | tuple` would build a union at each use.
+SEQUENCES: Final = (list, tuple)  # `list | tuple` would build a union at each use.
 
 
 @functools.cache
@@ -99,35 +94,6 @@ def tag_of(tensor: torch.Tensor) -> Tag:
     return getattr(storage_of(tensor), TAG, UNTAGGED)
 
 
-def _collector_wipes_storages() -> bool:
-    """Older releases let the garbage collector clear a storage's attributes when only a dead cycle and C++ hold it."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        tensor = torch.empty(1, device=CPU)
-        cycle: list[Any] = [tensor.untyped_storage()]
-        setattr(cycle[0], TAG, UNTAGGED)
-        cycle.append(cycle)
-        del cycle
-        gc.collect(1)
-        return not hasattr(tensor.untyped_storage(), TAG)
-
-
-# A tag refers to no storage, so a storage is never needed to break a cycle.
-_hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
-_MUST_HIDE: Final = _collector_wipes_storages()
-
-
-def tag_storage(storage: torch.UntypedStorage, tag: Tag) -> None:
-    setattr(storage, TAG, tag)
-    if _MUST_HIDE:
-        _hide_from_collector(storage)
-
-
-def set_tag(tensor: torch.Tensor, tag: Tag) -> None:
-    storage = storage_of(tensor)
-    if storage is not None:
-        tag_storage(storage, tag)
-
-
 def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
     """The surest tag among these arguments, if their tensors are all plain, dense and on one device."""
     lead, values = None, [*args, *kwargs.values()]
@@ -143,7 +109,7 @@ def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
                 elif lead.doubt > tag.doubt or lead.origin is None:
                     lead = tag
             elif kind not in _NEVER_TENSORS:
-                if isinstance(value, _SEQUENCES):
+                if isinstance(value, SEQUENCES):
                     values += value
                 elif isinstance(value, torch.Tensor):
                     return None
@@ -152,23 +118,12 @@ def common_tag(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tag | None:
     return lead
 
 
-def tag_new(result: Any, tag: Tag) -> None:
-    """Tag the tensors in a result. One that has a tag already shares its storage with an operand, and keeps it."""
-    if isinstance(result, torch.Tensor):
-        storage = storage_of(result)
-        if storage is not None and not hasattr(storage, TAG):
-            tag_storage(storage, tag)
-    elif isinstance(result, _SEQUENCES):
-        for item in result:
-            tag_new(item, tag)
-
-
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, _SEQUENCES):
+    elif isinstance(value, SEQUENCES):
         for item in value:
             if isinstance(item, torch.Tensor):
                 yield item
-            elif isinstance(item, _SEQUENCES):
+            elif isinstance(item, SEQUENCES):
                 yield from tensors_in(item)

@@ -38,7 +38,7 @@ def fail(error: Exception, failure: Failure) -> None:
     """Raise `error` with a report. Returns only under keep_going: the caller then carries on as if all were well."""
     __tracebackhide__ = True
     machine = machines[-1]
-    if not machine.keep_going:
+    if not machine.options.keep_going:
         abort(error, failure)
     stack = list(frames.stack())
     # Explaining is slow, and a training loop meets the same bug at every step.

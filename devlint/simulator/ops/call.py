@@ -4,18 +4,35 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from devlint.live.frames import user_site
 from devlint.simulator.core.machine import Call, thread
-from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, set_tag, tag_of, tensors_in
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, tag_of, tensors_in
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Handler = Callable[[Function, Args, Kwargs], Any]
+NO_KWARGS: Kwargs = {}
+
+
+class Argument(NamedTuple):
+    """A tensor that an operator is given."""
+
+    name: str
+    tensor: torch.Tensor
+    tag: Tag
+    written: bool
+    keyword_only: bool
+    position: int | None  # Within a list.
+
+    @property
+    def device(self) -> torch.device:
+        return self.tag.device
 
 
 def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = None) -> Any:

@@ -9,8 +9,10 @@ import torch
 from devlint.simulator.core.machine import address_of, gpu_generators, thread
 from devlint.simulator.core.tags import CPU, GUESS, META, Tag
 from devlint.simulator.explain.failure import Failure, Suspect, fail
-from devlint.simulator.ops.operators import Argument, Operator
+from devlint.simulator.ops.call import Argument
+from devlint.simulator.ops.operators import Operator
 from devlint.simulator.ops.rules import STRICT, Rule
+from devlint.simulator.ops.wording import Clash
 
 _FAMILIAR_NAMES = {"__getitem__": "index", "__setitem__": "index_put", "_pack_padded_sequence": "pack_padded_sequence"}
 
@@ -20,10 +22,9 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
     __tracebackhide__ = True
     rule = operator.rule
     known = [argument for argument in arguments if argument.tag.doubt != GUESS]
-    bound = [argument for argument in known if not _is_exempt(rule, argument, arguments[0])]
-    lead = _lead(
-        rule, bound, [argument for argument in arguments if not _is_exempt(rule, argument, arguments[0])] or arguments
-    )
+    counted = [argument for argument in arguments if not _is_exempt(rule, argument, arguments[0])]
+    bound = [argument for argument in counted if argument.tag.doubt != GUESS]
+    lead = _lead(rule, bound, counted or arguments)
     activity = thread.activity
     # The backward of what was accepted going forward is right, and it relies on moves that do nothing on a CPU.
     if rule.unchecked or activity.lenient or (activity.in_backward and activity.call is None):
@@ -33,9 +34,8 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
     for argument in known:
         if (rule.cpu_only or argument.name in rule.host) and argument.tag.on_gpu:
             message = f"{_operation(operator)}() needs `{argument.name}` on the CPU, and got it on {argument.device}"
-            error = (NotImplementedError if rule.cpu_only else RuntimeError)(
-                rule.words(operator, known, lead, argument)
-            )
+            kind = NotImplementedError if rule.cpu_only else RuntimeError
+            error = kind(rule.words(Clash(operator.overload_name, known, lead, argument)))
             fail(error, Failure(message, (Suspect(argument.name, argument.tensor),), "DVL016"))
     if lead.tag.doubt == GUESS:
         return lead.tag
@@ -44,7 +44,7 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
     for stray in strays:  # Only keep_going gets past the first. Each may be a bug of its own.
         shown = [argument for argument in known if argument is lead or argument is stray]
         suspects = tuple(Suspect(_role(argument), argument.tensor) for argument in shown)
-        words = rule.words(operator, bound if rule is STRICT else known, lead, stray)
+        words = rule.words(Clash(operator.overload_name, bound if rule is STRICT else known, lead, stray))
         fail(RuntimeError(words), Failure("", suspects, operation=_operation(operator)))
     return next((argument.tag for argument in (lead, *strays) if argument.tag.on_gpu), lead.tag)
 

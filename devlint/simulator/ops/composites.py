@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from devlint.live.origin import How
-from devlint.simulator.core.tags import CPU, set_tag, tensors_in
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU, tensors_in
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run

@@ -56,7 +56,7 @@ def checked_index(index: int | None) -> int:
     if not 0 <= index < count:
         message = f"cuda:{index} does not exist: the program sees {count} GPU{'s' * (count != 1)}"
         advice = "choose an index below torch.cuda.device_count()"
-        if count < machine.gpus:
+        if count < machine.options.gpus:
             advice = "CUDA_VISIBLE_DEVICES hides the other GPUs and numbers the rest from 0: mask or index, not both"
         abort(CudaError("CUDA error: invalid device ordinal"), Failure(message, code="DVL022", advice=advice))
     return index

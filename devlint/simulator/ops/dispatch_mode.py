@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from devlint.live.frames import user_site
 from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import Activity, machines, thread
+from devlint.simulator.core.tagging import set_tag, tag_new, tag_storage
 from devlint.simulator.core.tags import (
     CPU,
     FIRM,
@@ -27,18 +28,15 @@ from devlint.simulator.core.tags import (
     UNTAGGED,
     Tag,
     common_tag,
-    set_tag,
-    tag_new,
     tag_of,
-    tag_storage,
     tensors_in,
 )
 from devlint.simulator.explain.failure import Failure, Suspect, abort
-from devlint.simulator.ops import checks, devices, kernels
-from devlint.simulator.ops.call import Args, Kwargs, argument, guess_for
-from devlint.simulator.ops.operators import Argument, Kind, Operator, describe
+from devlint.simulator.ops import checks, devices
+from devlint.simulator.ops.call import NO_KWARGS, Args, Argument, Kwargs, argument, guess_for
+from devlint.simulator.ops.execution import execute
+from devlint.simulator.ops.operators import Kind, Operator, describe
 
-_NO_KWARGS: Kwargs = {}
 _TRACING_TYPES = (FakeTensor, FunctionalTensor)
 _PLAIN, _VIEW, _LISTS = Kind.PLAIN, Kind.VIEW, Kind.LISTS
 _without_function_modes = torch._C.DisableTorchFunction
@@ -48,7 +46,7 @@ def _dispatch(
     self: DispatchMode, overload: OpOverload, types: tuple[type, ...], args: Args = (), kwargs: Kwargs | None = None
 ) -> Any:
     __tracebackhide__ = True
-    kwargs = kwargs or _NO_KWARGS
+    kwargs = kwargs or NO_KWARGS
     for subclass in types:
         if issubclass(subclass, _TRACING_TYPES):
             return overload(*args, **kwargs)
@@ -64,16 +62,14 @@ def _dispatch(
         if machines[-1].in_bad_fork:
             _refuse_in_fork(operator, args, kwargs)
         if kind is _VIEW and args[0].layout is torch.strided:
-            return operator.run(*args, **kwargs)
+            return execute(overload, args, kwargs, None)
         lead = common_tag(args, kwargs) if kind is _PLAIN or kind is _LISTS else None
         if lead is None:
             return _run_with_care(operator, args, kwargs)
-        try:
-            result = operator.run(*args, **kwargs)
-        except RuntimeError as error:
-            result = kernels.retry(error, operator, args, kwargs, lead)
+        tag = _derived(lead, thread.activity) if operator.allocates else lead
+        result = execute(overload, args, kwargs, tag)
         if operator.allocates:
-            tag_new(result, _derived(lead, thread.activity))
+            tag_new(result, tag)
         return result
 
 
@@ -90,7 +86,7 @@ def _derived(lead: Tag, activity: Activity) -> Tag:
 def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     if operator.kind is Kind.UNRELATED:
-        return operator.run(*args, **kwargs)
+        return execute(operator.overload, args, kwargs, None)
     if operator.kind is Kind.COMPOSITE:
         return _decompose(operator, args, kwargs)
     activity = thread.activity
@@ -111,18 +107,11 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         generator = argument(args, kwargs, operator.generator_position, "generator")
         if generator is not None:
             checks.check_generator(operator, generator, tag)
-    try:
-        result = operator.run(*args, **kwargs)
-    except RuntimeError as error:
-        result = kernels.retry(error, operator, args, kwargs, tag)
+    result = execute(operator.overload, args, kwargs, tag)
     for position in operator.rule.host_results if operator.kind is Kind.SPECIAL else ():
         set_tag(list(tensors_in(result))[position], Tag(CPU, capture(How.NAMED)))
     if operator.name != "set_":
         _tag_results(result, arguments, tag)
-    if machines[-1].faulty_links and operator.name in ("copy_", "_to_copy"):
-        destination = arguments[0].tag if operator.name == "copy_" else tag
-        if machines[-1].link_is_faulty(arguments[-1].device, destination.device):
-            result.zero_()
     return result
 
 
@@ -170,7 +159,7 @@ def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwa
         rows.setdefault(item.position, []).append(item)
     shared = rows.pop(None, [])
     tags = [_derived(checks.check(operator, row + shared), thread.activity) for row in rows.values()]
-    result = operator.run(*args, **kwargs)
+    result = execute(operator.overload, args, kwargs, None)
     for position, tensor in enumerate(tensors_in(result)):
         tag_new(tensor, tags[position % len(tags)])
     return result
@@ -178,7 +167,7 @@ def _run_on_lists(operator: Operator, arguments: list[Argument], args: Args, kwa
 
 def run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     """`torch.cond` and its kin run functions that no mode gets to see."""
-    result = operator(*args, **kwargs)
+    result = execute(operator, args, kwargs, None)
     tag = next((tag for tag in map(tag_of, tensors_in(args)) if tag.on_gpu), UNTAGGED)
     tag_new(result, _derived(tag, thread.activity))
     return result

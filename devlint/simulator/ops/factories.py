@@ -10,7 +10,8 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import CPU, META, PINNED, Tag, set_tag, storage_of, tag_of, tensors_in
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU, META, PINNED, Tag, storage_of, tag_of, tensors_in
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.moves import copy_to, device_of, move

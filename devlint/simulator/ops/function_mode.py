@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tags import PLAIN_TYPES
 from devlint.simulator.ops import composites, factories, gradients, host, moves, queries, shortcuts
-from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
+from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
 _HANDLERS: dict[Function, Handler] = {
     **factories.HANDLERS,
@@ -24,7 +24,6 @@ _HANDLERS: dict[Function, Handler] = {
     **shortcuts.HANDLERS,
 }
 _INDIFFERENT = frozenset(queries.INDIFFERENT)
-_NO_KWARGS: Kwargs = {}
 
 
 class FunctionMode(TorchFunctionMode):
@@ -34,7 +33,7 @@ class FunctionMode(TorchFunctionMode):
         __tracebackhide__ = True
         if function in _INDIFFERENT or not machines:
             return function(*args, **kwargs) if kwargs else function(*args)
-        kwargs = kwargs or _NO_KWARGS
+        kwargs = kwargs or NO_KWARGS
         for kind in types:
             if kind not in PLAIN_TYPES and _overrides_functions(kind):
                 # The subclass goes first, and sees the call as it was written. What it then calls comes back here.

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from devlint.simulator.core.machine import follow_every_backward
-from devlint.simulator.core.tags import Tag, set_tag, tag_of
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.moves import copy_to, device_of

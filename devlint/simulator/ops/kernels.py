@@ -9,12 +9,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from devlint.simulator.core.machine import follow_every_backward
-from devlint.simulator.core.tags import Tag
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
 from devlint.simulator.ops import sync_batch_norm
 from devlint.simulator.ops.call import Args, Kwargs
-from devlint.simulator.ops.operators import Operator
+from devlint.simulator.ops.operators import describe
 
 _NO_HALF_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
 _ONLY_CUDA_CAN = re.compile(r"(not supported|not implemented|unsupported) (on|for) CPU")
@@ -22,10 +21,11 @@ _ONLY_CUDA_CAN = re.compile(r"(not supported|not implemented|unsupported) (on|fo
 _FULL_PRECISION_ONLY = re.compile(r"linalg|cholesky|^lu_|geqrf|ormqr|triangular_solve|cdist|pdist|ctc_loss|histc")
 
 
-def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, tag: Tag) -> Any:
+def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> Any:
     """The result that a GPU would give for an operator that has failed on the CPU. Raises if it would fail too."""
     __tracebackhide__ = True
-    if not tag.on_gpu:
+    operator = describe(overload)
+    if operator is None:
         raise error
     follow_every_backward()  # Its backward is likely to lack a kernel too.
     if "with arguments from the 'CPU' backend" in str(error):
@@ -46,7 +46,7 @@ def retry(error: RuntimeError, operator: Operator, args: Args, kwargs: Kwargs, t
     if operator.overload._schema.is_mutable or kwargs.get("dtype") is half:
         raise cannot_simulate(f"{operator.overload.name()} in {half}, which has no CPU kernel") from None
     args, kwargs = tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype is half else t, (args, kwargs))
-    result = operator.run(*args, **kwargs)
+    result = operator.overload(*args, **kwargs)
     return tree_map_only(torch.Tensor, lambda t: t.to(half) if t.dtype is torch.float32 else t, result)
 
 

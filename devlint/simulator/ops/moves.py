@@ -10,7 +10,8 @@ from torch import Tensor
 
 from devlint.live.origin import How
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import CPU, LAST_COPY, META, Tag, set_tag, storage_of, tag_of
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU, LAST_COPY, META, Tag, storage_of, tag_of
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
 from devlint.simulator.core.tags import META, Tag, tag_of, tensors_in
 from devlint.simulator.ops import generated_checks
-from devlint.simulator.ops.call import Args, Kwargs
+from devlint.simulator.ops.call import Args, Argument, Kwargs
 from devlint.simulator.ops.rules import ELEMENTWISE, RULES, STRICT, UNCHECKED, Rule
 
 
@@ -23,24 +23,10 @@ class Kind(enum.Enum):
     UNRELATED = enum.auto()  # Neither takes nor makes tensors.
 
 
-class Argument(NamedTuple):
-    name: str
-    tensor: torch.Tensor
-    tag: Tag
-    written: bool
-    keyword_only: bool
-    position: int | None  # Within a list.
-
-    @property
-    def device(self) -> torch.device:
-        return self.tag.device
-
-
 class Operator:
     def __init__(self, overload: OpOverload) -> None:
         schema = overload._schema
         self.overload = overload
-        self.run = overload._op
         self.namespace, _, self.name = schema.name.partition("::")
         self.overload_name = f"{self.name}.{schema.overload_name}".rstrip(".")
         self.parameters = [
@@ -49,10 +35,9 @@ class Operator:
             if "Tensor" in str(parameter.type)
         ]
         self.generator_position = next((i for i, p in enumerate(schema.arguments) if p.name == "generator"), None)
-        self.device_position = next((i for i, p in enumerate(schema.arguments) if p.name == "device"), None)
-        self.takes_device = self.device_position is not None and "Device" in str(
-            schema.arguments[self.device_position].type
-        )
+        devices = (i for i, p in enumerate(schema.arguments) if p.name == "device" and "Device" in str(p.type))
+        self.device_position = next(devices, None)
+        self.takes_device = self.device_position is not None
         self.allocates = any("Tensor" in str(result.type) and result.alias_info is None for result in schema.returns)
         listed = self._listed = RULES.get(self.overload_name) or RULES.get(self.name.removesuffix("_"))
         self.has_host_rule = bool(listed and (listed.host or listed.host_results or listed.cpu_only))

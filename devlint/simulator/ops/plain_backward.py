@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import PLAIN_TYPES, Tag, tag_new, tag_of
+from devlint.simulator.core.tagging import tag_new
+from devlint.simulator.core.tags import PLAIN_TYPES, Tag, tag_of
 from devlint.simulator.ops import kernels
 from devlint.simulator.ops.shortcuts import only_we_are_watching
 

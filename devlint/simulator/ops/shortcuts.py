@@ -15,14 +15,16 @@ from torch.nn import functional
 
 from devlint.live.frames import user_site
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.tags import FIRM, Tag, common_tag, tag_new
+from devlint.simulator.core.tagging import tag_new
+from devlint.simulator.core.tags import FIRM, Tag, common_tag
 from devlint.simulator.ops import kernels
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 
 def only_we_are_watching() -> bool:
     machine = machines[-1]
-    return torch._C._len_torch_dispatch_stack() == 1 and not machine.in_bad_fork and not machine.has_saved_tensor_hooks
+    must_see_all = machine.layers or machine.in_bad_fork or machine.has_saved_tensor_hooks
+    return not must_see_all and torch._C._len_torch_dispatch_stack() == 1
 
 
 def _without_tensors(function: Function, args: Args, kwargs: Kwargs) -> Any:

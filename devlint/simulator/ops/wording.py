@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import torch
 
 from devlint.simulator.ops import generated_checks
+from devlint.simulator.ops.call import Argument
 
-if TYPE_CHECKING:
-    from devlint.simulator.ops.operators import Argument, Operator
 
-# Given the operator, its tensor arguments, the one that sets the device, and the first that disagrees.
-Words = Callable[["Operator", Sequence["Argument"], "Argument", "Argument"], str]
+class Clash(NamedTuple):
+    operator: str  # As `name.overload`.
+    arguments: Sequence[Argument]
+    lead: Argument  # The one that sets the device.
+    stray: Argument  # The first that disagrees.
+
+
+Words = Callable[[Clash], str]
 
 _SAME_DEVICE = "Expected all tensors to be on the same device, but"
 _NAMES_THE_ARGUMENT_FIRST = torch.__version__ >= "2.8"
@@ -31,56 +36,56 @@ _CHECKED_BY = {
 }
 
 
-def two_devices(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    return f"{_SAME_DEVICE} found at least two devices, {lead.device} and {stray.device}!"
+def two_devices(clash: Clash) -> str:
+    return f"{_SAME_DEVICE} found at least two devices, {clash.lead.device} and {clash.stray.device}!"
 
 
-def generated_check(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
+def generated_check(clash: Clash) -> str:
     # The check takes its device from the first argument, whichever of them is the misplaced one.
-    first = arguments[0]
-    other = next(argument for argument in arguments if argument.device is not first.device)
-    checked = _CHECKED_BY.get(operator.name, operator.overload_name)
-    method = generated_checks.strict_operators().get(checked, f"wrapper_CUDA__{operator.name}")
-    name = "index" if operator.name == "embedding" and other.name == "indices" else other.name
+    first = clash.arguments[0]
+    other = next(argument for argument in clash.arguments if argument.device is not first.device)
+    operator = clash.operator.partition(".")[0]
+    checked = _CHECKED_BY.get(operator, clash.operator)
+    method = generated_checks.strict_operators().get(checked, f"wrapper_CUDA__{operator}")
+    name = "index" if operator == "embedding" and other.name == "indices" else other.name
     if _NAMES_THE_ARGUMENT_FIRST:
         return (
             f"{_SAME_DEVICE} got {name} is on {other.device}, different from other tensors on {first.device} "
             f"(when checking argument in method {method})"
         )
     where = f"(when checking argument for argument {name} in method {method})"
-    return f"{two_devices(operator, arguments, first, other)} {where}"
+    return f"{two_devices(clash._replace(lead=first, stray=other))} {where}"
 
 
-def convolution(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    data, *parameters = arguments
+def convolution(clash: Clash) -> str:
+    data, *parameters = clash.arguments
     other = next((argument for argument in parameters if argument.device.type != data.device.type), None)
     if other is None:
-        return generated_check(operator, arguments, lead, stray)
+        return generated_check(clash)
     words = f"Input type ({_type_name(data)}) and {other.name} type ({_type_name(other)}) should be the same"
     if data.tag.on_gpu:
         return words
     return f"{words} or input should be a MKLDNN tensor and {other.name} is a dense tensor"
 
 
-def indices(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    return f"indices should be either on cpu or on the same device as the indexed tensor ({arguments[0].device})"
+def indices(clash: Clash) -> str:
+    return f"indices should be either on cpu or on the same device as the indexed tensor ({clash.arguments[0].device})"
 
 
-def mask(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    if arguments[0].device is arguments[1].device:
+def mask(clash: Clash) -> str:
+    own, of_mask = clash.arguments[0].device, clash.arguments[1].device
+    if own is of_mask:
         return "masked_fill_: Expected inputs to be on same device"
-    found = f"mask on {arguments[1].device} and self on {arguments[0].device}"
-    return f"expected self and mask to be on the same device, but got {found}"
+    return f"expected self and mask to be on the same device, but got mask on {of_mask} and self on {own}"
 
 
-def lengths(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    return (
-        f"'lengths' argument should be a 1D CPU int64 tensor, but got {stray.tensor.dim()}D {stray.device} Long tensor"
-    )
+def lengths(clash: Clash) -> str:
+    found = f"{clash.stray.tensor.dim()}D {clash.stray.device} Long tensor"
+    return f"'lengths' argument should be a 1D CPU int64 tensor, but got {found}"
 
 
-def no_kernel(operator: Operator, arguments: Sequence[Argument], lead: Argument, stray: Argument) -> str:
-    return f"Could not run '{operator.overload.name()}' with arguments from the 'CUDA' backend."
+def no_kernel(clash: Clash) -> str:
+    return f"Could not run 'aten::{clash.operator}' with arguments from the 'CUDA' backend."
 
 
 def _type_name(argument: Argument) -> str:

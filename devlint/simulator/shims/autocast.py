@@ -58,7 +58,7 @@ def _is_eligible(tensor: Tensor, as_if_moved: bool = False) -> bool:
 
 def _cast(args: Args, dtype: torch.dtype) -> Any:
     # A mismatch that is passed over must not come back as an error about dtypes.
-    as_if_moved = bool(machines) and machines[-1].keep_going and any(tag_of(t).on_gpu for t in tensors_in(args))
+    as_if_moved = bool(machines) and machines[-1].options.keep_going and any(tag_of(t).on_gpu for t in tensors_in(args))
 
     def cast(value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -15,41 +15,23 @@ import torch
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread, uuid_of
+from devlint.simulator.core.options import GpuModel
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops import devices, queries
 from devlint.simulator.shims import generators, streams
 
-_MEMORY = 80 * 2**30
 _CUDA_VERSION = "12.8"
 _CUDNN_VERSION = 91000
 _NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: a simulated GPU never runs out."))
 
 
 @dataclasses.dataclass(frozen=True)
-class DeviceProperties:
+class DeviceProperties(GpuModel):
     uuid: uuid.UUID
+    gcnArchName: str
     pci_bus_id: int
-    name: str = "devlint simulated GPU"
-    major: int = 8
-    minor: int = 0
-    total_memory: int = _MEMORY
-    multi_processor_count: int = 108
-    max_threads_per_multi_processor: int = 2048
-    regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = 49152
-    shared_memory_per_block_optin: int = 166912
-    shared_memory_per_multiprocessor: int = 167936
-    max_threads_per_block: int = 1024
-    clock_rate: int = 1410000
-    memory_clock_rate: int = 1593000
-    memory_bus_width: int = 5120
     pci_domain_id: int = 0
     pci_device_id: int = 0
-    L2_cache_size: int = 40 * 2**20
-    warp_size: int = 32
-    is_integrated: int = 0
-    is_multi_gpu_board: int = 0
-    gcnArchName: str = "devlint simulated GPU"
 
 
 class _Runtime:
@@ -71,14 +53,15 @@ class _Runtime:
 
 def install(patches: Patches) -> None:
     machine = machines[-1]
-    accelerator = torch.device("cuda") if machine.gpus else None
+    model = machine.options.model
+    accelerator = torch.device("cuda") if machine.options.gpus else None
     natives: dict[str, Any] = {
         "_cuda_init": _initialise,
         "_cuda_getDeviceCount": lambda: len(machines[-1].start_driver()),
         "_cuda_getDevice": _current_device,
         "_cuda_setDevice": _set_device,
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
-        "_cuda_getArchFlags": lambda: "sm_80",
+        "_cuda_getArchFlags": lambda: f"sm_{model.major}{model.minor}",
         "_cuda_getCurrentStream": lambda index: streams.identity(streams.current(index)),
         "_cuda_getDefaultStream": lambda index: streams.identity(streams.default(index)),
         "_cuda_getCurrentRawStream": lambda index: streams.current(index).stream_id,
@@ -101,7 +84,7 @@ def install(patches: Patches) -> None:
         "_accelerator_maybeExchangeDevice": lambda index: _exchange_device(index),
         "_accelerator_getStream": streams.current,
         "_accelerator_setStream": streams.make_current,
-        "_accelerator_synchronizeDevice": lambda index: _synchronize(index),
+        "_accelerator_synchronizeDevice": lambda index: devices.checked_index(index),
         "_accelerator_isAllocatorInitialized": lambda: False,
         "_accelerator_getMemoryInfo": _memory_info,
     }
@@ -120,8 +103,8 @@ def install(patches: Patches) -> None:
         "_device_count_nvml": lambda: len(machines[-1].visible_now()),
         "_exchange_device": _exchange_device,
         "_maybe_exchange_device": lambda index: _exchange_device(index),
-        "_get_device_properties": lambda index: _properties(machine.start_driver()[index]),
-        "default_generators": generators.defaults(machine.gpus),
+        "_get_device_properties": lambda index: _properties(model, machine.start_driver()[index]),
+        "default_generators": generators.defaults(machine.options.gpus),
     }
     for name, stand_in in state.items():
         patches.set(torch.cuda, name, stand_in)
@@ -186,8 +169,8 @@ def _refusal(what: str, original: Any) -> Any:
     return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else refuse
 
 
-def _properties(physical_index: int) -> DeviceProperties:
-    return DeviceProperties(uuid.UUID(uuid_of(physical_index)), pci_bus_id=physical_index + 1)
+def _properties(model: GpuModel, physical_index: int) -> DeviceProperties:
+    return DeviceProperties(uuid.UUID(uuid_of(physical_index)), model.name, physical_index + 1, **vars(model))
 
 
 def _initialise() -> None:
@@ -214,13 +197,10 @@ def _exchange_device(index: int) -> int:
     return previous
 
 
-def _synchronize(index: int) -> None:
-    devices.checked_index(index)
-
-
 def _memory_info(index: int) -> tuple[int, int]:
     devices.checked_index(index)
-    return _MEMORY, _MEMORY
+    total = machines[-1].options.model.total_memory
+    return total, total
 
 
 def _memory_statistics(index: int = 0) -> dict[str, Any]:

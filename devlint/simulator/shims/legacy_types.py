@@ -12,7 +12,8 @@ from torch import Tensor
 from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import CPU, set_tag
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU
 from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Kwargs, run

@@ -10,7 +10,8 @@ from torch.utils.data import dataloader
 
 from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
-from devlint.simulator.core.tags import CPU, PLAIN_TYPES, Tag, set_tag, tag_of
+from devlint.simulator.core.tagging import set_tag
+from devlint.simulator.core.tags import CPU, PLAIN_TYPES, Tag, tag_of
 
 _DEEPEST = 4  # A batch may hold anything, itself included.
 

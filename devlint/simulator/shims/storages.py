@@ -12,7 +12,8 @@ from torch import UntypedStorage
 from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu, tag_storage
+from devlint.simulator.core.tagging import tag_storage
+from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu
 from devlint.simulator.ops import devices, function_mode
 
 _Base = torch._C.StorageBase

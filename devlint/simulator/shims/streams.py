@@ -18,7 +18,9 @@ _stream_ids = itertools.count(1)
 
 
 def _means_gpu(device: Any) -> bool:
-    return bool(machines) and (machines[-1].gpus > 0 if device is None else devices.parse(device).type == "cuda")
+    return bool(machines) and (
+        machines[-1].options.gpus > 0 if device is None else devices.parse(device).type == "cuda"
+    )
 
 
 class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # type: ignore[metaclass]
