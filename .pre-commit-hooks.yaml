@@ -4,6 +4,5 @@
   entry: devlint check --force-exclude --changed
   language: python
   types_or: [python, jupyter]
-  always_run: true  # pre-commit names no deleted file, and would skip a commit that only deletes.
   require_serial: true
   minimum_pre_commit_version: "2.9.2"

@@ -75,11 +75,11 @@ class _Run:
             if set(named) - {"-"}:
                 raise UsageError("standard input cannot be checked together with other paths")
             self.stdin_path = os.path.abspath(options["stdin_filename"] or "-")
-        self.named = [self.stdin_path] if self.stdin_path else named or ([] if options["changed"] else ["."])
+        self.named = [self.stdin_path] if self.stdin_path else named or ["."]
         given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
         flags = {key: value for key, value in given.items() if key in config.KEYS}
         self.resolver = Resolver(flags, options["config"], options["isolated"])
-        self.settings = self.resolver.for_run(self.named or ["."])
+        self.settings = self.resolver.for_run(self.named)
         self.format: str = self.settings.get("output-format", "full")
         if self.settings.get("statistics") and self.format not in (*report.FOR_PEOPLE, "json"):
             raise UsageError(f"--statistics has no {self.format} format")

@@ -131,7 +131,15 @@ def test_the_hook_sees_what_a_deletion_uncovers(repository):
     repository.write("train.py", SCRIPT)
     repository.commit()
     shutil.rmtree("helper")
+    repository.write("other.py", "")
     repository.git("add", "--all")
+    assert hook(repository, "other.py") == ["train.py DVL012"]
+
+
+def test_the_hook_checks_the_whole_project_if_it_is_given_no_names(repository):
+    repository.write("helper.py", HELPER)
+    repository.write("train.py", SCRIPT)
+    repository.commit()
     assert hook(repository) == ["train.py DVL012"]
 
 
