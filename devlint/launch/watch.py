@@ -27,7 +27,7 @@ from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
 from devlint.runtime.guard import guard, is_turned_off
 
 if TYPE_CHECKING:
-    from devlint.simulator import Mismatch
+    from devlint.live.findings import Finding
 
 # Every optimizer's `step` is wrapped in a function with this code, which calls the hooks.
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
@@ -146,7 +146,7 @@ class Watch:
         if str(warning).partition(" ")[0] not in self._ignored:
             self._report("warning", str(warning), "devlint.simulator.SimulationWarning: ")
 
-    def _on_mismatch(self, mismatch: Mismatch) -> None:
+    def _on_mismatch(self, mismatch: Finding) -> None:
         """The simulator's."""
         if mismatch.code in self._passed_over.get(frames.Place(mismatch.filename, mismatch.line), ()):
             self._repeats.add(mismatch.report)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 _CALLERS_KEPT = 4
+_LAYERS = os.path.join(TORCH, "nn", "modules")
 
 
 class How(enum.Enum):
@@ -38,6 +39,7 @@ class Origin(NamedTuple):
     moved_from: torch.device | None = None
     default_set: Origin | None = None  # Where the default device that it went to was chosen.
     part: int = 0  # Which of a batch's tensors it is. They share a line, but each needs a move of its own.
+    in_layer: bool = False  # One of torch's layers made it, in its constructor.
 
 
 # A function of torch's that is on the stack says more about a placement than the operation itself does.
@@ -57,6 +59,7 @@ def capture(how: How, assumed_gpu: bool = False, moved_from: torch.device | None
     """The origin of a tensor that is being placed now."""
     sites: list[Site] = []
     in_library: list[Site] = []
+    in_layer = False
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(sites) < _CALLERS_KEPT:
         code = frame.f_code
@@ -68,7 +71,9 @@ def capture(how: How, assumed_gpu: bool = False, moved_from: torch.device | None
             if filename in _TELLING_FILES:
                 told = _TELLING_FUNCTIONS.get((filename, code.co_name), how)
                 how = how if how is How.DEFAULT_DEVICE else told
+            elif code.co_name == "__init__" and filename.startswith(_LAYERS):
+                in_layer = True
             elif kind == "library" and not in_library:
                 in_library.append((code, frame.f_lasti))
         frame = frame.f_back
-    return Origin(how, (*in_library, *sites), assumed_gpu, moved_from)
+    return Origin(how, (*in_library, *sites), assumed_gpu, moved_from, in_layer=in_layer)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, MutableMapping
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from devlint.live.imports import when_imported
@@ -13,6 +13,7 @@ from devlint.live.imports import when_imported
 Around = Callable[..., Any]  # Takes the original, then the call's arguments.
 
 _ABSENT: Any = object()
+_GIVES_WAY_TO = "_devlint_undone"  # An attribute of a wrapper that was undone while another was on top of it.
 
 
 class Patches(contextlib.ExitStack):
@@ -50,6 +51,8 @@ class Patches(contextlib.ExitStack):
             active = False
             if vars(holder).get(name) is wrapper:
                 _restore(holder, name, previous)
+            else:
+                vars(wrapper)[_GIVES_WAY_TO] = previous
 
         for holder in (owner, also) if getattr(also, name, None) is original else (owner,):
             previous = vars(holder).get(name, _ABSENT)
@@ -66,6 +69,8 @@ class Patches(contextlib.ExitStack):
 
 
 def _restore(owner: object, name: str, previous: object) -> None:
+    while isinstance(previous, FunctionType) and _GIVES_WAY_TO in vars(previous):
+        previous = vars(previous)[_GIVES_WAY_TO]
     if previous is not _ABSENT:
         setattr(owner, name, previous)
     elif name in vars(owner):

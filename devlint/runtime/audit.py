@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from devlint.live.findings import Finding
 from devlint.runtime import hooks, objects, placement
 from devlint.runtime.census import live_optimizers
 from devlint.runtime.checks import ddp, state
 from devlint.runtime.checks.models import check_buffers
-from devlint.runtime.errors import Mismatch
-from devlint.runtime.findings import Finding
+from devlint.runtime.errors import Mismatch, mismatches_in
 from devlint.runtime.guard import Guarded
 from devlint.runtime.objects import Model
 from devlint.runtime.scope import Policy, Scope
@@ -43,8 +43,8 @@ class Audit(Sequence[Mismatch]):
 
     def __init__(self, holdings: list[Holding], findings: list[Finding], notes: list[str]) -> None:
         self.holdings = holdings
-        self.mismatches = [mismatch for finding in findings for mismatch in finding.mismatches()]
-        self._reports = [finding.render() for finding in findings] or ["no mismatches"]
+        self.mismatches = mismatches_in(findings)
+        self._reports = [finding.report for finding in findings] or ["no mismatches"]
         self._reports += notes
 
     @overload

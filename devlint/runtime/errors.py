@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from devlint.live.findings import Finding, Offender, attach
 
 if TYPE_CHECKING:
     import torch
@@ -23,20 +25,31 @@ class Mismatch:
     severity: Severity = "error"
     problem: str = ""  # What is wrong, where the two devices do not say it.
 
-    def describe(self) -> str:
-        return self.problem or f"is on {self.device}, expected {self.expected}"
-
     def __str__(self) -> str:
-        return f"{self.name} {self.describe()}"
+        return f"{self.name} {Offender(self.name, self.device, self.expected, problem=self.problem).describe()}"
 
 
-class DeviceMismatchError(RuntimeError):
-    """Tensors are not where they must be. `mismatches` lists all of them; `code` names the rule."""
+def mismatches_in(findings: Sequence[Finding]) -> list[Mismatch]:
+    return [
+        Mismatch(each.name, each.device, each.expected, finding.code, finding.severity, each.problem)
+        for finding in findings
+        for each in finding.offenders
+    ]
 
-    def __init__(self, message: str = "", mismatches: Iterable[Mismatch] = (), code: str = "") -> None:
+
+class _Telling(BaseException):
+    """Tells of findings. `mismatches` lists all their tensors, and `code` names the rule of the first."""
+
+    def __init__(self, message: str = "", findings: Sequence[Finding] = ()) -> None:
         super().__init__(message)
-        self.mismatches = list(mismatches)
-        self.code = code
+        attach(self, findings)
+        self.mismatches = mismatches_in(findings)
+        self.code = findings[0].code if findings else ""
+        self.severity: Severity = findings[0].severity if findings else "error"
+
+
+class DeviceMismatchError(_Telling, RuntimeError):
+    """Tensors are not where they must be."""
 
 
 class DeviceTypeError(DeviceMismatchError, TypeError):
@@ -47,16 +60,8 @@ class ArgumentError(TypeError, ValueError):
     """An argument with a wrong value. Like every other wrong argument, it is a TypeError."""
 
 
-class DeviceWarning(UserWarning):
+class DeviceWarning(_Telling, UserWarning):
     """A placement that is fragile or slow. Under `on_mismatch="warn"` also an error, as `severity` then says."""
-
-    def __init__(
-        self, message: str = "", mismatches: Iterable[Mismatch] = (), code: str = "", severity: Severity = "warning"
-    ) -> None:
-        super().__init__(message)
-        self.severity = severity
-        self.mismatches = list(mismatches)
-        self.code = code
 
 
 # Tracebacks and pickles use the public names.

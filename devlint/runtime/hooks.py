@@ -223,11 +223,11 @@ class Hooks:
         return original(module, *args, **kwargs)
 
     @contextlib.contextmanager
-    def _noting_memory(self, note: str) -> Iterator[None]:
+    def _noting_memory(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
-            self.attempt(files.note_out_of_memory, error, note)
+            self.attempt(files.note_out_of_memory, error)
             raise
 
     def _load_weights(self, original: Original, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -235,7 +235,7 @@ class Hooks:
         saved = _argument(args, kwargs, 0, "state_dict")
         self.judge(self.session.before_weights_load, module, saved, bool(_argument(args, kwargs, 2, "assign")))
         try:
-            with self._noting_memory(files.LOAD_NOTE):
+            with self._noting_memory():
                 result = original(module, *args, **kwargs)
         except (RuntimeError, TypeError) as error:
             verdict = self.attempt(self.session.weights_refused, module, saved, error)
@@ -249,7 +249,7 @@ class Hooks:
     def _load_state(self, original: Original, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         self.judge(self.session.before_state_load, optimizer, _argument(args, kwargs, 0, "state_dict"))
-        with self._noting_memory(files.LOAD_NOTE):
+        with self._noting_memory():
             result = original(optimizer, *args, **kwargs)
         self.attempt(self.session.after_state_load, optimizer)
         return result
@@ -261,7 +261,7 @@ class Hooks:
 
     def _load_file(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with self._noting_memory(files.LOAD_NOTE):
+        with self._noting_memory():
             loaded = original(*args, **kwargs)
         if _argument(args, kwargs, 1, "map_location") is None:
             self.judge(self.session.report, files.check_loaded(loaded))
@@ -273,7 +273,7 @@ class Hooks:
         outer, verdicts = self._thread.after_save, list[Verdict]()
         self._thread.after_save = verdicts
         try:
-            with self._noting_memory(files.SAVE_NOTE):
+            with self._noting_memory():
                 result = original(*args, **kwargs)
         finally:
             self._thread.after_save = outer

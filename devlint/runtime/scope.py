@@ -7,7 +7,7 @@ import fnmatch
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -17,11 +17,11 @@ from torch.optim import Optimizer
 from devlint.knowledge import catalog
 from devlint.knowledge.state_dicts import without_wrappers
 from devlint.live import raised
+from devlint.live.findings import Finding, Offender
 from devlint.live.frames import Place, user_place
 from devlint.live.weak import WeakIdMap
 from devlint.runtime import objects
 from devlint.runtime.errors import ArgumentError, DeviceMismatchError, DeviceTypeError, DeviceWarning
-from devlint.runtime.findings import Finding, Offender
 from devlint.runtime.objects import Model
 from devlint.text import harmless_lines
 
@@ -41,7 +41,7 @@ class Scope:
         self.device = None if device is None else objects.as_device(device, function)
         self.codes, self.patterns = _read_ignore(function, ignore)
         self.everything = not given
-        self.warned: set[Hashable] = set()
+        self.warned: set[str] = set()
         self.on_warning: WarningHandler | None = None
 
         found = list({id(value): (key, value) for key, value in _flatten(function, given, "", ())}.values())
@@ -151,10 +151,10 @@ class Policy(NamedTuple):
         errors = [finding for finding in kept if chief.raises and finding.severity == "error"]
         cautions = []
         for finding in kept:
-            if finding not in errors and not any(finding.cause() in scope.warned for scope in self.scopes):
+            if finding not in errors and not any(finding.cause in scope.warned for scope in self.scopes):
                 for scope in self.scopes:
-                    scope.warned.add(finding.cause())
-                cautions.append(DeviceWarning(finding.render(), finding.mismatches(), finding.code, finding.severity))
+                    scope.warned.add(finding.cause)
+                cautions.append(DeviceWarning(finding.report, [finding]))
         error = _error(errors, cause) if errors else None
         return Verdict(cautions, error, user_place() if cautions else None, chief.on_warning)
 
@@ -183,11 +183,11 @@ class Verdict(NamedTuple):
 
 
 def _error(findings: list[Finding], cause: BaseException | None) -> DeviceMismatchError:
-    parts = [finding.render() for finding in findings]
+    parts = [finding.report for finding in findings]
     if cause is not None:
         parts.append(harmless_lines(f"torch said: {cause}"))  # Programs and tests match on its words.
     kind = DeviceTypeError if isinstance(cause, TypeError) else DeviceMismatchError
-    error = kind("\n\n".join(parts), [each for finding in findings for each in finding.mismatches()], findings[0].code)
+    error = kind("\n\n".join(parts), findings)
     if cause is not None:
         error.__cause__ = cause
     return error

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from devlint.live.findings import Finding
 from devlint.live.frames import called_by_user, user_place
 from devlint.live.weak import WeakIdMap
 from devlint.runtime import objects
 from devlint.runtime.census import Census, is_replica
 from devlint.runtime.checks import ddp, models, orphans, state, weights
 from devlint.runtime.checks.subject import Subject
-from devlint.runtime.findings import Finding
 from devlint.runtime.history import History, Replacement, Seen, look
 from devlint.runtime.objects import CPU, Model
 from devlint.runtime.scope import Policy, Scope, Verdict

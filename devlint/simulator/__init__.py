@@ -9,14 +9,13 @@ from devlint.simulator import requirements
 # The other modules use torch's private API as they are imported.
 requirements.check()
 
-from devlint.simulator.errors import CannotSimulate, Mismatch, SimulationWarning, UnsupportedTorch  # noqa: E402
+from devlint.simulator.errors import CannotSimulate, SimulationWarning, UnsupportedTorch  # noqa: E402
 from devlint.simulator.explain.foreign import report_for  # noqa: E402
 from devlint.simulator.explain.limits import limit_behind, limit_that_ended  # noqa: E402
 from devlint.simulator.simulation import Simulation, current, simulate  # noqa: E402
 
 __all__ = [
     "CannotSimulate",
-    "Mismatch",
     "Simulation",
     "SimulationWarning",
     "UnsupportedTorch",

@@ -12,13 +12,14 @@ from types import TracebackType
 from typing import Any
 
 from devlint.live import inherit
+from devlint.live.findings import Finding
 from devlint.live.frames import user_place
 from devlint.live.patching import Patches
 from devlint.simulator import requirements
 from devlint.simulator.core.layers import Layer
 from devlint.simulator.core.machine import Activity, Machine, machines, thread
 from devlint.simulator.core.options import Options
-from devlint.simulator.errors import Mismatch, SimulationWarning
+from devlint.simulator.errors import SimulationWarning
 from devlint.simulator.explain import foreign, limits
 from devlint.simulator.faulty_links import FaultyLinks
 from devlint.simulator.shims import (
@@ -65,7 +66,7 @@ class Simulation:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.on_mismatch: Callable[[Mismatch], None] | None = None  # Called once for each new record.
+        self.on_mismatch: Callable[[Finding], None] | None = None  # Called once for each new record.
         self.on_first_use: Callable[[], None] | None = None  # Called when `touched_gpu` becomes true.
         self.on_warning: Callable[[SimulationWarning], None] | None = None  # Called in place of warnings.warn().
         self._machine = self._new_machine()
@@ -76,7 +77,7 @@ class Simulation:
         return self.options.gpus
 
     @property
-    def mismatches(self) -> list[Mismatch]:
+    def mismatches(self) -> list[Finding]:
         """The bugs met since the start, each once, whether they were raised or passed over."""
         return list(self._machine.mismatches.values())
 
@@ -149,7 +150,7 @@ class Simulation:
         if self.on_first_use is not None:
             self.on_first_use()
 
-    def _announce(self, mismatch: Mismatch) -> None:
+    def _announce(self, mismatch: Finding) -> None:
         if self.on_mismatch is not None:
             self.on_mismatch(mismatch)
 

@@ -126,7 +126,7 @@ CASES = {
         x.to("cuda").float()  # cause
         x * torch.ones(2, device="cuda")  # fails
     """),
-    "stranded optimizer state": ("DVL004", "`opt.state[model.weight]['sum']` is on cpu", """
+    "an optimizer built before the move": ("DVL001", "`opt.state[model.weight]['sum']` is on cpu", """
         model = nn.Linear(2, 2)
         opt = torch.optim.Adagrad(model.parameters())
         model.cuda()  # cause
@@ -140,7 +140,30 @@ CASES = {
     """),
     "the current GPU assumed": ("DVL022", "`target` is on cuda:0", """
         target = torch.ones(2).cuda()  # cause
+        chosen = torch.cuda.device_count() - 1
+        torch.ones(2, device=chosen) - target  # fails
+    """),
+    "two GPUs, both written out": ("DVL011", "`target` is on cuda:0", """
+        target = torch.ones(2).cuda()  # cause
         torch.ones(2, device="cuda:1") - target  # fails
+    """),
+    "state that is moved by hand": ("DVL004", "`opt.state[model.weight]['momentum_buffer']` is on cpu", """
+        model = nn.Linear(2, 2, bias=False).cuda()
+        opt = torch.optim.SGD(model.parameters(), momentum=0.9)
+        model(torch.ones(2).cuda()).sum().backward()
+        opt.step()
+        opt.state[model.weight]["momentum_buffer"] = opt.state[model.weight]["momentum_buffer"].cpu()  # cause
+        opt.step()  # fails
+    """),
+    "a whole model on another GPU, which undoes no split": ("DVL011", "`model.weight` is on cuda:1", """
+        model = nn.Linear(2, 2, bias=False).cuda(0)
+        model.cuda(1)  # cause
+        model(torch.ones(2).cuda(0))  # fails
+    """),
+    "a device that is passed on": ("DVL011", "is on cpu", """
+        def mask(size, device="cpu"):
+            return torch.ones(size, device=device)  # cause
+        torch.ones(2).cuda() * mask(2, "cpu")  # fails
     """),
     "NumPy": ("DVL016", "`losses[0]` is on cuda:0", """
         losses = [torch.ones(2, device="cuda").mean()]  # cause

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
+from devlint.live.findings import Event, Finding, Offender
 from devlint.live.frames import Place, user_place
-from devlint.runtime.findings import Event, Finding, Offender
 from devlint.runtime.history import Seen
 from devlint.runtime.objects import Model, Owned, parameters
 

@@ -8,20 +8,21 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from devlint.live.frames import called_by_user, stack, user_place
+from devlint.live.findings import Event, Finding, listing
+from devlint.live.frames import called_by_user, stack, stack_of, user_place
 from devlint.runtime.checks.weights import targets
-from devlint.runtime.findings import Event, Finding, listing
 
 _PICKLERS = ("pickle", "dill", "joblib")
 
-LOAD_NOTE = (
+_LOAD_NOTE = (
     'devlint: the GPU ran out of memory during a load. torch.load(..., map_location="cpu") keeps the checkpoint off '
     "the GPU; load_state_dict() then copies it into the model's own memory."
 )
-SAVE_NOTE = (
+_SAVE_NOTE = (
     "devlint: the GPU ran out of memory during a save. devlint.cpu_state_dict(...) takes a snapshot without "
     "allocating anything on the GPU; save that."
 )
+_NOTES = {"load": _LOAD_NOTE, "load_state_dict": _LOAD_NOTE, "save": _SAVE_NOTE, "state_dict": _SAVE_NOTE}
 
 
 def check_loaded(loaded: object) -> Iterator[Finding]:
@@ -76,13 +77,15 @@ def check_pickled(wrapper: nn.Module) -> Iterator[Finding]:
     )
 
 
-def note_out_of_memory(error: BaseException, note: str) -> None:
+def note_out_of_memory(error: BaseException) -> None:
     """Leave the exception what it is, since programs catch it by type and by text."""
     if not isinstance(error, RuntimeError) or "can't allocate memory" in str(error):  # The CPU allocator's words.
         return
     if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
         return
-    if not {LOAD_NOTE, SAVE_NOTE} & set(getattr(error, "__notes__", ())):
+    functions = (stop.frame.f_code.co_name for stop in reversed(stack_of(error)) if stop.author == "torch")
+    note = next(filter(None, map(_NOTES.get, functions)), None)
+    if note and set(_NOTES.values()).isdisjoint(getattr(error, "__notes__", ())):
         add_note(error, note)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import nn
 
+from devlint.live.findings import Event, Finding, Offender
 from devlint.runtime.checks.subject import Subject
-from devlint.runtime.findings import Event, Finding, Offender
 from devlint.runtime.history import History, Move
 from devlint.runtime.objects import (
     Model,

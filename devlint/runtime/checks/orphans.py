@@ -18,10 +18,10 @@ from typing import Literal, NamedTuple
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from devlint.live.findings import Event, Finding, Offender
 from devlint.live.frames import Place
 from devlint.runtime.census import live_optimizers
 from devlint.runtime.checks.subject import Subject
-from devlint.runtime.findings import Event, Finding, Offender
 from devlint.runtime.objects import Model, Owned, held_by, is_sharded, join, named_modules, parameters
 
 # At a plain step the gradients are in. On entry, at a load, or before a closure has run, they prove little.

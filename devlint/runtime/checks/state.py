@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
-from torch.optim import Adagrad, Optimizer
+from torch.optim import Optimizer
 
+from devlint.live import causes
+from devlint.live.findings import Event, Finding, Offender, listing
 from devlint.live.frames import user_place
 from devlint.runtime import fetching, placement
 from devlint.runtime.checks.subject import Subject
-from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.history import Move
 from devlint.runtime.objects import CPU, held_by, tensors_in
 from devlint.runtime.placement import Slot
@@ -124,12 +125,22 @@ def _offender(subject: Subject, slot: Slot, expected: torch.device) -> Offender:
 
 
 def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
-    code, trail, advice = _why_stranded(subject, stranded)
+    past, move = subject.history.state(subject.optimizer), _move(subject, stranded)
+    overwritten = past.overwritten()
+    story = causes.StateStory(past.fresh_load, bool(overwritten), bool(past.exposed), bool(past.moved))
+    diagnosis = causes.stranded_state(subject.optimizer, stranded[0].tensor, story)
+    trail = [
+        Event("state loaded", past.loaded if past.fresh_load else None),
+        Event("state moved", past.moved),
+        Event("state_dict() taken", past.exposed if overwritten or not move else None),
+        Event("state overwritten", overwritten),
+        Event("model moved", move.place if move else None),
+    ]
     return Finding(
-        code,
+        diagnosis.code,
         f"{subject.title}.step() would fail: {{count}} state "
         "{tensor is not on its parameter's|tensors are not on their parameters'} device",
-        advice,
+        diagnosis.advice,
         [_offender(subject, slot, slot.parameter.device) for slot in stranded],
         trail,
     )
@@ -139,42 +150,6 @@ def _move(subject: Subject, stranded: list[Slot]) -> Move | None:
     """The move that took the parameters away from this state, if one was seen."""
     move = subject.last_move(slot.parameter for slot in stranded)
     return move if move and move.time > subject.history.state(subject.optimizer).sound_at else None
-
-
-def _why_stranded(subject: Subject, stranded: list[Slot]) -> tuple[str, list[Event], str]:
-    """Either the state left the parameters or they left it. Returns the rule, the lines to blame and the remedy."""
-    past = subject.history.state(subject.optimizer)
-    move = _move(subject, stranded)
-    overwritten = past.overwritten()
-    trail = [
-        Event("state loaded", past.loaded if past.fresh_load else None),
-        Event("state moved", past.moved),
-        Event("state overwritten", overwritten),
-        Event("model moved", move.place if move else None),
-    ]
-    if past.moved:
-        return "DVL004", trail, "call devlint.move_optimizer(opt), with no device, before the step"
-    if past.exposed and overwritten:
-        advice = "state_dict() holds the optimizer's live dicts: leave it as it is, or take devlint.cpu_state_dict(opt)"
-        return "DVL005", [Event("state_dict() taken", past.exposed), Event("state overwritten", overwritten)], advice
-    if overwritten:
-        advice = "move state with devlint.move_optimizer(opt), which puts each tensor where the step needs it"
-    elif past.exposed and move is None:
-        trail.append(Event("state_dict() taken", past.exposed))
-        advice = "call devlint.move_optimizer(opt), and do not edit what state_dict() returns: it is the live state"
-    elif past.loaded is None and _is_unused_adagrad(subject.optimizer):
-        advice = "Adagrad makes its state when it is built: move the model first, or call devlint.move_optimizer(opt)"
-        return "DVL001", trail, advice
-    elif not past.fresh_load and move is not None:
-        advice = "a model's move leaves the state behind: move the model back, or call devlint.move_optimizer(opt)"
-    else:
-        advice = "move the model before loading the optimizer, or call devlint.move_optimizer(opt) after the move"
-    return "DVL004", trail, advice
-
-
-def _is_unused_adagrad(optimizer: Optimizer) -> bool:
-    counters = (slot.tensor for slot in placement.slots(optimizer) if slot.key == "step")
-    return isinstance(optimizer, Adagrad) and not any(counter.is_meta or counter.any() for counter in counters)
 
 
 def _counters_placed_by_others(subject: Subject) -> bool:

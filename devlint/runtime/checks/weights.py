@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from devlint.knowledge.state_dicts import without_wrappers
+from devlint.live.findings import Event, Finding, Offender, listing
 from devlint.live.frames import author, called_by_user, user_place
-from devlint.runtime.findings import Event, Finding, Offender, listing
 from devlint.runtime.objects import (
     children,
     is_sharded,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 
+from devlint.live.findings import attached_to
 from devlint.runtime.checks import files, state
 from devlint.runtime.errors import DeviceMismatchError
 from devlint.runtime.explain.blame import blame
@@ -33,10 +34,10 @@ def explain(session: Session, error: BaseException) -> Verdict:
     if not isinstance(error, RuntimeError) or isinstance(error, DeviceMismatchError):
         return Verdict()
     if not _WORDINGS.search(str(error)):
-        _note_memory(error)
+        files.note_out_of_memory(error)
         return Verdict()
     scene = Scene(error)
-    target = scene.optimizer or (scene.calls[0].module if scene.calls else None)
+    target = scene.optimizer or next(iter(scene.modules), None)
     # A loss is seldom among the guarded objects, and its error is explained all the same.
     policy = (None if target is None else session.policy(target)) or Policy.of(session.scopes)
     findings = []
@@ -48,16 +49,6 @@ def explain(session: Session, error: BaseException) -> Verdict:
     if verdict.error is not None and type(error) is not RuntimeError:
         # A subclass, such as the compiler's, may be what the program catches.
         if not any(note.startswith(verdict.error.code) for note in getattr(error, "__notes__", ())):
-            files.add_note(error, str(verdict.error).partition("\n\ntorch said:")[0])
+            files.add_note(error, "\n\n".join(finding.report for finding in attached_to(verdict.error)))
         return verdict._replace(error=None)
     return verdict._replace(place=scene.place)
-
-
-def _note_memory(error: RuntimeError) -> None:
-    """For saves and loads that the guard's wrappers did not see: `from torch import load`, a `state_dict()`."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        name, in_serialization = frame.f_code.co_name, frame.f_globals.get("__name__") == "torch.serialization"
-        if name == "load_state_dict" or (in_serialization and name == "load"):
-            files.note_out_of_memory(error, files.LOAD_NOTE)
-        elif name == "state_dict" or (in_serialization and name == "save"):
-            files.note_out_of_memory(error, files.SAVE_NOTE)

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from devlint.knowledge.torch_api.operations import FACTORIES, LEGACY_TYPES, SIZED_FACTORIES
 from devlint.live.frames import Stop, node_at
 from devlint.runtime import objects
 
@@ -16,15 +18,31 @@ from devlint.runtime import objects
 _NOT_ITS_DATA = frozenset(
     {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "tolist", "to", "cuda", "cpu", "type_as"}
 )
+_FACTORIES = (*SIZED_FACTORIES, *FACTORIES, *LEGACY_TYPES, "tensor", "Tensor", "from_numpy")
 
 
-class Named(NamedTuple):
-    text: str
+class Met(NamedTuple):
+    """A tensor that was at hand where the error came."""
+
+    name: str
     tensor: Tensor
-    owner: nn.Module | None  # The module whose attribute it is.
+    owner: nn.Module | None = None  # The module whose attribute it is.
+    is_input: bool = False
 
 
-def tensors_named(stop: Stop) -> Iterator[Named]:
+def makes_tensor_by_default(stop: Stop) -> bool:
+    """Whether the expression calls one of torch's factories, and gives it no device."""
+    node = node_at(stop.site)
+    factories = [vars(torch)[name] for name in _FACTORIES if name in vars(torch)]
+    for call in ast.walk(node) if node else ():
+        if isinstance(call, ast.Call) and not any(keyword.arg in ("device", None) for keyword in call.keywords):
+            function = _value(call.func, stop.frame)
+            if any(function is factory for factory in factories):
+                return True
+    return False
+
+
+def tensors_named(stop: Stop) -> Iterator[Met]:
     frame = stop.frame
     node = node_at(stop.site)
     if node is None:  # Typed at a prompt, so there is no source: any name in the code may be an operand.
@@ -34,7 +52,7 @@ def tensors_named(stop: Stop) -> Iterator[Named]:
         yield from _operands(node, frame, outermost=True)
 
 
-def _operands(node: ast.AST, frame: FrameType, *, outermost: bool = False) -> Iterator[Named]:
+def _operands(node: ast.AST, frame: FrameType, *, outermost: bool = False) -> Iterator[Met]:
     parts = list(ast.iter_child_nodes(node))
     match node:
         case ast.Expr(value) | ast.Return(ast.expr() as value) | ast.Assign([ast.Name() | ast.Attribute()], value):
@@ -53,14 +71,14 @@ def _operands(node: ast.AST, frame: FrameType, *, outermost: bool = False) -> It
         yield from _operands(part, frame)
 
 
-def _tensors(node: ast.expr, frame: FrameType) -> Iterator[Named]:
+def _tensors(node: ast.expr, frame: FrameType) -> Iterator[Met]:
     owner = _value(node.value, frame) if isinstance(node, ast.Attribute) else None
     if isinstance(owner, nn.Module) and isinstance(node, ast.Attribute):
         text = node.attr
     else:
         text, owner = ast.unparse(node), None
     for path, tensor in objects.tensors_in(_value(node, frame), text, depth=2):
-        yield Named(path, tensor, owner)
+        yield Met(path, tensor, owner)
 
 
 def _value(node: ast.AST, frame: FrameType) -> object:

@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from devlint.live.findings import Finding
 from devlint.live.origin import How, Origin, capture
 from devlint.simulator.core.layers import Layer
 from devlint.simulator.core.options import Options
 from devlint.simulator.core.tags import CPU, Tag
-from devlint.simulator.errors import Mismatch
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
@@ -28,10 +28,10 @@ Call = tuple[Callable[..., Any], tuple[Any, ...], Tag | None]
 class Machine:
     options: Options
     layers: list[Layer]  # Outermost first. Any layer turns off the shortcuts, which hide operators.
-    on_mismatch: Callable[[Mismatch], None]
+    on_mismatch: Callable[[Finding], None]
     on_first_use: Callable[[], None]
     warn: Callable[[str], None]
-    mismatches: dict[str, Mismatch] = field(default_factory=dict)  # By cause.
+    mismatches: dict[str, Finding] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False
     has_saved_tensor_hooks: bool = False  # They run in the middle of a call, so no call may skip the dispatch mode.

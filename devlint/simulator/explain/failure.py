@@ -6,15 +6,13 @@ from typing import NamedTuple, NoReturn
 
 import torch
 
-from devlint.live import frames, raised
+from devlint.live import findings, frames, raised
+from devlint.live.findings import Finding
 from devlint.live.frames import Stop
 from devlint.live.origin import Origin
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tags import Tag, tag_of
-from devlint.simulator.errors import Mismatch
 from devlint.simulator.explain import report
-
-_RECORD = "_devlint_mismatch"  # An attribute of the exception.
 
 
 class Suspect(NamedTuple):
@@ -59,21 +57,17 @@ def abort(error: Exception, failure: Failure) -> NoReturn:
     raise error
 
 
-def record(failure: Failure, stack: list[Stop], passed_over: bool = False) -> Mismatch:
+def record(failure: Failure, stack: list[Stop], passed_over: bool = False) -> Finding:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        mismatch = report.build(failure, stack)._replace(passed_over=passed_over)
+        mismatch = report.build(failure, stack, passed_over)
     if machines and mismatch.cause not in machines[-1].mismatches:
         machines[-1].mismatches[mismatch.cause] = mismatch
         machines[-1].on_mismatch(mismatch)
     return mismatch
 
 
-def attach(error: BaseException, mismatch: Mismatch) -> None:
+def attach(error: BaseException, mismatch: Finding) -> None:
     """As a note, the report follows the exception into tracebacks, test reports and parent processes."""
-    setattr(error, _RECORD, mismatch.report)
+    findings.attach(error, [mismatch])
     vars(error).setdefault("__notes__", []).append(f"\n{mismatch.report}")
     raised.announce(error)
-
-
-def attached_report(error: BaseException) -> str | None:
-    return getattr(error, _RECORD, None)

@@ -16,13 +16,15 @@ from torch import Tensor, nn
 
 from devlint.knowledge.state_dicts import without_wrappers
 from devlint.live import raised
+from devlint.live.findings import Finding, attached_to
 from devlint.live.frames import TORCH, Stop, stack_of
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
-from devlint.simulator.explain.failure import Failure, Suspect, attach, attached_report, record
+from devlint.simulator.explain.failure import Failure, Suspect, attach, record
 from devlint.simulator.explain.limits import limit_behind
+from devlint.simulator.explain.report import exposed
 
 _PACKAGE = "devlint.simulator"
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -35,15 +37,12 @@ _wrapped_at: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
 def report_for(error: BaseException) -> str | None:
     """The report for a device error, or None if it is another kind of error."""
     for link in _chain(error):
-        report = attached_report(link)
-        if report is None:
-            # An error from a worker or a replica is raised anew, with the first one's traceback in its message.
-            quoted = _QUOTED_REPORT.search(str(link))
-            report = quoted[0] if quoted else _recognise(link)
-        if report is not None:
-            return report
-        if re.match(r"DVL\d{3} ", str(link)):
-            break  # The guard has explained its cause already.
+        # An error from a worker or a replica is raised anew, with the first one's traceback in its message.
+        if not attached_to(link) and (quoted := _QUOTED_REPORT.search(str(link))):
+            return quoted[0]
+        if finding := next(iter(attached_to(link)), None) or _recognise(link):
+            # One with no stack is the guard's, which has explained the cause already.
+            return finding.report if finding.stack else None
     return None
 
 
@@ -67,6 +66,7 @@ def _drop_own_frames(traceback: TracebackType | None) -> None:
 def install(patches: Patches) -> None:
     for wrapper in _WRAPPERS:
         patches.wrap(wrapper, "__init__", _note_wrapping)
+    patches.wrap(torch.optim.Optimizer, "state_dict", _note_exposure)
     patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
     patches.wrap(torch._utils.ExceptionWrapper, "reraise", _annotating)
     patches.wrap(nn.DataParallel, "forward", _annotating)
@@ -76,6 +76,11 @@ def install(patches: Patches) -> None:
 def _note_wrapping(initialise: Callable[..., None], wrapper: nn.Module, *args: Any, **kwargs: Any) -> None:
     _wrapped_at[wrapper] = capture(How.NAMED)
     initialise(wrapper, *args, **kwargs)
+
+
+def _note_exposure(state_dict: Callable[..., Any], optimizer: torch.optim.Optimizer) -> Any:
+    exposed.set(optimizer, None)
+    return state_dict(optimizer)
 
 
 def _forward_report(initialise: Callable[..., None], carrier: Any, *args: Any, **kwargs: Any) -> None:
@@ -136,15 +141,15 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__
 
 
-def _recognise(error: BaseException) -> str | None:
+def _recognise(error: BaseException) -> Finding | None:
     stack = stack_of(error)
     for words, explain in _KNOWN_ERRORS:
         if stack and re.search(words, str(error)):
             with torch._C.DisableTorchFunction():
                 failure = explain(error, stack)
             if failure is not None:
-                attach(error, record(failure, stack))
-                return attached_report(error)
+                attach(error, finding := record(failure, stack))
+                return finding
     return None
 
 
@@ -175,6 +180,11 @@ def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | N
 
 def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | None:
     wrapper, name = (_variable(stack[:1], "nn/modules/module.py", name) for name in ("self", "name"))
+    if name == "module" and isinstance(wrapper, nn.Module):
+        message = f"this {type(wrapper).__name__} is in no DataParallel or DDP wrapper, so it has no `module`"
+        return Failure(
+            message, code="DVL024", advice="keep a name for the model from before it is wrapped, and use that"
+        )
     if not isinstance(wrapper, _WRAPPERS) or not hasattr(wrapper.module, name):
         return None
     message = f"`{name}` belongs to the {type(wrapper.module).__name__} inside this {type(wrapper).__name__}"
@@ -240,7 +250,7 @@ def _in_fork(error: BaseException, stack: list[Stop]) -> Failure:
 
 _KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | None]]] = [
     ("^module must have its parameters and buffers on device", _not_on_first_device),
-    ("^'(Distributed)?DataParallel' object has no attribute", _wrapper_attribute),
+    ("^'(Distributed)?DataParallel' object has no attribute|has no attribute 'module'$", _wrapper_attribute),
     ("^can't optimize a non-leaf Tensor", _non_leaf),
     ("^Cannot copy out of meta tensor|cannot be called on meta tensors|on device meta|device meta!", _meta_tensor),
     ("^Expected state_dict to be dict-like", _module_as_state_dict),

@@ -1,21 +1,24 @@
-"""Writing the report: the failing line, each operand's name and device, and the lines that put it there."""
+"""Making a finding of a failure: the failing line, each operand's name and device, and the lines that put it there."""
 
 from __future__ import annotations
 
 import dis
 import itertools
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from devlint.live.frames import VISIBLE, Place, Site, Stop, author
-from devlint.live.origin import Origin
-from devlint.simulator import errors
-from devlint.simulator.core.tags import META, Tag, tag_of
-from devlint.simulator.explain.diagnosis import Diagnosis, Operand, Scene, diagnose
-from devlint.simulator.explain.dropped import dropped_copy
-from devlint.simulator.explain.names import Names
-from devlint.text import harmless, table
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from devlint.live import calls, causes
+from devlint.live.causes import Diagnosis, Operand, Placement, Scene
+from devlint.live.findings import Event, Finding, Offender, listing
+from devlint.live.frames import VISIBLE, Place, Site, Stop
+from devlint.live.holdings import Holding, Holdings, running, tensors_of
+from devlint.live.origin import How, Origin
+from devlint.live.weak import WeakIdMap
+from devlint.simulator.core.tags import LAST_COPY, META, storage_of, tag_of
 
 if TYPE_CHECKING:
     from devlint.simulator.explain.failure import Failure
@@ -32,7 +35,7 @@ _ADVICE = {
     "DVL019": "make the generator with torch.Generator(device=...) on the tensor's device, or draw on the CPU and move",
 }
 
-Row = tuple[str, Site]
+exposed: WeakIdMap[Optimizer, None] = WeakIdMap()  # Those whose `state_dict()` has been called.
 
 
 def shown(stack: Sequence[Stop]) -> list[Stop]:
@@ -43,96 +46,107 @@ def shown(stack: Sequence[Stop]) -> list[Stop]:
     return in_library + list({Place.of(stop.site): stop for stop in own[:_CALLERS_SHOWN]}.values())
 
 
-def build(failure: Failure, stack: Sequence[Stop]) -> errors.Mismatch:
-    operands, diagnosis = _examine(failure, stack)
-    sites = [stop.site for stop in shown(stack)] or [stack[0].site]
-    failing = next((site for site in sites if author(site[0].co_filename) == "user"), sites[0])
-    devices = " and ".join(dict.fromkeys(str(operand.tag.device) for operand in operands))
-    message = failure.message or f"{failure.operation}() got tensors on {devices}"
+def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding:
+    holdings = Holdings.around(stack if failure.suspects else [])
+    operands = [_operand(role, tensor, holdings) for role, tensor in failure.suspects]
+    diagnosis, misplaced, other = _diagnose(failure, operands, stack)
+    stops = shown(stack) or stack[:1]
+    places = [Place.of(stop.site) for stop in stops]
+    # The report points at the user's own line, which is the one they can change, also if a library failed below it.
+    failed_in = places[0] if len(stops) > 1 and stops[0].author != "user" else None
+    own = places[1:] if failed_in else places
 
-    lines = [f"error[{diagnosis.code}]: {message}"]
-    lines += _whereabouts(sites, failing)
-    for operand in operands:
-        is_misplaced = operand is diagnosis.misplaced
-        rows = list(_history(operand.tag, sites[0], brief=not is_misplaced))
-        if is_misplaced:
-            rows[:0] = _assignment(operand, stack, rows)
-            rows += [row for label, origin in diagnosis.events for row in _rows(label, origin)]
-        verdict = "  <-- likely the misplaced one" if is_misplaced and len(operands) > 1 else ""
-        lines += ["", f"  {_describe(operand)} is on {operand.tag.device}{verdict}", *_table(rows, "    ", sites)]
-    if failure.expected is not None and failure.expected.origin is not None:
-        rows = list(_history(failure.expected, sites[0], brief=True))
-        lines += ["", f"  the result is on {failure.expected.device}", *_table(rows, "    ", sites)]
-    if failure.events:
-        lines += ["", *_table([row for label, origin in failure.events for row in _rows(label, origin)], "  ")]
-    lines += ["", f"help: {diagnosis.advice}"]
+    offenders, root = [], (diagnosis.code, diagnosis.root or own[0])
+    for operand, (_, tensor) in zip(operands, failure.suspects, strict=True):
+        computed = (site := tag_of(tensor).computed_at) and Place.of(site)
+        trail = list(_history(operand.origin, computed, places[0], brief=operand is not misplaced))
+        heading = f"{_describe(operand)} is on {operand.device}"
+        if operand is misplaced:
+            trail = [*_assignment(operand, stops, trail), *trail, *_events(diagnosis.events)]
+        if operand is misplaced and len(operands) > 1:
+            heading += "  <-- likely the misplaced one"
+            if diagnosis.root is None and operand.origin and operand.sites:
+                root = (f"{operand.origin.part} {computed and tuple(computed)}", Place.of(operand.sites[0]))
+        trail = [event for event in trail if event.label != _CALLER or event.place not in places]
+        name = operand.name if operand.is_derived else operand.holding.name or operand.name
+        offenders.append(Offender(name, operand.device, (other or operand).device, problem=heading, trail=trail))
 
-    records = tuple(errors.Operand(_name(operand), str(operand.tag.device)) for operand in operands)
-    filename = failing[0].co_filename
-    cause = repr(_cause(diagnosis, failing, len(operands)))
-    return errors.Mismatch(
-        diagnosis.code, message, filename, Place.of(failing).line, records, "\n".join(map(harmless, lines)), cause
+    events = list(_events(failure.events))
+    if failure.expected is not None:
+        result = _history(failure.expected.origin, None, places[0], brief=True)
+        label = f"the result is on {failure.expected.device}"
+        events += [each if each.label == _CALLER else Event(f"{label}, {each.label}", each.place) for each in result]
+    message = failure.message or f"{failure.operation}() got tensors on {listing(each.device for each in operands)}"
+    return Finding(
+        diagnosis.code,
+        message,
+        diagnosis.advice,
+        offenders,
+        events,
+        stack=own,
+        failed_in=failed_in,
+        root=repr(root),
+        passed_over=passed_over,
     )
 
 
-def _whereabouts(sites: Sequence[Site], failing: Site) -> list[str]:
-    """The arrow marks the user's own line, which is the one they can change, also if a library failed below it."""
-    at = sites.index(failing)
-    own = [("-->", failing), *(("called from", site) for site in sites[at + 1 :])]
-    # A table of its own, since a library's long path would push the user's source off the screen.
-    return _table(own, "  ") + _table([("failed in", site) for site in sites[:at]], "  ")
-
-
-def _examine(failure: Failure, stack: Sequence[Stop]) -> tuple[list[Operand], Diagnosis]:
-    try:
-        names = Names([stop.frame for stop in stack] if failure.suspects else [])
-    except Exception:  # The program's objects can be anything, and the error matters more than their names.
-        names = Names([])
-    operands = []
-    for role, tensor in failure.suspects:
-        tag = Tag(META, tag_of(tensor).origin) if tensor.is_meta else tag_of(tensor)
-        operands.append(Operand(role, tensor, tag, names.find(tensor)))
+def _diagnose(
+    failure: Failure, operands: list[Operand], stack: Sequence[Stop]
+) -> tuple[Diagnosis, Operand | None, Operand | None]:
     if not failure.code and len(operands) > 1:
         in_replica = any(stop.frame.f_globals.get("__name__") == "torch.nn.parallel.parallel_apply" for stop in stack)
-        return operands, diagnose(Scene(operands, names.running_modules, in_replica))
-    misplaced = operands[0] if operands else None
-    dropped = dropped_copy(misplaced.tensor) if misplaced else None
-    if dropped is not None and dropped.origin is not None and failure.code in ("DVL016", "DVL018"):
-        advice = "moving a tensor returns a copy and leaves the tensor as it was: assign the result"
-        return operands, Diagnosis("DVL014", advice, misplaced, (("moved, but the result is dropped", dropped.origin),))
-    code = failure.code or "DVL011"
-    return operands, Diagnosis(code, failure.advice or _ADVICE[code], misplaced)
+        return causes.diagnose(Scene(operands, running(stack, nn.Module), _locate, in_replica))
+    code, misplaced = failure.code or "DVL011", next(iter(operands), None)
+    dropped = causes.dropped_move(misplaced) if misplaced and code in ("DVL016", "DVL018") else None
+    return dropped or Diagnosis(code, failure.advice or _ADVICE[code]), misplaced, None
 
 
-def _cause(diagnosis: Diagnosis, failing: Site, operand_count: int) -> Hashable:
-    if diagnosis.cause is not None:
-        return diagnosis.code, Place.of(diagnosis.cause) if isinstance(diagnosis.cause, tuple) else diagnosis.cause
-    tag = diagnosis.misplaced.tag if diagnosis.misplaced and operand_count > 1 else None
-    if tag is None or tag.origin is None or not tag.origin.sites:
-        return diagnosis.code, Place.of(failing)
-    return Place.of(tag.origin.sites[0]), tag.origin.part, tag.computed_at and Place.of(tag.computed_at)
+def _locate(tensor: Tensor) -> Placement:
+    tag = tag_of(tensor)
+    return Placement(META if tensor.is_meta else tag.device, tag.origin)
 
 
-def _name(operand: Operand) -> str:
-    return operand.holding.name if operand.found and not operand.found.is_source else operand.role
+def _operand(role: str, tensor: Tensor, holdings: Holdings) -> Operand:
+    device, origin = _locate(tensor)
+    holding = _holding(tensor, holdings)
+    relatives = (held for held in holdings if origin is not None and tag_of(held.value).origin is origin)
+    source = None if holding else next(relatives, None)
+    holding = holding or source or Holding("", tensor)
+    origins = [tag_of(part).origin for model in holding.modules[:1] for part in tensors_of(model)]
+    was_split = len({each and each.moved_from for each in origins}) > 1
+    was_exposed = holding.optimizer is not None and holding.optimizer in exposed
+    return Operand(role, device, origin, holding, source is not None, _dropped_copy(tensor), was_split, was_exposed)
+
+
+def _holding(tensor: Tensor, holdings: Holdings) -> Holding | None:
+    """Of the tensor itself, or of one that shares its memory."""
+    same, storage = holdings.of(tensor), storage_of(tensor)
+    if (same is not None and same.is_kept) or storage is None:
+        return same
+    views = [held for held in holdings if storage_of(held.value) is storage]
+    return min(views, key=lambda held: (not held.is_kept, held is not same), default=None)
+
+
+def _dropped_copy(tensor: Tensor) -> Placement | None:
+    """The last copy that a move made of this tensor, if nothing kept that copy."""
+    copy = getattr(storage_of(tensor), LAST_COPY, None)
+    if copy is None or copy.origin is None or copy.origin.how is not How.MOVED or not copy.origin.sites:
+        return None
+    return Placement(copy.device, copy.origin) if calls.drops_its_result(copy.origin.sites[0]) else None
 
 
 def _describe(operand: Operand) -> str:
-    if operand.found is None:
-        return operand.role if " " in operand.role else f"the argument `{operand.role}`"
-    return (
-        f"a tensor computed from `{operand.holding.name}`" if operand.found.is_source else f"`{operand.holding.name}`"
-    )
+    if not operand.holding.name:
+        return operand.name if " " in operand.name else f"the argument `{operand.name}`"
+    return f"{'a tensor computed from ' if operand.is_derived else ''}`{operand.holding.name}`"
 
 
-def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row]) -> list[Row]:
+def _assignment(operand: Operand, stops: Sequence[Stop], history: Sequence[Event]) -> list[Event]:
     """The line that bound the variable, which is often where the move is missing. Only if no other line can have."""
     holding = operand.holding
-    if operand.found is None or operand.found.is_source or holding.is_kept:
-        return []
     variable = re.split(r"\W", holding.name)[0]
-    stop = next((stop for stop in shown(stack) if variable in stop.frame.f_locals), None)
-    if stop is None:
+    stop = next((stop for stop in stops if variable in stop.frame.f_locals), None)
+    if stop is None or operand.is_derived or holding.is_kept:
         return []
     code = stop.site[0]
     instructions = list(dis.get_instructions(code))
@@ -141,35 +155,29 @@ def _assignment(operand: Operand, stack: Sequence[Stop], history: Sequence[Row])
         pairs = itertools.pairwise(instructions)
         additions = [b for a, b in pairs if a.argval == variable and b.opname in _LOOKUPS and b.argval in _ADDERS]
         label, stores = ("added", additions) if additions else (label, stores)
-    told = {Place.of(site) for site in (stop.site, *(site for _, site in history))}
-    is_news = len(stores) == 1 and Place.of((code, stores[0].offset)) not in told
-    return [(label, (code, stores[0].offset))] if is_news else []
+    told = {Place.of(stop.site), *(event.place for event in history)}
+    places = [Place.of((code, store.offset)) for store in stores]
+    return [Event(label, places[0])] if len(places) == 1 and places[0] not in told else []
 
 
-def _history(tag: Tag, failing: Site, brief: bool) -> Iterator[Row]:
-    computed = tag.computed_at
-    told = [Place.of(site) for site in (failing, *(tag.origin.sites[:1] if tag.origin else ()))]
-    is_news = computed is not None and Place.of(computed) not in told
-    if computed is not None and is_news:
-        yield "computed", computed
-    if tag.origin is not None:
-        label = f"from a tensor {tag.origin.how.value}" if is_news else tag.origin.how.value
-        yield from _rows(label, tag.origin._replace(sites=tag.origin.sites[: 2 if brief else None]))
-        if tag.origin.default_set is not None:
-            yield from (("which was chosen", site) for site in tag.origin.default_set.sites[:1])
+def _history(origin: Origin | None, computed: Place | None, failing: Place, brief: bool) -> Iterator[Event]:
+    sites = origin.sites if origin else ()
+    is_news = computed not in (None, failing, *map(Place.of, sites[:1]))
+    if is_news:
+        yield Event("computed", computed)
+    if origin is not None:
+        yield from _lines(
+            f"from a tensor {origin.how.value}" if is_news else origin.how.value, sites[: 2 if brief else None]
+        )
+        if origin.default_set is not None:
+            yield from _lines("which was chosen", origin.default_set.sites[:1])
 
 
-def _rows(label: str, origin: Origin) -> Iterator[Row]:
+def _events(labelled: Sequence[tuple[str, Origin]]) -> list[Event]:
+    return [event for label, origin in labelled for event in _lines(label, origin.sites)]
+
+
+def _lines(label: str, sites: Sequence[Site]) -> Iterator[Event]:
     # A comprehension has a frame of its own, on the same line.
-    for index, site in enumerate({Place.of(site): site for site in origin.sites}.values()):
-        yield _CALLER if index else label, site
-
-
-def _table(rows: Sequence[Row], indent: str, told: Sequence[Site] = ()) -> list[str]:
-    """Callers that are in `told` are left out."""
-    cells = [
-        (label, str(Place.of(site)), Place.of(site).source())
-        for label, site in rows
-        if label != _CALLER or site not in told
-    ]
-    return table(cells, indent)
+    for index, place in enumerate(dict.fromkeys(map(Place.of, sites))):
+        yield Event(_CALLER if index else label, place)

@@ -1,10 +1,11 @@
-"""Finding what the program calls a tensor, by searching what its frames can reach.
+"""Finding what the program calls a tensor, by searching what its frames or its models can reach.
 
 Only instance dictionaries and built-in containers are read, so none of the program's code runs.
 """
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from devlint.live.frames import VISIBLE, author
-from devlint.simulator.core.tags import storage_of, tag_of
+from devlint.live.frames import Stop
 
 _MOST_OBJECTS = 50_000
 _MOST_ITEMS = 2_000  # Of one container: a data set may hold millions.
@@ -35,6 +35,11 @@ class Holding(NamedTuple):
     # Modules and optimizers may define __len__, so they are never tested for truth.
 
     @property
+    def attribute(self) -> str:
+        """The last one on the way, before any subscript."""
+        return self.name.partition("[")[0].rpartition(".")[2]
+
+    @property
     def is_kept(self) -> bool:
         """Whether a module or an optimizer holds it."""
         return bool(self.modules) or self.optimizer is not None
@@ -44,50 +49,46 @@ class Holding(NamedTuple):
         return bool(self.modules) and self.left_by is None
 
 
-class Found(NamedTuple):
-    holding: Holding
-    is_source: bool  # The tensor was only computed from the one that is held.
+class Holdings:
+    """The best way to reach each tensor that can be reached from some roots."""
 
-
-class Names:
-    def __init__(self, frames: Sequence[types.FrameType]) -> None:
-        """`frames` are innermost first."""
-        own = [frame for frame in frames if author(frame.f_code.co_filename) in VISIBLE]
-        own.sort(key=lambda frame: author(frame.f_code.co_filename) == "library")
-        scopes = [_variables(frame.f_locals) for frame in own]
-        scopes += [_variables(frame.f_globals) for frame in own[:1]]
-        inside_out = [variable for scope in scopes for variable in scope]
-        outside_in = [variable for scope in reversed(scopes) for variable in scope]
-        running: list[Any] = [frame.f_locals.get("self") for frame in frames]
-        self.running_modules = [value for value in running if _is(value, nn.Module)]
-        self._seen: set[int] = set()
+    def __init__(self, roots: Sequence[Holding] = ()) -> None:
+        self._names: dict[int, str] = {}  # Of all that has been searched.
         self._holdings: dict[int, Holding] = {}
         self._optimizers: list[Holding] = []
+        self._search(roots)
 
-        # A path through a model says more than a local name, and the outermost model gives the fullest path.
-        self._search([variable for variable in outside_in if _is(variable.value, nn.Module)])
-        self._search([variable for variable in outside_in if _is(variable.value, Optimizer)])
-        self._add_optimizers()
-        self._search([variable for variable in inside_out if _is(variable.value, Tensor)])
-        self._search(inside_out)
-        unnamed = [value for value in reversed(running) if _is(value, nn.Module | Optimizer)]
-        self._search([Holding(type(value).__name__, value) for value in unnamed])
-        self._add_optimizers()
+    @classmethod
+    def around(cls, stack: Sequence[Stop]) -> Holdings:
+        """From the variables of these frames, which are innermost first."""
+        own = [stop.frame for who in ("user", "library") for stop in stack if stop.author == who]
+        scopes = [_variables(frame.f_locals) for frame in own] + [_variables(frame.f_globals) for frame in own[:1]]
+        inside_out = [variable for scope in scopes for variable in scope]
+        outside_in = [variable for scope in reversed(scopes) for variable in scope]
+        found = cls()
+        # The program's objects can be anything, and its error matters more than their names.
+        with contextlib.suppress(Exception):
+            # A path through a model says more than a local name, and the outermost model gives the fullest path.
+            found._search([variable for variable in outside_in if _is(variable.value, nn.Module)])
+            found._search([variable for variable in outside_in if _is(variable.value, Optimizer)])
+            found._add_optimizers()
+            found._search([variable for variable in inside_out if _is(variable.value, Tensor)])
+            found._search(inside_out)
+            unnamed = running(stack, nn.Module | Optimizer)[::-1]
+            found._search([Holding(type(value).__name__, value) for value in unnamed])
+            found._add_optimizers()
+        return found
 
-    def find(self, tensor: Tensor) -> Found | None:
-        same = self._holdings.get(id(tensor))
-        if same is not None and same.is_kept:
-            return Found(same, False)
-        storage, origin = storage_of(tensor), tag_of(tensor).origin
-        views = [held for held in self._holdings.values() if storage_of(held.value) is storage]
-        views.sort(key=lambda held: (not held.is_kept, held is not same))
-        if views and storage is not None:
-            return Found(views[0], False)
-        relatives = (held for held in self._holdings.values() if tag_of(held.value).origin is origin)
-        source = next(relatives, None) if origin is not None else None
-        return source and Found(source, True)
+    def __iter__(self) -> Iterator[Holding]:
+        return iter(self._holdings.values())
 
-    def _search(self, roots: list[Holding]) -> None:
+    def of(self, tensor: Tensor) -> Holding | None:
+        return self._holdings.get(id(tensor))
+
+    def name_of(self, module: nn.Module) -> str:
+        return self._names.get(id(module), "")
+
+    def _search(self, roots: Sequence[Holding]) -> None:
         for root in roots:
             # Within one root, registered paths come first: a layer may be both a submodule and in a plain list.
             queue, later = deque([root]), deque[Holding]()
@@ -96,8 +97,8 @@ class Names:
                 value = holding.value
                 if _is(value, Tensor):
                     self._note(holding)
-                elif id(value) not in self._seen and not _is(value, _OPAQUE) and len(self._seen) < _MOST_OBJECTS:
-                    self._seen.add(id(value))
+                elif id(value) not in self._names and not _is(value, _OPAQUE) and len(self._names) < _MOST_OBJECTS:
+                    self._names[id(value)] = holding.name
                     if _is(value, Optimizer):
                         self._optimizers.append(holding)
                     else:
@@ -124,9 +125,14 @@ class Names:
         states = attributes.pop("state", None)
         for position, (parameter, state) in enumerate(list(states.items()) if _is(states, dict) else []):
             owner = self._holdings.get(id(parameter))
-            self._seen.discard(id(state))
+            self._names.pop(id(state), None)
             self._search([kept._replace(name=f"{kept.name}.state[{owner.name if owner else position}]", value=state)])
         self._search([kept._replace(name=f"{kept.name}.{name}", value=value) for name, value in attributes.items()])
+
+
+def running(stack: Sequence[Stop], kind: Any) -> list[Any]:
+    """The objects of this kind whose methods these frames are running."""
+    return [this for stop in stack if _is(this := stop.frame.f_locals.get("self"), kind)]
 
 
 def _variables(scope: Mapping[str, Any]) -> list[Holding]:
@@ -162,13 +168,13 @@ def _parts(holding: Holding) -> Iterator[Holding]:
             holding = holding._replace(modules=(*holding.modules, value))
             for registry in _REGISTRIES:
                 for key, item in attributes.pop(registry, {}).items():
-                    yield holding._replace(name=f"{name}.{key}", value=item)
+                    yield holding._replace(name=f"{name}.{key}".removeprefix("."), value=item)
             attributes.pop("_flat_weights", None)  # An RNN's second list of its own parameters.
             holding = holding._replace(left_by=value if holding.left_by is None else holding.left_by)
         elif type(value).__module__.startswith(("_pytest", "devlint", "threading", "logging")):
             return
         for key, item in attributes.items():
-            yield holding._replace(name=f"{name}.{key}", value=item)
+            yield holding._replace(name=f"{name}.{key}".removeprefix("."), value=item)
 
 
 def tensors_of(module: nn.Module) -> Iterator[torch.Tensor]:

@@ -1,0 +1,140 @@
+"""The one record of a finding, which the guard and the simulator make and `devlint run` keeps. It is worded last."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from devlint.knowledge.catalog import Severity
+from devlint.live.frames import Place
+from devlint.text import harmless, table
+
+if TYPE_CHECKING:
+    import torch
+
+_LISTED = 12
+_ATTACHED = "_devlint_findings"  # An attribute of the exception or warning that tells of them.
+
+
+class Event(NamedTuple):
+    """A line of the user's that led to a finding."""
+
+    label: str
+    place: Place | None
+
+
+class Offender(NamedTuple):
+    """One of a finding's tensors."""
+
+    name: str
+    device: torch.device
+    expected: torch.device
+    aliases: tuple[str, ...] = ()  # Other names by which `ignore=` may refer to it.
+    problem: str = ""  # What to say of it, where the two devices do not say enough.
+    trail: Sequence[Event] = ()  # The lines that put it there.
+
+    def describe(self) -> str:
+        return self.problem or f"is on {self.device}, expected {self.expected}"
+
+
+def _rank() -> int | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    # torchrun sets both, before the process group exists and after it is gone.
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, with all the tensors that it affects."""
+
+    code: str
+    summary: str  # `{count}` stands for the number of offenders, and `{one|many}` for the wording that fits it.
+    help: str
+    offenders: Sequence[Offender] = ()
+    trail: Sequence[Event] = ()
+    severity: Severity = "error"
+    rank: int | None = field(default_factory=_rank)
+    # Only the simulator is there when an operation fails, and can fill these in.
+    stack: Sequence[Place] = ()  # The user's failing line, then its callers.
+    failed_in: Place | None = None  # A library's line below those.
+    root: str = ""  # What all the failures that this bug causes have in common.
+    passed_over: bool = False  # The program went on, under keep_going.
+
+    @property
+    def cause(self) -> str:
+        """Equal for findings that are one mistake seen again, in any process and on any GPU."""
+        first = [offender.name for offender in self.offenders[:1]]
+        return self.root or repr((self.code, self.severity, first, list(self.trail)))
+
+    @property
+    def message(self) -> str:
+        count = len(self.offenders)
+        summary = self.summary.replace("{count}", str(count))
+        return re.sub(r"\{([^{}|]*)\|([^{}|]*)\}", lambda choice: choice[1 if count == 1 else 2], summary)
+
+    @property
+    def filename(self) -> str:
+        return self.stack[0].filename
+
+    @property
+    def line(self) -> int:
+        return self.stack[0].line
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple(Operand(offender.name, str(offender.device)) for offender in self.offenders)
+
+    @property
+    def report(self) -> str:
+        blocks = [*(_failure(self) if self.stack else _listing(self)), _rows(self.trail), [f"help: {self.help}"]]
+        return "\n\n".join("\n".join(map(harmless, block)) for block in blocks if block)
+
+    def __str__(self) -> str:
+        return self.report
+
+
+class Operand(NamedTuple):
+    name: str
+    device: str
+
+
+def attach(error: BaseException, findings: Iterable[Finding]) -> None:
+    vars(error)[_ATTACHED] = tuple(findings)
+
+
+def attached_to(error: BaseException) -> tuple[Finding, ...]:
+    return tuple(vars(error).get(_ATTACHED, ()))
+
+
+def listing(things: Iterable[object]) -> str:
+    """`cpu and cuda:0`: each distinct thing once, in order."""
+    return " and ".join(dict.fromkeys(map(str, things)))
+
+
+def _listing(finding: Finding) -> list[list[str]]:
+    """The guard's form: a row for each tensor."""
+    rank = "" if finding.rank is None else f"[rank {finding.rank}] "
+    rows = table([(offender.name, offender.describe()) for offender in finding.offenders[:_LISTED]], "  ")
+    if len(finding.offenders) > _LISTED:
+        rows.append(f"  ... and {len(finding.offenders) - _LISTED} more")
+    return [[f"{finding.code} {rank}{finding.message}"], rows]
+
+
+def _failure(finding: Finding) -> list[list[str]]:
+    """The simulator's form: the failing line, then the history of each operand."""
+    calls = [Event("called from" if index else "-->", place) for index, place in enumerate(finding.stack)]
+    # A table of its own, since a library's long path would push the user's source off the screen.
+    library = _rows([Event("failed in", finding.failed_in)])
+    operands = [[f"  {offender.describe()}", *_rows(offender.trail, "    ")] for offender in finding.offenders]
+    return [[f"{finding.severity}[{finding.code}]: {finding.message}", *_rows(calls), *library], *operands]
+
+
+def _rows(events: Iterable[Event], indent: str = "  ") -> list[str]:
+    return table([(label, str(place), place.source()) for label, place in events if place], indent)
