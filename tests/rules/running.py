@@ -21,18 +21,20 @@ _DEVICE_FAILURE = re.compile(r"device|cuda|cpu|gpu|meta|non-leaf|pinned|state_di
 _MISSING_ATTRIBUTE = re.compile(r"Parallel' object has no|has no attribute 'module'")
 
 
-def failure(root, *, gpus=2, args=(), then="", entry="main.py", guarded=False):
-    """The device error that the program in this folder raises, or None. `then` is code to run after it."""
+def failure(root, *, gpus=2, args=(), then="", entry="main.py", guard=None):
+    """The device error that the program in this folder raises, or None. `then` is code to run after it.
+
+    The simulator's report follows the error, unless `guard` has put an error of its own in its place.
+    """
     source = (root / entry).read_text(encoding="utf-8")
-    guard = devlint.guard if guarded else contextlib.nullcontext
     with _as_script(root, [entry, *args]) as names, devlint.simulate(gpus=gpus), _one_rank():
         try:
-            with guard():
+            with guard or contextlib.nullcontext():
                 exec(compile(f"{source}\n{then}", str(root / entry), "exec"), names)
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
             if not (_MISSING_ATTRIBUTE if isinstance(error, AttributeError) else _DEVICE_FAILURE).search(str(error)):
                 raise
-            text = f"{type(error).__name__}: {error}\n{'' if guarded else report_for(error) or ''}"
+            text = f"{type(error).__name__}: {error}\n{report_for(error) or ''}"
             # A loader's iterator that waits for the cycle collector takes seconds to stop its workers.
             traceback.clear_frames(error.__traceback__)
             return text

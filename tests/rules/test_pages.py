@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import devlint
 from devlint.knowledge import catalog
 from devlint.static.driver import check_paths
 
@@ -27,7 +28,7 @@ def run_twice(code, folder, guarded=False):
     pytest.importorskip("torch")
     from tests.rules.running import failure
 
-    options = {"guarded": guarded, **CRASHES.get(code, {})}
+    options = {"guard": devlint.guard() if guarded else None, **CRASHES.get(code, {})}
     return failure(folder, **options) or failure(folder, **options)
 
 
@@ -75,4 +76,5 @@ def test_the_right_example_runs(code, tmp_path):
 def test_the_tools_that_the_page_names_give_the_same_code(code, tool, tmp_path, recwarn):
     write_example(code, "Wrong", tmp_path)
     said = [run_twice(code, tmp_path, guarded=tool == "guard") or "", *(str(warning.message) for warning in recwarn)]
-    assert re.findall(r"DVL\d{3}", " ".join(said))[:1] == [code]
+    codes = re.findall(r"(?<!error\[)DVL\d{3}" if tool == "guard" else r"DVL\d{3}", " ".join(said))
+    assert codes[:1] == [code]

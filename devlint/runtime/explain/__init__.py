@@ -22,6 +22,7 @@ _WORDINGS = re.compile(
             r"is not on the expected device",
             r"Placeholder storage has not been allocated on MPS device",
             r"is on \S+,? but expected (it to be )?on \S+",
+            r"invalid gradient at index \d+ - expected device",
             r"Unhandled FakeTensor Device Propagation",
             r"params and state_steps must be on supported devices",
             r"Input tensor is not an? (lazy|XLA) tensor",
