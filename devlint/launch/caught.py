@@ -7,16 +7,17 @@ import sys
 import threading
 from typing import NamedTuple
 
-from devlint.launch import handlers, program
+from devlint.launch import handlers
 from devlint.launch.ledger import Ledger
+from devlint.live.findings import Finding
+from devlint.live.raised import chain
 
 
 class _InFlight(NamedTuple):
     error: BaseException
-    report: str
+    finding: Finding
     place: str
     under_test: bool
-    lacks_gpu: bool
 
 
 class Caught:
@@ -24,7 +25,7 @@ class Caught:
         self._ledger = ledger
         self._latest: dict[tuple[int, int], _InFlight] = {}  # By process and thread.
 
-    def raised(self, error: BaseException, report: str, place: str, lacks_gpu: bool) -> None:
+    def raised(self, error: BaseException, finding: Finding, place: str) -> None:
         """It counts from now, in case the process is killed before it can be judged."""
         earlier = self._latest.get(_here())
         if earlier and earlier.error is error:
@@ -32,14 +33,14 @@ class Caught:
         if earlier and _is_being_handled(earlier.error):
             self.superseded_by(earlier.error)
         self.settle()
-        self._ledger.record("raised", report, place)
-        self._latest[_here()] = _InFlight(error, report, place, handlers.is_under_test(), lacks_gpu)
+        self._ledger.record("raised", finding, place)
+        self._latest[_here()] = _InFlight(error, finding, place, handlers.is_under_test())
 
     def superseded_by(self, error: BaseException) -> None:
         """Whatever led to `error` is reported through it."""
         for key, flight in list(self._latest.items()):
-            if any(link is flight.error for link in program.chain(error)):
-                self._ledger.record("excused", flight.report)
+            if any(link is flight.error for link in chain(error)):
+                self._ledger.record("excused", flight.finding)
                 del self._latest[key]
 
     def settle(self) -> None:
@@ -55,8 +56,9 @@ class Caught:
                 self._judge(flight)
 
     def _judge(self, flight: _InFlight) -> None:
-        outcome = handlers.judge(flight.error, flight.under_test, flight.lacks_gpu)
-        self._ledger.record(outcome, flight.report, flight.place)
+        lacks_gpu = flight.finding.code == "DVL022" and not flight.finding.offenders  # It names one that is not there.
+        outcome = handlers.judge(flight.error, flight.under_test, lacks_gpu)
+        self._ledger.record(outcome, flight.finding, flight.place)
 
 
 def _here() -> tuple[int, int]:
@@ -64,4 +66,4 @@ def _here() -> tuple[int, int]:
 
 
 def _is_being_handled(error: BaseException) -> bool:
-    return any(link is error for link in program.chain(sys.exc_info()[1]))
+    return any(link is error for link in chain(sys.exc_info()[1]))

@@ -13,13 +13,14 @@ import hashlib
 import json
 import mmap
 import os
-import re
 import shutil
 import struct
 import tempfile
 import time
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
+
+from devlint.live.findings import Finding
 
 Kind = Literal[
     "error",
@@ -66,16 +67,19 @@ class Control(enum.IntEnum):
     OVERDUE = 5  # Another: it is.
 
 
-class Finding(NamedTuple):
-    kind: Kind
-    text: str
-    place: str  # As file.py:N, where known.
-    time: float
+class Entry(NamedTuple):
+    about: Finding | str  # A device bug, or a plain note.
+    place: str = ""  # As file.py:N, where known.
+    time: float = 0
+
+    @property
+    def text(self) -> str:
+        return str(self.about)
 
     @property
     def key(self) -> str:
         """A bug that every rank meets, each on its own GPU, is one finding."""
-        return re.sub(r"\[rank \d+\] |(?<=cuda):\d+| ", "", self.text)
+        return self.about.cause if isinstance(self.about, Finding) else self.about
 
 
 def create(max_steps: int | None) -> str:
@@ -105,48 +109,37 @@ class Ledger:
         layout = struct.Struct(f"{len(Count)}q")
         return [layout.unpack(data) for data in self._read("*.counts") if len(data) == layout.size]
 
-    def record(self, kind: Kind, text: str, place: str = "") -> bool:
+    def record(self, kind: Kind, about: Finding | str, place: str = "") -> bool:
         """Whether it is new."""
-        finding = Finding(kind, text, place, time.time())
+        content = json.dumps([vars(about) if isinstance(about, Finding) else about, place, time.time()], default=str)
         try:
-            return self._create(finding.key, kind, json.dumps(finding))
-        except OSError:  # The disk is full. This file was written in time.
-            self.control[len(Control) + _KINDS.index(kind)] = 1
-            return True
-
-    def withdraw(self, kind: Kind, text: str) -> None:
-        with contextlib.suppress(OSError):
-            self._file(Finding(kind, text, "", 0).key, kind).unlink()
-
-    def claim(self, cause: str) -> bool:
-        """Whether this process is the first to meet this cause."""
-        try:
-            return self._create(cause, "cause", "")
-        except OSError:
-            return True
-
-    def _file(self, key: str, suffix: str) -> Path:
-        return self._folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()}.{suffix}"
-
-    def _create(self, key: str, suffix: str, content: str) -> bool:
-        try:
-            with open(self._file(key, suffix), "x", encoding="ascii") as file:
+            with open(self._file(kind, about), "x", encoding="ascii") as file:
                 file.write(content)
         except FileExistsError:
             return False
+        except OSError:  # The disk is full. This file was written in time.
+            self.control[len(Control) + _KINDS.index(kind)] = 1
         return True
 
-    def findings(self, kind: Kind) -> list[Finding]:
+    def withdraw(self, kind: Kind, note: str) -> None:
+        with contextlib.suppress(OSError):
+            self._file(kind, note).unlink()
+
+    def _file(self, kind: Kind, about: Finding | str) -> Path:
+        return self._folder / f"{hashlib.sha256(Entry(about).key.encode(errors='replace')).hexdigest()}.{kind}"
+
+    def findings(self, kind: Kind) -> list[Entry]:
         """Oldest first. One that could not be written has no text, and still counts."""
-        found, lost = [], Finding(kind, "", "", 0)
+        found, lost = [], Entry("")
         for data in self._read(f"*.{kind}"):
             try:
-                found.append(Finding(*json.loads(data)))
+                about, place, when = json.loads(data)
+                found.append(Entry(Finding.from_json(about) if isinstance(about, dict) else about, place, when))
             except ValueError:
                 found.append(lost)
         if not found and self.control[len(Control) + _KINDS.index(kind)]:
             found.append(lost)
-        return sorted(found, key=lambda finding: finding.time)
+        return sorted(found, key=lambda entry: entry.time)
 
     def left_out(self) -> list[str]:
         return list(dict.fromkeys(b"".join(self._read(LEFT_OUT)).decode(errors="replace").splitlines()))

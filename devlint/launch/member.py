@@ -12,11 +12,12 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from devlint.launch import children, program
+from devlint.launch import children
 from devlint.launch.ledger import Control, Ledger
 from devlint.launch.options import Options
 from devlint.launch.stopping import Stop, Stopper
 from devlint.live.patching import Patches
+from devlint.live.raised import chain
 
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
@@ -64,7 +65,7 @@ class Member:
             return
         with contextlib.suppress(Exception):  # The program's own error matters more than a fault in explaining it.
             is_explained = self.watch is not None and self.watch.escaped(error)
-            own = next((link for link in program.chain(error) if not isinstance(link, SystemExit)), None)
+            own = next((link for link in chain(error) if not isinstance(link, SystemExit)), None)
             if from_worker and not is_explained and isinstance(own, Exception):
                 text = f"{type(own).__name__}: {str(own).strip()}".partition("\n")[0]
                 self.ledger.record("cut off" if self.stop_caused(own) else "crash", text, _place(own))
@@ -74,7 +75,7 @@ class Member:
         if not self.ledger.control[Control.LIMIT_REACHED]:
             return False
         is_cut_off = isinstance(error, ConnectionError | EOFError) or _LOST_A_PEER.search(str(error)) is not None
-        is_cleaning_up = any(isinstance(link, Stop) for link in program.chain(error))
+        is_cleaning_up = any(isinstance(link, Stop) for link in chain(error))
         return is_cut_off or (bool(self.ledger.control[Control.ENDING]) and not is_cleaning_up)
 
     def leaving(self) -> None:

@@ -11,7 +11,7 @@ import pkgutil
 import runpy
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any
@@ -96,12 +96,3 @@ def say(text: str) -> None:
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(2, data) :]
-
-
-def chain(error: BaseException | None) -> Iterator[BaseException]:
-    """An exception and those that led to it. `mp.spawn` and Hydra, for two, answer an error with `sys.exit(1)`."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

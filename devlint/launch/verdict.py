@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from devlint.launch.ledger import Count, Finding, Ledger
+from devlint.launch.ledger import Count, Entry, Ledger
 from devlint.launch.options import Options
 from devlint.text import counted, harmless
 
@@ -72,11 +72,11 @@ def judge(options: Options, ledger: Ledger, ending: Ending) -> Verdict:
     return Verdict(status, "".join(f"\n{each}\n\n" for each in details) + ". ".join(sentences) + ".")
 
 
-def _at(finding: Finding) -> str:
+def _at(finding: Entry) -> str:
     return f" at {harmless(finding.place)}" if finding.place else ""
 
 
-def _caught(ledger: Ledger, errors: list[Finding], ending: Ending) -> list[Finding]:
+def _caught(ledger: Ledger, errors: list[Entry], ending: Ending) -> list[Entry]:
     """Those that no test expected and no fallback made good. One that was never judged counts."""
     judged = {finding.key for kind in ("caught", "excused", "tested") for finding in ledger.findings(kind)}
     counting = ledger.findings("caught") + [each for each in ledger.findings("raised") if each.key not in judged]

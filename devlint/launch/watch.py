@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.knowledge import catalog
-from devlint.launch import member, program, whereabouts
+from devlint.launch import member, whereabouts
 from devlint.launch.caught import Caught
 from devlint.launch.ledger import Count, Kind
 from devlint.launch.program import say
 from devlint.live import frames, raised
+from devlint.live.findings import Finding, attached_to
 from devlint.live.patching import Patches
+from devlint.live.raised import chain
 from devlint.runtime import compiling
 from devlint.runtime.errors import DeviceMismatchError, DeviceWarning
 from devlint.runtime.guard import guard, is_turned_off
-
-if TYPE_CHECKING:
-    from devlint.live.findings import Finding
 
 # Every optimizer's `step` is wrapped in a function with this code, which calls the hooks.
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
@@ -45,7 +43,6 @@ class Watch:
         self._caught = Caught(this.ledger)
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
         self._passed_over: dict[frames.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
-        self._repeats: set[str] = set()  # Reports of the simulator's that say again what the guard has said.
         self._simulator = None
         if options.gpus is not None:
             from devlint import simulator
@@ -130,54 +127,59 @@ class Watch:
 
     # Reporting
 
-    def _report(self, kind: Kind, text: str, heading: str = "", cause: str | None = None) -> None:
-        if (cause is None or self._ledger.claim(cause)) and self._ledger.record(kind, text):
-            say(f"\n{heading}{text}\n")
+    def _report(self, kind: Kind, about: Finding | str, heading: str = "") -> None:
+        if self._ledger.record(kind, about):
+            say(f"\n{heading}{about}\n")
 
     def _on_warning(self, warning: DeviceWarning) -> None:
         """The guard's. They bypass `warnings`, which many training scripts silence altogether."""
-        if self._options.keep_going and self._options.on_mismatch == "raise" and warning.severity == "error":
-            self._passed_over.setdefault(frames.user_place(), set()).add(warning.code)
-            self._report("error", str(warning), "devlint.DeviceMismatchError: ")
+        (finding,) = attached_to(warning)
+        if self._options.keep_going and self._options.on_mismatch == "raise" and finding.severity == "error":
+            self._passed_over.setdefault(frames.user_place(), set()).add(finding.code)
+            self._report("error", finding, "devlint.DeviceMismatchError: ")
         else:
-            self._report("warning", str(warning), "devlint.DeviceWarning: ")
+            self._report("warning", finding, "devlint.DeviceWarning: ")
 
     def _on_simulation_warning(self, warning: Warning) -> None:
-        if str(warning).partition(" ")[0] not in self._ignored:
-            self._report("warning", str(warning), "devlint.simulator.SimulationWarning: ")
+        finding = next(iter(attached_to(warning)), None)
+        if finding is None or finding.code not in self._ignored:
+            self._report("warning", finding or str(warning), "devlint.simulator.SimulationWarning: ")
 
-    def _on_mismatch(self, mismatch: Finding) -> None:
+    def _on_mismatch(self, finding: Finding) -> None:
         """The simulator's."""
-        if mismatch.code in self._passed_over.get(frames.Place(mismatch.filename, mismatch.line), ()):
-            self._repeats.add(mismatch.report)
-        elif (
-            mismatch.passed_over and mismatch.code not in self._ignored and frames.user_place() not in self._passed_over
-        ):
-            self._report("error", mismatch.report, cause=mismatch.cause)
+        is_news = finding.code not in self._ignored and frames.user_place() not in self._passed_over
+        if finding.passed_over and is_news:
+            self._report("error", finding)
+
+    def _repeats_the_guard(self, finding: Finding) -> bool:
+        """torch may go on to raise where the guard has just reported."""
+        return bool(finding.stack) and finding.code in self._passed_over.get(finding.stack[0], ())
 
     def _on_raised(self, error: BaseException) -> None:
         if self._simulator and isinstance(error, self._simulator.CannotSimulate):
             self._ledger.record("limit met", str(error))
-        elif (report := self._report_on(error)) and report not in self._repeats:
-            code = re.search(r"DVL\d{3}", report)
-            if not (code and code[0] in self._ignored):
-                lacks_gpu = "invalid device ordinal" in str(error)
-                self._caught.raised(error, report, str(frames.user_place() or ""), lacks_gpu)
+            return
+        finding = self._finding_for(error)
+        if finding and finding.code not in self._ignored and not self._repeats_the_guard(finding):
+            self._caught.raised(error, finding, str(frames.user_place() or ""))
 
     def escaped(self, error: BaseException) -> bool:
         limit = self._simulator and self._simulator.limit_that_ended(error)
-        text = limit or next(filter(None, map(self._report_on, program.chain(error))), None)
+        about = limit or next(filter(None, map(self._finding_for, chain(error))), None)
         self._caught.superseded_by(error)
-        is_new = text and text not in self._repeats and self._ledger.record("limit" if limit else "error", text)
-        if text and is_new and not self._is_shown(text, error):
-            say(f"\n{text}\n")
-        return bool(text)
+        if about is None:
+            return self._quotes_a_report(error)
+        is_repeat = isinstance(about, Finding) and self._repeats_the_guard(about)
+        is_new = not is_repeat and self._ledger.record("limit" if limit else "error", about)
+        if is_new and not self._is_shown(str(about), error):
+            say(f"\n{about}\n")
+        return True
 
     def before_showing(self, error: BaseException) -> None:
-        """torch may go on to raise where the guard has just reported. Its traceback needs no second report."""
+        """A traceback needs no second report of what the guard has said."""
         with contextlib.suppress(Exception):
-            if self._simulator and self._passed_over and (report := self._simulator.report_for(error)) in self._repeats:
-                vars(error)["__notes__"].remove(f"\n{report}")
+            if self._passed_over and (finding := self._finding_for(error)) and self._repeats_the_guard(finding):
+                vars(error)["__notes__"].remove(f"\n{finding}")
 
     def _is_shown(self, report: str, error: BaseException) -> bool:
         """Whether the report reaches stderr without our help, as part of a traceback."""
@@ -194,13 +196,18 @@ class Watch:
         return report in "".join(traceback.format_exception(error))
 
     def explains(self, error: BaseException) -> bool:
-        return bool(self._report_on(error) or (self._simulator and self._simulator.limit_that_ended(error)))
+        limit = self._simulator and self._simulator.limit_that_ended(error)
+        return bool(limit or self._finding_for(error) or self._quotes_a_report(error))
 
-    def _report_on(self, error: BaseException) -> str | None:
-        if self._simulator and (report := self._simulator.report_for(error)):
-            return str(report)
-        explained = error if isinstance(error, DeviceMismatchError) else self._guard.explain(error)
-        return None if explained is None else str(explained)
+    def _finding_for(self, error: BaseException) -> Finding | None:
+        if self._simulator and (finding := self._simulator.finding_for(error)):
+            return finding
+        return next(iter(attached_to(error) or attached_to(self._guard.explain(error) or error)), None)
+
+    def _quotes_a_report(self, error: BaseException) -> bool:
+        """The process that it came from has recorded the finding."""
+        is_quote = isinstance(error, DeviceMismatchError) or (self._simulator and self._simulator.report_for(error))
+        return bool(is_quote and self._ledger.findings("error"))
 
 
 def _steps_on_stack(frame: FrameType | None) -> int:

@@ -6,8 +6,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from devlint.knowledge.catalog import Severity
 from devlint.live.frames import Place
@@ -98,6 +98,18 @@ class Finding:
 
     def __str__(self) -> str:
         return self.report
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Finding:
+        """From `vars(finding)`. The devices stay names, since the process that reads it may have no torch."""
+
+        def events(rows: Any) -> list[Event]:
+            return [Event(label, place and Place(*place)) for label, place in rows]
+
+        raw = cls(**fields)
+        offenders = [Offender(*row)._replace(trail=events(row[-1])) for row in raw.offenders]
+        stack, failed_in = [Place(*row) for row in raw.stack], raw.failed_in and Place(*raw.failed_in)
+        return replace(raw, offenders=offenders, trail=events(raw.trail), stack=stack, failed_in=failed_in)
 
 
 class Operand(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, MutableMapping
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from devlint.live.imports import when_imported
@@ -13,7 +13,7 @@ from devlint.live.imports import when_imported
 Around = Callable[..., Any]  # Takes the original, then the call's arguments.
 
 _ABSENT: Any = object()
-_GIVES_WAY_TO = "_devlint_undone"  # An attribute of a wrapper that was undone while another was on top of it.
+_HOOK = "_devlint_hook"  # An attribute of each wrapper.
 
 
 class Patches(contextlib.ExitStack):
@@ -38,26 +38,11 @@ class Patches(contextlib.ExitStack):
         original = getattr(owner, name, None)
         if original is None:
             return
-        active = True
-
-        @functools.wraps(original, updated=())
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return around(original, *args, **kwargs) if active else original(*args, **kwargs)
-
-        def undo(holder: object, previous: object) -> None:
-            # If another's wrapper is on top, ours stays beneath it and from now on only passes calls through.
-            nonlocal active
-            active = False
-            if vars(holder).get(name) is wrapper:
-                _restore(holder, name, previous)
-            else:
-                vars(wrapper)[_GIVES_WAY_TO] = previous
-
-        for holder in (owner, also) if getattr(also, name, None) is original else (owner,):
-            previous = vars(holder).get(name, _ABSENT)
-            setattr(holder, name, wrapper)
-            self.callback(undo, holder, previous)
+        hook = _Hook.behind(vars(owner).get(name))
+        if hook is None:
+            hook = _Hook(original, name, [owner, also] if getattr(also, name, None) is original else [owner])
+        hook.add(around)
+        self.callback(hook.remove, around)
 
     def on_import(self, name: str, patch: Callable[[ModuleType], None]) -> None:
         """Patch a module that is slow to import or may not be installed, if and when the program imports it."""
@@ -68,9 +53,43 @@ class Patches(contextlib.ExitStack):
         mapping[key] = value
 
 
+class _Hook:
+    """The one wrapper around a function, for however many of devlint's parts. The latest is called first."""
+
+    def __init__(self, original: Callable[..., Any], name: str, holders: list[object]) -> None:
+        @functools.wraps(original, updated=())
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return self._call(*args, **kwargs)
+
+        self._original = self._call = original
+        self._name, self._wrapper = name, wrapper
+        self._layers: list[Around] = []
+        self._replaced = [(holder, vars(holder).get(name, _ABSENT)) for holder in holders]
+        vars(wrapper)[_HOOK] = self
+        for holder in holders:
+            setattr(holder, name, wrapper)
+
+    @staticmethod
+    def behind(function: object) -> _Hook | None:
+        hook: _Hook | None = getattr(function, _HOOK, None)
+        # Another's wrapper may have copied the attribute from ours.
+        return hook if isinstance(hook, _Hook) and hook._wrapper is function else None
+
+    def add(self, around: Around) -> None:
+        self._layers.append(around)
+        self._call = functools.partial(around, self._call)
+
+    def remove(self, around: Around) -> None:
+        self._layers.remove(around)
+        self._call = functools.reduce(lambda call, layer: functools.partial(layer, call), self._layers, self._original)
+        for holder, previous in self._replaced:
+            # If another's wrapper is on top, ours stays beneath it and from now on only passes calls through.
+            if not self._layers and vars(holder).get(self._name) is self._wrapper:
+                _restore(holder, self._name, previous)
+
+
 def _restore(owner: object, name: str, previous: object) -> None:
-    while isinstance(previous, FunctionType) and _GIVES_WAY_TO in vars(previous):
-        previous = vars(previous)[_GIVES_WAY_TO]
     if previous is not _ABSENT:
         setattr(owner, name, previous)
     elif name in vars(owner):

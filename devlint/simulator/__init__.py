@@ -9,8 +9,8 @@ from devlint.simulator import requirements
 # The other modules use torch's private API as they are imported.
 requirements.check()
 
-from devlint.simulator.errors import CannotSimulate, SimulationWarning, UnsupportedTorch  # noqa: E402
-from devlint.simulator.explain.foreign import report_for  # noqa: E402
+from devlint.simulator.errors import CannotSimulate, SimulationWarning  # noqa: E402
+from devlint.simulator.explain.foreign import finding_for, report_for  # noqa: E402
 from devlint.simulator.explain.limits import limit_behind, limit_that_ended  # noqa: E402
 from devlint.simulator.simulation import Simulation, current, simulate  # noqa: E402
 
@@ -18,8 +18,8 @@ __all__ = [
     "CannotSimulate",
     "Simulation",
     "SimulationWarning",
-    "UnsupportedTorch",
     "current",
+    "finding_for",
     "limit_behind",
     "limit_that_ended",
     "report_for",

@@ -9,10 +9,6 @@ class CannotSimulate(RuntimeError):
     """The program needs something that only a real GPU has. This is a limit of the simulator, not a bug."""
 
 
-class UnsupportedTorch(RuntimeError):
-    """The installed torch lacks something that the simulator rests on."""
-
-
 class SimulationWarning(UserWarning):
     """A mistake that a real GPU would let pass in silence, or a setting that the simulator cannot honour."""
 

@@ -6,7 +6,7 @@ import importlib.util
 import pkgutil
 from pathlib import Path
 
-from devlint.simulator.errors import UnsupportedTorch
+from devlint.live.raised import UnsupportedTorch
 
 OLDEST = "2.6"
 

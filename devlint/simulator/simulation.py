@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any
 
 from devlint.live import inherit
-from devlint.live.findings import Finding
+from devlint.live.findings import Finding, attach
 from devlint.live.frames import user_place
 from devlint.live.patching import Patches
 from devlint.simulator import requirements
@@ -140,11 +140,13 @@ class Simulation:
         layers: list[Layer] = [FaultyLinks()] if self.options.faulty_links else []
         return Machine(self.options, layers, self._announce, self._announce_use, self._warn)
 
-    def _warn(self, message: str) -> None:
+    def _warn(self, about: Finding | str) -> None:
+        warning = SimulationWarning(str(about))
+        attach(warning, [about] if isinstance(about, Finding) else [])
         if self.on_warning is not None:
-            self.on_warning(SimulationWarning(message))
+            self.on_warning(warning)
         else:
-            warnings.warn_explicit(message, SimulationWarning, *(user_place() or ("<unknown>", 0)))
+            warnings.warn_explicit(warning, SimulationWarning, *(user_place() or ("<unknown>", 0)))
 
     def _announce_use(self) -> None:
         if self.on_first_use is not None:

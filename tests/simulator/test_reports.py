@@ -5,11 +5,13 @@ import re
 import runpy
 import sys
 import textwrap
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
+from devlint.launch.ledger import Ledger
 from devlint.simulator import report_for, simulate
 
 PRELUDE = "import numpy as np, torch; from torch import nn\n"
@@ -220,6 +222,25 @@ def test_the_report_survives_pickling_and_chaining(program):
     wrapper = ValueError("training failed")
     wrapper.__cause__ = pickle.loads(pickle.dumps(error))
     assert report_for(wrapper) == report_for(error)
+
+
+def test_a_finding_is_stored_as_a_record_and_worded_the_same_afterwards(program, tmp_path):
+    simulation, ledger = simulate(gpus=1), Ledger(tmp_path)
+    _, error = program(PLAIN_ATTRIBUTE, simulation)
+    (finding,) = simulation.mismatches
+    assert [ledger.record("error", each) for each in (finding, replace(finding, rank=1, help=""))] == [True, False]
+    (entry,) = ledger.findings("error")
+    assert (entry.about.code, entry.key, entry.text) == ("DVL013", finding.cause, report_for(error))
+
+
+def test_the_guards_error_gets_no_second_report_whatever_its_words(program):
+    _, error = program("""
+        import devlint
+        with devlint.guard():
+            nn.Linear(2, 2).cuda()(torch.ones(2))
+    """)
+    error.args = ("reworded",)
+    assert report_for(error) is None and report_for(error.__cause__).startswith("error[DVL011]")
 
 
 def test_naming_runs_none_of_the_programs_code(program):

@@ -11,7 +11,8 @@ from torch import nn
 
 import devlint
 from devlint import simulator
-from devlint.simulator import CannotSimulate, SimulationWarning, UnsupportedTorch, requirements, simulate
+from devlint.live.raised import UnsupportedTorch
+from devlint.simulator import CannotSimulate, SimulationWarning, requirements, simulate
 from devlint.simulator.shims import autocast
 
 
@@ -158,7 +159,9 @@ def test_a_late_change_of_visible_devices_is_ignored_with_a_warning(monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     with simulate(gpus=2):
         torch.cuda.is_available()
-        with pytest.warns(SimulationWarning, match=r"DVL010 .*test_simulation.py:\d+, after .*\.py:\d+") as caught:
+        with pytest.warns(
+            SimulationWarning, match=r"(?s)DVL010 .*read +\S+\.py:\d+.*set +\S*test_simulation.py:\d+"
+        ) as caught:
             os.environ["CUDA_VISIBLE_DEVICES"] = "0, 1"
             os.environ["CUDA_VISIBLE_DEVICES"] = "1"
         assert [warning.filename for warning in caught] == [__file__]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import traceback
 
 from devlint.live.findings import attached_to
 from devlint.runtime.checks import files, state

@@ -30,7 +30,7 @@ class Machine:
     layers: list[Layer]  # Outermost first. Any layer turns off the shortcuts, which hide operators.
     on_mismatch: Callable[[Finding], None]
     on_first_use: Callable[[], None]
-    warn: Callable[[str], None]
+    warn: Callable[[Finding | str], None]
     mismatches: dict[str, Finding] = field(default_factory=dict)  # By cause.
     explained: set[Hashable] = field(default_factory=set)
     touched_gpu: bool = False

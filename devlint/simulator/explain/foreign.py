@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from traceback import format_exception, walk_tb
 from types import TracebackType
 from typing import Any
@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from devlint.knowledge.state_dicts import without_wrappers
-from devlint.live import raised
-from devlint.live.findings import Finding, attached_to
+from devlint.live import findings, raised
+from devlint.live.findings import Finding
 from devlint.live.frames import TORCH, Stop, stack_of
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
@@ -36,13 +36,19 @@ _wrapped_at: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
 
 def report_for(error: BaseException) -> str | None:
     """The report for a device error, or None if it is another kind of error."""
-    for link in _chain(error):
-        # An error from a worker or a replica is raised anew, with the first one's traceback in its message.
-        if not attached_to(link) and (quoted := _QUOTED_REPORT.search(str(link))):
-            return quoted[0]
-        if finding := next(iter(attached_to(link)), None) or _recognise(link):
-            # One with no stack is the guard's, which has explained the cause already.
-            return finding.report if finding.stack else None
+    if finding := finding_for(error):
+        return finding.report if finding.stack else None  # The guard's has none, and is its error's own message.
+    # `mp.spawn` hands on a rank's error as text alone.
+    quotes = (_QUOTED_REPORT.search(str(link)) for link in raised.chain(error, stated_only=True))
+    return next((quoted[0] for quoted in quotes if quoted), None)
+
+
+def finding_for(error: BaseException) -> Finding | None:
+    for link in raised.chain(error, stated_only=True):
+        if attached := findings.attached_to(link):
+            return attached[0]
+        if not _QUOTED_REPORT.search(str(link)) and (recognised := _recognise(link)):
+            return recognised
     return None
 
 
@@ -68,7 +74,7 @@ def install(patches: Patches) -> None:
         patches.wrap(wrapper, "__init__", _note_wrapping)
     patches.wrap(torch.optim.Optimizer, "state_dict", _note_exposure)
     patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
-    patches.wrap(torch._utils.ExceptionWrapper, "reraise", _annotating)
+    patches.wrap(torch._utils.ExceptionWrapper, "reraise", _reraise)
     patches.wrap(nn.DataParallel, "forward", _annotating)
     patches.wrap(sys, "excepthook", _print_uncaught)
 
@@ -88,8 +94,20 @@ def _forward_report(initialise: Callable[..., None], carrier: Any, *args: Any, *
     error = sys.exc_info()[1]
     report = error and annotate(error)
     initialise(carrier, *args, **kwargs)
+    carrier.devlint_finding = error and finding_for(error)
     if report and report not in carrier.exc_msg:
         carrier.exc_msg += f"\n{report}\n"
+
+
+def _reraise(reraise: Callable[..., None], carrier: Any) -> None:
+    __tracebackhide__ = True
+    try:
+        reraise(carrier)
+    except Exception as error:
+        if finding := getattr(carrier, "devlint_finding", None):
+            findings.attach(error, [finding])
+            raised.announce(error)
+        raise
 
 
 def _annotating(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -98,7 +116,7 @@ def _annotating(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        if report_for(error):
+        if finding_for(error):
             raised.announce(error)
         raise
 
@@ -119,7 +137,7 @@ def _print_uncaught(
 
 def traceback_omits(report: str, error: BaseException) -> bool:
     """Whether the report is a note that the traceback leaves out, as it does before Python 3.11."""
-    is_note = any(f"\n{report}" in getattr(link, "__notes__", ()) for link in _chain(error))
+    is_note = any(f"\n{report}" in getattr(link, "__notes__", ()) for link in raised.chain(error, stated_only=True))
     return is_note and sys.version_info < (3, 11) and report not in "".join(format_exception(error))
 
 
@@ -129,16 +147,6 @@ def _is_the_programs_own(error: BaseException) -> bool:
     if not frames or not frames[-1].f_globals.get("__name__", "").startswith(_PACKAGE):
         return True
     return isinstance(error, _KERNEL_ERRORS) and "__tracebackhide__" in frames[-1].f_locals
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    """An error and its stated causes. One that was merely being handled at the time is another matter."""
-    seen: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and not any(link is earlier for earlier in seen):
-        seen.append(link)
-        yield link
-        link = link.__cause__
 
 
 def _recognise(error: BaseException) -> Finding | None:

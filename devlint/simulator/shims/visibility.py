@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from devlint.live.findings import Event, Finding
 from devlint.live.frames import Place, called_by_user, user_place
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
@@ -25,9 +26,7 @@ def _put(put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
     # A library that sets it this late means it for the processes that it starts.
     if called_by_user():
         sites = machine.first_touch.sites if machine.first_touch else ()
-        started = f" at {Place.of(sites[0])}" if sites else ""
-        machine.warn(
-            f"DVL010 {VISIBLE_DEVICES} is set at {user_place()}, after CUDA has read "
-            f"it{started}, so it applies only to child processes. Set it before anything calls torch.cuda, "
-            "is_available() included."
-        )
+        summary = f"{VISIBLE_DEVICES} is set after CUDA has read it, so it applies only to child processes"
+        advice = "set it before anything calls torch.cuda, is_available() included"
+        trail = [Event("read", Place.of(sites[0]) if sites else None), Event("set", user_place())]
+        machine.warn(Finding("DVL010", summary, advice, trail=trail, severity="warning"))
