@@ -200,9 +200,8 @@ class Watch:
         return bool(limit or self._finding_for(error) or self._quotes_a_report(error))
 
     def _finding_for(self, error: BaseException) -> Finding | None:
-        if self._simulator and (finding := self._simulator.finding_for(error)):
-            return finding
-        return next(iter(attached_to(error) or attached_to(self._guard.explain(error) or error)), None)
+        finding: Finding | None = self._simulator.finding_for(error) if self._simulator else None
+        return finding or next(iter(attached_to(error) or attached_to(self._guard.explain(error) or error)), None)
 
     def _quotes_a_report(self, error: BaseException) -> bool:
         """The process that it came from has recorded the finding."""

@@ -33,7 +33,8 @@ def run_twice(code, folder, guarded=False):
 
 
 def reported_by(tool):
-    return [code for code, rule in RULES.items() if tool in re.search(r"\*\*Reported by:\*\* (.+)", rule.page)[1]]
+    """A condition in brackets after the tool is one that the page's example does not meet."""
+    return [code for code, rule in RULES.items() if re.search(rf"\*\*Reported by:\*\* .*{tool}(?! \()", rule.page)]
 
 
 @pytest.mark.parametrize("code", RULES)

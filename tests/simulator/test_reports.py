@@ -187,6 +187,11 @@ CASES = {
                 return x + noise  # fails
         nn.DataParallel(Noisy())(torch.ones(2, 2))
     """),
+    "a wrapper that was pickled whole": ("DVL003", "pickled whole", """
+        torch.save(nn.DataParallel(nn.Linear(2, 2)).cuda(), "whole.pt")
+        model = torch.load("whole.pt", map_location="cpu", weights_only=False)  # cause
+        model(torch.ones(2, 2))  # fails
+    """),
     "a wrapper's attribute": ("DVL024", ".module.in_features", """
         model = nn.DataParallel(nn.Linear(2, 2))  # cause
         model.in_features  # fails

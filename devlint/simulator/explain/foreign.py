@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from devlint.knowledge.state_dicts import without_wrappers
-from devlint.live import findings, raised
+from devlint.live import findings, frames, raised
 from devlint.live.findings import Finding
-from devlint.live.frames import TORCH, Stop, stack_of
+from devlint.live.frames import TORCH, Stop
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
@@ -143,16 +143,18 @@ def traceback_omits(report: str, error: BaseException) -> bool:
 
 def _is_the_programs_own(error: BaseException) -> bool:
     """Whether it only passed through the simulator, as an error about shapes does. A fault of ours keeps its frames."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    if not frames or not frames[-1].f_globals.get("__name__", "").startswith(_PACKAGE):
+    passed = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not passed or not passed[-1].f_globals.get("__name__", "").startswith(_PACKAGE):
         return True
-    return isinstance(error, _KERNEL_ERRORS) and "__tracebackhide__" in frames[-1].f_locals
+    return isinstance(error, _KERNEL_ERRORS) and "__tracebackhide__" in passed[-1].f_locals
 
 
 def _recognise(error: BaseException) -> Finding | None:
-    stack = stack_of(error)
+    stack = frames.stack_of(error)
+    if not any(stop.author == "user" for stop in stack):  # It is still on its way up to the user's line.
+        stack += frames.stack()
     for words, explain in _KNOWN_ERRORS:
-        if stack and re.search(words, str(error)):
+        if error.__traceback__ and re.search(words, str(error)):
             with torch._C.DisableTorchFunction():
                 failure = explain(error, stack)
             if failure is not None:
@@ -164,8 +166,8 @@ def _recognise(error: BaseException) -> Finding | None:
 def _variable(stack: list[Stop], module_path: str, name: str) -> Any:
     """A local variable of the innermost frame in this file of torch's that has one by this name."""
     filename = os.path.join(TORCH, *module_path.split("/"))
-    frames = (stop.frame for stop in stack if stop.site[0].co_filename == filename)
-    return next((frame.f_locals[name] for frame in frames if name in frame.f_locals), None)
+    scopes = (stop.frame.f_locals for stop in stack if stop.site[0].co_filename == filename)
+    return next((scope[name] for scope in scopes if name in scope), None)
 
 
 def _wrapping(wrapper: Any) -> tuple[tuple[str, Origin], ...]:
