@@ -14,7 +14,7 @@ def harmless(programs):
 
 
 def test_programs_that_are_full_of_hazards():
-    outcome = harmless(map(fixing.with_hazards, range(210)))
+    outcome = harmless(map(fixing.with_hazards, [*range(210), 286]))  # In 286 an importer counts the parameters.
     assert {kind: outcome.applied[kind] for kind in (*fixing.KINDS, "safe") if outcome.applied[kind] < 4} == {}
     assert outcome.compared > 150 and outcome.mended > 40
 

@@ -96,6 +96,7 @@ def use_container(target: Target) -> Fix | None:
 
 def _parameters_are_only_trained(proof: Proof) -> bool:
     """Code that counts them, or pairs them with another model's, would find more."""
+    proof.private.add(".parameters")
     calls = [call_of(proof, method) for method in proof.outline.attributes["parameters"]]
     users = (kinds.torch_name(proof, proof.outline.user(call)) for call in calls)
     return all(user.startswith(("optim.", "nn.utils.clip_grad")) for user in users)
