@@ -5,12 +5,10 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-import os
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devlint.knowledge.torch_api import cuda, libraries
+from devlint.knowledge.torch_api import cuda
 from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -31,7 +29,7 @@ from devlint.static.interpreter.heap import (
 from devlint.static.interpreter.machine import Budget, Machine, Program
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
-from devlint.static.models import language, relevance, signatures
+from devlint.static.models import language, purposes, relevance, signatures
 from devlint.static.models.pytorch import checkpoints, module_moves, optimizers, process, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
@@ -46,14 +44,6 @@ _LIBRARY_STEPS = 600
 _FILE_CREDIT = 250
 _ENTRY_CREDIT = 4
 
-# Code that prepares data or converts files has no reason to see a GPU, and its name is the only sign of that.
-_HOST_SIDE_NAME = re.compile(
-    r"collat|pre_?process|dataset|sampler|tokeniz|(^|_)(load|read|convert|parse|plot|draw|visuali[sz]e)(_|$)",
-    re.IGNORECASE,
-)
-_HOST_SIDE_PATH = re.compile(r"(^|_)(data(sets?|loaders?)?|preprocess\w*|convert|conversion)(_|$)")
-_AUGMENTS = re.compile(r"(^|_)(augs?|augment\w*|transforms?)(_|$)")
-_SAMPLE_NAME = re.compile(r"ima?ge?s?|pic|sample|data|results|points|wave?(form)?|audio|clip")
 _LOADER_NAMES = frozenset(name.rpartition(".")[2] for name in LOADERS)
 
 
@@ -80,9 +70,9 @@ def run_file(program: Program) -> None:
         entry.number
         for entry in schedule.entries
         if entry.function
-        and (program.was_called(entry.function) or (not entry.in_module and entry.name in summary.own_calls))
+        and (program.was_called(entry.function) or (not entry.in_module and ("", entry.name) in summary.callees))
     )
-    top.emit(FileRead(process.has_gpu(top), superseded, summary.foreign_attributes))
+    top.emit(FileRead(process.has_gpu(top), superseded, frozenset(name for owner, name in summary.stores if owner)))
 
 
 def _run_cell(m: Machine, cell: ir.Block) -> None:
@@ -127,27 +117,15 @@ def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
         schedule.done.add(site)
         if isinstance(definition, Class):
             _run_class(m, definition, schedule)
-        elif not m.program.was_called(site) and relevance.matters(m, definition):
+        elif not m.program.was_called(site) and (
+            relevance.matters(m, definition) or purposes.is_program(m, definition)
+        ):
             _run_function(m, definition, MISSING, None, schedule)
 
 
 def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:
-    owner, name = function.owner, function.node.name
-    in_module = isinstance(receiver, Module)
-    folder, file = os.path.split(m.checked.path)
-    in_test = _is_in_test(function)
-    host_side = (
-        in_test
-        or bool(_HOST_SIDE_NAME.search(name))
-        or (
-            not in_module
-            and (
-                any(_HOST_SIDE_PATH.search(part) for part in (os.path.basename(folder), file.removesuffix(".py")))
-                or (owner is not None and (_is_data_class(m, owner) or _is_transform(owner)))
-                or (_AUGMENTS.search(file.removesuffix(".py")) is not None and not _speaks_of_devices(m))
-            )
-        )
-    )
+    name, in_module, in_test = function.node.name, isinstance(receiver, Module), purposes.is_test(m, function)
+    host_side = in_test or (not in_module and purposes.prepares_data(m, function))
     may_be_skipped = in_test or any(
         not isinstance(one, Api) or one.name not in cuda.NO_GRAD for one in function.decorators
     )
@@ -158,42 +136,11 @@ def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int
     return schedule.entries[-1]
 
 
-def _is_in_test(function: Function) -> bool:
-    outer = function.closure.function
-    return function.node.name.startswith("test") or (outer is not None and _is_in_test(outer))
-
-
-def _is_data_class(m: Machine, cls: Class) -> bool:
-    bases = classes.lineage(m, cls).libraries
-    indexable = "__getitem__" in cls.cells and "__len__" in cls.cells and not {"to", "device"} & cls.cells.keys()
-    return (
-        indexable
-        or bool(_HOST_SIDE_NAME.search(cls.node.name))
-        or any(base.startswith(libraries.DATA_BASES) for base in bases)
-    )
-
-
-def _is_transform(cls: Class) -> bool:
-    """A plain callable of one sample that knows nothing of devices, as is given to a dataset."""
-    call = cls.cells.get("__call__")
-    if not isinstance(call, Function) or "loss" in cls.node.name.lower():
-        return False
-    given = [param.name for param in call.node.params[1:]]
-    takes_a_sample = len(given) == 1 or bool(given and _SAMPLE_NAME.fullmatch(given[0]))
-    return takes_a_sample and not relevance.mentions_device(cls.node.body)
-
-
-def _speaks_of_devices(m: Machine) -> bool:
-    if "speaks of devices" not in m.memo:
-        m.memo["speaks of devices"] = relevance.mentions_device(m.checked.module.body)
-    return bool(m.memo["speaks of devices"])
-
-
 def _run_function(
     outer: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule
 ) -> None:
     program, command = outer.program, signatures.is_command(function)
-    is_program = command or (function.owner is None and function.node.name in ("main", "train"))
+    is_program = command or purposes.is_program(outer, function)
     program.credit = max(program.credit, 0) + (_PROGRAM_STEPS if is_program else _ENTRY_CREDIT)
     entry = _new_entry(outer, function, receiver, constructor, schedule)
     with _entry(outer, entry, _PROGRAM_STEPS if is_program else _LIBRARY_STEPS, function.node.body) as m:
@@ -305,14 +252,11 @@ def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) 
 def _forget_what_others_set(m: Machine, instance: Instance, entry: Value, ran: set[Site]) -> None:
     """Any other method may have run before this one."""
     assert instance.cls is not None
-    key = ("set by", instance)
-    if key not in m.memo:
-        others = [
-            f for f in classes.methods(m, instance.cls) if calls.identity(f) not in ran and f.node.name != "__init__"
-        ]
-        m.memo[key] = [(f, stored) for f in others if (stored := syntax.summarise(f.node.body).attributes)]
-    changed = {name for function, stored in m.memo[key] if function is not entry for name in stored}
-    own = {name for function, stored in m.memo[key] if function is entry for name in stored}
+    changed: set[str] = set()
+    own: set[str] = set()
+    for other in classes.methods(m, instance.cls):
+        if other.node.name != "__init__" and calls.identity(other) not in ran:
+            (own if other is entry else changed).update(syntax.summarise(other.node.body).attributes)
     for name in sorted(changed | own):
         value = instance.cells.get(name, MISSING)
         is_tensor = any(isinstance(one, Tensor) or one is None for _, one in alternatives(value))
@@ -324,8 +268,13 @@ def _sweep(m: Machine) -> None:
     """Find the loads in code that never ran: whether they have a `map_location` needs no flow."""
     for first, (code, frame) in list(m.program.skipped.items()):
         for node in syntax.walk(code) if first not in m.program.reached else ():
-            if isinstance(node, ir.Call) and syntax.last_name(node.func) in _LOADER_NAMES:
+            if isinstance(node, ir.Call) and _may_be_loader(node.func, frame):
                 callee = names.referent(m, node.func, frame) if syntax.dotted(node.func) else None
                 if isinstance(callee, Api) and callee.name in LOADERS:
                     mapped = checkpoints.is_mapped_as_written(node, callee.name)
                     m.emit(Loaded(point(m, Site(frame.unit.path, node.id)), callee.name, mapped))
+
+
+def _may_be_loader(node: ir.Expr, frame: Frame) -> bool:
+    """This spares resolving every call, which could read many other files."""
+    return syntax.last_name(node) in _LOADER_NAMES or isinstance(frame.unit.cells.get(syntax.dotted(node)), Api)

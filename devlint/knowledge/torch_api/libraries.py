@@ -115,4 +115,9 @@ PASS_THROUGH = words(
 )
 
 
-STARTS_PROCESSES = words("subprocess.* multiprocessing.* torch.multiprocessing.* os.system os.exec* concurrent.*")
+STARTS_PROCESSES = words(
+    """subprocess.run subprocess.call subprocess.check_* subprocess.get*output subprocess.Popen os.system os.popen
+    os.exec* os.spawn* multiprocessing*.Process multiprocessing*.Pool multiprocessing.get_context
+    torch.multiprocessing.Process torch.multiprocessing.Pool torch.multiprocessing.get_context
+    concurrent.futures*.ProcessPoolExecutor"""
+)

@@ -19,17 +19,6 @@ _REWRITES = [
     ]
 ]
 
-# What these names mean in a file that never binds them.
-USUAL_MEANINGS = {
-    "torch": "torch",
-    "nn": "torch.nn",
-    "F": "torch.nn.functional",
-    "optim": "torch.optim",
-    "np": "numpy",
-    "os": "os",
-    "copy": "copy",
-}
-
 
 @functools.lru_cache(maxsize=8192)
 def canonical(name: str) -> str:

@@ -109,7 +109,7 @@ def _current(run: Run, event: CurrentGpuUsed) -> Diagnostic | None:
 
 
 def _in_worker(run: Run, event: CudaUsed, loader: Site, forked: Condition) -> Diagnostic | None:
-    if not run.happens(run.reach(event.point), event.when, forked):
+    if not run.happens(run.reach(event.point), event.when, forked, run.file.has_gpu):
         return None
     message = "CUDA is used in a forked DataLoader worker, where it cannot start"
     related = [(loader, "runs the dataset and `collate_fn` in worker processes")]

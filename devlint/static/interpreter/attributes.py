@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import calls, classes, escapes, imports
-from devlint.static.interpreter.heap import CONTENTS, Class, Function, Instance, Scope, Unknown
+from devlint.static.interpreter.heap import CONTENTS, OPENED, Class, Function, Instance, Scope, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, model_of
 from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Method, Package, Super, Value, alternatives
@@ -68,7 +68,7 @@ def _of_class(m: Machine, instance: Instance, name: str, node: ir.Expr | None, a
         return class_of(instance)
     if name == "__dict__":
         escapes.escape(m, instance, None)
-        instance.open = True
+        OPENED.set(m, instance, True)
         return Unknown()
     return instance.attribute(m, name, node)
 

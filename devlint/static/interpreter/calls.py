@@ -17,14 +17,14 @@ from devlint.static.interpreter import (
     syntax,
 )
 from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.heap import Class, Frame, Function, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.heap import OPENED, Class, Frame, Function, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call, function_model, model_of
 from devlint.static.interpreter.values import MISSING, Api, Bound, Calls, Choice, Method, Partial, Value, alternatives
 
 _MAX_DEPTH = 16
 _MAX_RECURSION = 4
-# How often a function is followed for its result alone, when no argument has anything to do with a device.
+# How often a function is followed for its result alone, when no argument has to do with what is tracked.
 _IDLE_RUNS = 2
 _SHORT_BODY = 40  # Nodes.
 _SHORT_RUNS = 40
@@ -262,7 +262,7 @@ def _decorator_moves(m: Machine, function: Function) -> bool:
 def _summarise(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
     """Assume the worst of a function that is not followed."""
     if isinstance(receiver, Instance):
-        receiver.open = True
+        OPENED.set(m, receiver, True)
         for name in syntax.summarise(function.node.body).attributes:
             attributes.forget(m, receiver, name)
     for name in function.node.global_names:

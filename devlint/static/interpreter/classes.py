@@ -44,7 +44,7 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
         else:
             function.decorators += (meaning,)
     if frame.unit is m.checked:
-        # Evaluated now, since a default can touch CUDA at import time.
+        # Evaluated now, since a default can have effects at import time.
         for param in node.params:
             if isinstance(param.default, ir.Call):
                 calls.default_of(m, function, param)
@@ -145,7 +145,7 @@ def allocate(m: Machine, cls: Class, site: Site, kind: type[Instance] = Instance
     found = lineage(m, cls)
     base = next((name for name in found.libraries if name in CLASSES and issubclass(CLASSES[name], kind)), "")
     instance = CLASSES.get(base, kind)(m.guard, site, base, cls)
-    instance.open = not found.complete
+    instance.incomplete = not found.complete
     return instance
 
 

@@ -9,11 +9,11 @@ FALSE: Final[Condition] = 0
 TRUE: Final[Condition] = 1
 
 # How far a fact can be taken to vary freely. A finding may not rest on a coincidence of doubtful facts.
-DATA: Final = -1  # A count, a loss, whether a file exists: it varies, and has nothing to do with devices.
+DATA: Final = -1  # A count, a loss, whether a file exists: it varies, and has nothing to do with what is tracked.
 FREE: Final = 0  # The host or an option: it really can go either way.
 FLAG: Final = 1  # A caller decides it, and may keep it in step with other things.
 OPAQUE: Final = 2  # Computed by code that was not followed.
-SUSPECT: Final = 3  # Computed from a device in a way that was not followed, so it may be the very check that matters.
+SUSPECT: Final = 3  # Computed by unfollowed code from what is tracked, so it may be the very check that matters.
 INTRICATE: Final = 4  # Stands for a condition that was too large to keep.
 
 _MAX_NODES_PER_ENTRY = 150_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import syntax
-from devlint.static.interpreter.heap import CONTENTS, REST, Function, Instance, Scope, Seq, Table, Unknown
+from devlint.static.interpreter.heap import CONTENTS, OPENED, REST, Function, Instance, Scope, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import model_of
 from devlint.static.interpreter.values import Bound, Choice, Value, alternatives, is_constant
@@ -55,5 +55,5 @@ def escape_attributes(m: Machine, value: Value) -> None:
     """Attributes are reached by a computed name, so any of the plain ones may be changed."""
     for _, one in alternatives(value):
         if isinstance(one, Instance):
-            one.open = True
+            OPENED.set(m, one, True)
             _forget_replaceable(m, one)

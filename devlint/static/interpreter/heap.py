@@ -41,6 +41,7 @@ class Slot(Generic[T]):
 
 CONTENTS: Final = Slot[Any](None)  # The entries of a Seq; the Seq or Table inside an object that is a container.
 REST: Final = Slot[Value](MISSING)  # What is stored under keys that are not known.
+OPENED: Final = Slot(False)  # Code that was not followed may have given it attributes.
 
 Source = Literal["opaque", "input", "setting", "option", "rank", "data", "suspect"]
 
@@ -101,7 +102,7 @@ class Unknown(Scope):
 class Seq(Scope):
     """A list, tuple, set or iterator. Unless it is exact, its entries say what may be in it, not where or how often."""
 
-    # The values before and after the part of unknown length, in a tuple such as `(*x.shape, x.device)`.
+    # The values before and after the part of unknown length, in a tuple such as `(first, *rest, last)`.
     ends: tuple[tuple[Value, ...], tuple[Value, ...]] = ((), ())
 
     def __init__(self, birth: Condition, kind: str, entries: Alternatives, exact: bool) -> None:
@@ -158,7 +159,7 @@ class Instance(Scope, Model):
     A subclass models a library class, by overriding the methods of `Model`.
     """
 
-    open = False  # It may have attributes that were not seen being set.
+    incomplete = False  # Its class has code that is not read.
     is_part = False  # Built by the constructor of the class under check.
 
     def __init__(self, birth: Condition, site: Site, base: str = "", cls: Class | None = None) -> None:
@@ -168,6 +169,11 @@ class Instance(Scope, Model):
         self.site = site
         self.base = base  # The full name of the library class that it is or derives from, if that is known.
         self.cls = cls
+
+    @property
+    def open(self) -> bool:
+        """Whether it may have attributes that were not seen being set."""
+        return self.incomplete or OPENED.of(self)
 
 
 class Frame(Scope):

@@ -10,14 +10,15 @@ from typing import NamedTuple
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, names, statements, syntax
-from devlint.static.interpreter.heap import Scope, Unit, Unknown
+from devlint.static.interpreter.heap import Scope, Slot, Unit, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, FUNCTIONS
-from devlint.static.interpreter.values import MISSING, Api, Imported, Package, Value
+from devlint.static.interpreter.values import MISSING, Api, Imported, Missing, Package, Value
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 _MAX_ANCESTORS = 4  # Above the top package, in search of the project's root.
 _MAX_FILES = 400
+_REBOUND = Slot(None)  # With a name: the program has assigned to it in some module, so the cache may be out of date.
 
 
 def run_import(m: Machine, node: ir.Import) -> None:
@@ -47,7 +48,11 @@ def resolve(m: Machine, value: Value) -> Value:
     home = _find(m, value.importer, value.module, value.level)
     if value.name is None:
         return home
-    if value in m.memo:  # A cycle of imports.
+    if (_REBOUND, value.name) in m.process.cells and isinstance(home, Package):
+        unit = _unit(m, home.path)
+        if unit is not None and not isinstance(rebound := m.read(unit, value.name), Imported | Missing):
+            return rebound
+    if value in m.memo:  # None in a cycle of imports.
         return MISSING if m.memo[value] is None else m.narrow(m.memo[value])
     m.memo[value] = None
     found = attributes.load(m, home, value.name, None)
@@ -121,14 +126,29 @@ def _roots(m: Machine, folder: str) -> list[str]:
 
 def _added_to_path(module: ir.Module) -> Iterator[str]:
     """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
+    aliases: dict[str, str] = {}
     for statement in module.body:
-        call = statement.value if isinstance(statement, ir.ExprStmt) else None
-        if isinstance(call, ir.Call) and syntax.dotted(call.func) in ("sys.path.insert", "sys.path.append"):
+        if isinstance(statement, ir.Import | ir.ImportFrom):
+            prefix = f"{statement.module}." if isinstance(statement, ir.ImportFrom) else ""
+            aliases.update((alias or name, prefix + name) for name, alias in statement.names)
+        if not isinstance(statement, ir.ExprStmt) or not isinstance(call := statement.value, ir.Call):
+            continue
+        first, _, rest = syntax.dotted(call.func).partition(".")
+        if f"{aliases.get(first, first)}.{rest}" in ("sys.path.insert", "sys.path.append"):
             constants = [node for node in syntax.walk(call.args) if isinstance(node, ir.Const)]
             texts = [node.value for node in reversed(constants) if isinstance(node.value, str)]
             parts = [part for text in texts for part in text.split("/") if part.strip(".")]
             if parts and all(part.isprintable() for part in parts):
                 yield os.path.join(*parts)
+
+
+def named_by(module: ir.Module) -> Iterator[str]:
+    """The full name of each thing that a file imports, outside its functions and classes."""
+    steps = tuple(step for step in module.body if isinstance(step, ir.Import | ir.ImportFrom | ir.If | ir.Try))
+    for node in syntax.walk(steps):
+        if isinstance(node, ir.Import | ir.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ir.ImportFrom) else ""
+            yield from (prefix + name for name, _ in node.names)
 
 
 def _package(m: Machine, folder: str) -> Package:
@@ -172,8 +192,7 @@ def store(m: Machine, package: Package, name: str, value: Value) -> None:
     if (unit := _unit(m, package.path)) is not None:
         global_of(m, unit, name)
         m.write(unit, name, value)
-        for key in [key for key in m.memo if isinstance(key, Imported) and key.name == name]:
-            del m.memo[key]
+        m.set(m.process, (_REBOUND, name), True)
 
 
 def global_of(m: Machine, unit: Unit, name: str, stars: bool = True) -> Value:
@@ -275,7 +294,7 @@ def _index(module: ir.Module) -> _Index:
 
     for position, statement in enumerate(module.body):
         scan(statement, position)
-    # Calling a method of a library, as in `torch.manual_seed(0)`, does not change what its name means.
+    # Calling a method of a library, as in `random.seed(0)`, does not change what its name means.
     for statement in module.body:
         if isinstance(statement, ir.Import):
             for name, alias in statement.names:

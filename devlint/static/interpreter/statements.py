@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from devlint.static import ir
@@ -25,7 +25,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Entered, Operator, model_of
 from devlint.static.interpreter.values import Value
 
-_BROAD_EXCEPTIONS = frozenset(["", "Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
+_BROAD_EXCEPTIONS = frozenset(["Exception", "BaseException", "RuntimeError", "TypeError", "AttributeError"])
 _MAX_PROBE_STATEMENTS = 2
 
 
@@ -110,7 +110,7 @@ def _return(m: Machine, node: ir.Return) -> None:
 
 
 def _raise(m: Machine, node: ir.Raise) -> None:
-    if syntax.last_name(node.value) == "NotImplementedError" and m.guard == m.frame.birth:
+    if m.guard == m.frame.birth and _builtin(m, node.value) == "NotImplementedError":
         # An abstract method: what really runs is an override.
         m.frame.results += ((TRUE, Unknown()),)
         m.frame.returned, m.guard = m.logic.either(m.frame.returned, m.guard), FALSE
@@ -180,10 +180,14 @@ def _enter(m: Machine, manager: Value, node: ir.Expr) -> Entered:
 def _try(m: Machine, node: ir.Try) -> None:
     guard, left = m.guard, m.frame.left
     # A handler is taken as an alternative to the body, unless it only reports the failure and stops.
-    recovering = [handler for handler in node.handlers if not _only_gives_up(handler)]
+    recovering = [handler for handler in node.handlers if not only_gives_up(handler)]
     fails = m.logic.fact(OPAQUE) if recovering else FALSE
     # A short `try` with a broad handler is a probe: its author expects it to fail sometimes.
-    probe = len(node.body) <= _MAX_PROBE_STATEMENTS and not _hands_over(node.body) and any(map(_is_broad, recovering))
+    probe = (
+        len(node.body) <= _MAX_PROBE_STATEMENTS
+        and not _hands_over(node.body)
+        and are_broad(m, [one.exception for one in recovering])
+    )
     m.guard = m.logic.unless(guard, fails)
     m.quiet += probe
     run(m, node.body)
@@ -205,7 +209,7 @@ def _try(m: Machine, node: ir.Try) -> None:
     resume(m, guard, left)
 
 
-def _only_gives_up(handler: ir.Handler) -> bool:
+def only_gives_up(handler: ir.Handler) -> bool:
     if syntax.last_name(handler.exception) == "KeyboardInterrupt":
         return True
     return bool(handler.body) and isinstance(handler.body[-1], ir.Raise)
@@ -220,9 +224,16 @@ def _hands_over(body: ir.Block) -> bool:
     )
 
 
-def _is_broad(handler: ir.Handler) -> bool:
-    caught = handler.exception.items if isinstance(handler.exception, ir.Display) else (handler.exception,)
-    return any(syntax.last_name(exception) in _BROAD_EXCEPTIONS for exception in caught)
+def are_broad(m: Machine, exceptions: Iterable[ir.Expr | None]) -> bool:
+    """Whether one of these catches what nearly any failure raises. None stands for a bare `except`."""
+    return any(
+        are_broad(m, one.items) if isinstance(one, ir.Display) else one is None or _builtin(m, one) in _BROAD_EXCEPTIONS
+        for one in exceptions
+    )
+
+
+def _builtin(m: Machine, node: ir.Expr | None) -> str:
+    return names.library_name(names.referent(m, node, m.frame))
 
 
 _RUNNERS: dict[type, Callable[[Machine, Any], None]] = {

@@ -29,10 +29,11 @@ class Summary(NamedTuple):
     size: int
     names: frozenset[str]  # Bound or rebound.
     attributes: frozenset[str]  # Stored to, directly or by item.
-    foreign_attributes: frozenset[str]  # Those of them that are not `self`'s.
     calls: frozenset[str]  # The last name of each thing it calls.
-    own_calls: frozenset[str]  # Those that it calls by a bare name or on `self`.
-    reads_shape: bool
+    # The same two, each beside the text of its owner. That is empty for a bare name and for a method's own receiver.
+    stores: frozenset[tuple[str, str]]
+    callees: frozenset[tuple[str, str]]
+    reads: frozenset[str]  # Attributes, whether read or called, and the keywords of calls.
 
 
 # Keyed by identity. Each value keeps its block alive, so that the key is not reused.
@@ -44,9 +45,9 @@ def summarise(block: ir.Block) -> Summary:
     known = _summaries.get(id(block))
     if known is not None:
         return known[1]
-    size, reads_shape = 0, False
-    calls: set[str] = set()
-    own_calls: set[str] = set()
+    size = 0
+    reads: set[str] = set()
+    callees: set[tuple[str, str]] = set()
     targets: list[ir.Expr] = []
     inner: list[Summary] = []
     # This runs on most of the code, so it is `walk` written out, and reuses what it knows of nested bodies.
@@ -58,23 +59,25 @@ def summarise(block: ir.Block) -> Summary:
         if kind is ir.Name or kind is ir.Const:
             continue
         if kind is ir.Attribute:
-            reads_shape = reads_shape or node.attr == "shape"
+            reads.add(node.attr)
             stack.append(node.value)
         elif kind is ir.Call:
-            func = node.func
-            calls.add(name := last_name(func))
-            if type(func) is ir.Name or (type(func) is ir.Attribute and dotted(func.value) == "self"):
-                own_calls.add(name)
+            callees.add(_owned(node.func))
             stack.append(node.func)
             stack += node.args
-            stack += [value for _, value in node.keywords]
+            for keyword, value in node.keywords:
+                reads.add(keyword)
+                stack.append(value)
         elif kind is ir.Assign:
             targets += node.targets
             stack.append(node.value)
         elif kind is ir.ImportFrom:
-            calls.update(name for name, _ in node.names)  # It may be called under another name.
+            callees.update((node.module or "?", name) for name, _ in node.names)  # It may be called under another name.
         elif kind is ir.FunctionDef:
             inner.append(summarise(node.body))
+        elif kind is ir.ClassDef:
+            inner += [_as_method(member) for member in node.body if isinstance(member, ir.FunctionDef)]
+            stack += [member for member in node.body if not isinstance(member, ir.FunctionDef)]
         elif kind is ir.For:
             targets.append(node.target)
             inner.append(summarise(node.body))
@@ -84,22 +87,46 @@ def summarise(block: ir.Block) -> Summary:
                 targets.append(node.target)
             stack += [part for part in node if isinstance(part, tuple)]
     stored = list(leaves_of(targets))
-    names = frozenset(target.name for target in stored if isinstance(target, ir.Name))
+    names = {target.name for target in stored if isinstance(target, ir.Name)}
     holders = (target.value if isinstance(target, ir.Subscript) else target for target in stored)
-    owned = [holder for holder in holders if isinstance(holder, ir.Attribute)]
-    attributes = frozenset(holder.attr for holder in owned)
-    foreign = frozenset(holder.attr for holder in owned if dotted(holder.value) != "self")
+    stores = {_owned(holder) for holder in holders if isinstance(holder, ir.Attribute)}
     for part in inner:
         size += part.size
-        names, attributes, foreign = names | part.names, attributes | part.attributes, foreign | part.foreign_attributes
-        calls |= part.calls
-        reads_shape = reads_shape or part.reads_shape
-        own_calls |= part.own_calls
+        names |= part.names
+        stores |= part.stores
+        callees |= part.callees
+        reads |= part.reads
     if len(_summaries) > _MAX_SUMMARIES:
         _summaries.clear()
-    summary = Summary(size, names, attributes, foreign, frozenset(calls), frozenset(own_calls), reads_shape)
+    attributes, calls = (frozenset(name for _, name in pairs) for pairs in (stores, callees))
+    summary = Summary(
+        size, frozenset(names), attributes, calls, frozenset(stores), frozenset(callees), frozenset(reads)
+    )
     _summaries[id(block)] = (block, summary)
     return summary
+
+
+def _owned(node: ir.Expr) -> tuple[str, str]:
+    if isinstance(node, ir.Name):
+        return "", node.name
+    if isinstance(node, ir.Attribute) and isinstance(node.value, ir.Name):
+        return node.value.name, node.attr
+    return "?", last_name(node)
+
+
+def _as_method(function: ir.FunctionDef) -> Summary:
+    summary, receiver = summarise(function.body), [param.name for param in function.params[:1]]
+    stores, callees = (
+        frozenset(("" if owner in receiver else owner, name) for owner, name in pairs)
+        for pairs in (summary.stores, summary.callees)
+    )
+    return summary._replace(stores=stores, callees=callees)
+
+
+def mentions(block: ir.Block, wanted: frozenset[str]) -> bool:
+    """Whether it calls, reads or passes by keyword something of one of these names."""
+    summary = summarise(block)
+    return not (wanted.isdisjoint(summary.calls) and wanted.isdisjoint(summary.reads))
 
 
 def leaves_of(targets: list[ir.Expr] | tuple[ir.Expr, ...]) -> Iterator[ir.Expr]:

@@ -6,14 +6,14 @@ import importlib
 import os
 import pkgutil
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import libraries
-from devlint.knowledge.torch_api.names import USUAL_MEANINGS
 from devlint.static import ir
 from devlint.static.interpreter.heap import Frame, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Domain
 from devlint.static.interpreter.values import MISSING, Api, Choice, Value
-from devlint.static.models import relevance, signatures, unread
+from devlint.static.models import guessing, relevance, signatures, unread
 from devlint.static.models.pytorch import arithmetic, batches, defaults, devices, optimizers, relations, tensors
 from devlint.static.trace import roles
 from devlint.static.trace.values import DeviceValue, Marker, Tensor, devices_of
@@ -41,7 +41,10 @@ def _is_suspect(value: Value) -> bool:
 
 
 def _unbound(m: Machine, name: str) -> Value:
-    return Api(USUAL_MEANINGS[name]) if name in USUAL_MEANINGS else MISSING
+    if name not in guesses.USUAL_MEANINGS:
+        return MISSING
+    guessing.note(m, name, f"is `{guesses.USUAL_MEANINGS[name]}`")
+    return Api(guesses.USUAL_MEANINGS[name])
 
 
 def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) -> None:
@@ -50,7 +53,7 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
     for param in function.node.params:
         value = frame.cells[param.name]
         if param.annotation is not None and isinstance(value, Unknown) and not value.role and value in call.args:
-            value.role = signatures.role_of(param.annotation)
+            value.role = signatures.role_of(m, function, param.annotation)
     for param in defaulted:
         if signatures.is_command(function):
             frame.cells[param.name] = Unknown("option", param.name)
@@ -61,7 +64,7 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
 def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None:
     if isinstance(statement, ir.For):
         if isinstance(value, Seq) and relevance.may_move(statement.body):
-            batches.note_loop(m, statement.iterable, value)
+            batches.note_loop(m, statement, value)
     elif isinstance(statement.value, ir.Call) and optimizers.FOLLOWED.of(m.process):
         for target in statement.targets:
             optimizers.note_rebinding(m, target, statement.value, value)

@@ -13,14 +13,14 @@ from devlint.static.interpreter.heap import Class, Function, Instance, Seq, Unkn
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call, Entered, ValueModel, models_class, models_values
 from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives
-from devlint.static.models import relevance, unknowns, unread
+from devlint.static.models import relevance, unread
 from devlint.static.models.pytorch import (
+    contexts,
     environment,
     functions,
     indexing,
     modules,
     process,
-    settings,
     stand_ins,
     tensor_methods,
     wrappers,
@@ -117,7 +117,7 @@ class _ChoiceModel(tensor_methods.TensorModel):
         return indexing.load(m, self.value, key, node) if node and indexing.applies(self.value, key) else MISSING
 
     def enter(self, m: Machine, node: ir.Expr) -> Entered | None:
-        return settings.enter_device(m, self.value, node) or unknowns.enter(m, node)
+        return contexts.enter_device(m, self.value, node) or contexts.enter(m, node)
 
 
 @models_values(Seq)
@@ -129,4 +129,4 @@ class _SeqModel(ValueModel[Seq]):
 
     def enter(self, m: Machine, node: ir.Expr) -> Entered:
         """A `@contextmanager`, whose second half may wait for the GPU."""
-        return unknowns.enter(m, node) or (Unknown(), lambda: process.synchronise(m))
+        return contexts.enter(m, node) or (Unknown(), lambda: process.synchronise(m))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import cuda, layers, operations, words
 from devlint.static import ir
 from devlint.static.interpreter import syntax
-from devlint.static.interpreter.heap import Class, Function, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.heap import OPENED, Class, Function, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Api, Choice, Imported, Value, alternatives
 from devlint.static.models import signatures
@@ -38,8 +39,8 @@ _MAKES_A_TENSOR = frozenset(
 )
 _REGISTERS = words("Parameter Buffer register_buffer")
 _RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
-_ENTRY_POINTS = words("forward main train __getitem__")
-_MOVES = words("to cuda cpu to_empty type type_as _apply set_device set_default_device")
+_ENTRY_POINTS = words("forward __getitem__")
+_MOVES = words("to cuda cpu to_empty type_as _apply set_device set_default_device")
 
 
 def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = True) -> bool:
@@ -53,9 +54,9 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
         return True
     if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
         return True
-    if any("device" in param.name or signatures.role_of(param.annotation) is roles.TENSOR for param in node.params):
+    if signatures.is_command(function) or any(guesses.fits(guesses.DEVICE, param.name) for param in node.params):
         return True
-    if signatures.is_command(function):
+    if any(signatures.role_of(m, function, param.annotation) in (roles.TENSOR, roles.DEVICE) for param in node.params):
         return True
     methods = {} if function.owner is None else function.owner.cells
     if isinstance(constructor := methods.get("__init__"), Function):
@@ -70,7 +71,7 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
         ):
             if isinstance(callee, Api) and callee.name.startswith("torch."):
                 return True
-            if isinstance(callee, Imported) and summary.reads_shape and name in summary.own_calls:
+            if isinstance(callee, Imported) and "shape" in summary.reads and ("", name) in summary.callees:
                 return True  # A helper in another file may make a tensor for it.
             if isinstance(callee, Class) and not _SIGNS.isdisjoint(syntax.summarise(callee.node.body).calls):
                 return True
@@ -83,7 +84,9 @@ def makes_bare_tensor(m: Machine, cls: Class) -> bool:
     """Whether the class, or a helper beside it, seems to make a tensor that has no device and is not registered."""
     key = ("makes a bare tensor", cls)
     if key not in m.memo:
-        called = map(cls.frame.unit.cells.get, syntax.summarise(cls.node.body).own_calls)
+        called = (
+            cls.frame.unit.cells.get(name) for owner, name in syntax.summarise(cls.node.body).callees if not owner
+        )
         bodies = [cls.node.body, *(helper.node.body for helper in called if isinstance(helper, Function))]
         m.memo[key] = any(map(_has_bare_factory, bodies))
     return bool(m.memo[key])
@@ -106,7 +109,7 @@ def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
     """Whether it returns a value, and calls what is named like a class, other than to raise it."""
     returns = bool(node.body) and isinstance(node.body[-1], ir.Return | ir.If)
     return returns and any(
-        name[:1].isupper() and not name.endswith(("Error", "Exception", "Path")) for name in summary.calls
+        guesses.is_class(name) and not name.endswith(("Error", "Exception", "Path")) for name in summary.calls
     )
 
 
@@ -124,7 +127,9 @@ def _concerns_devices(value: Value) -> bool:
     for _, one in alternatives(value):
         if isinstance(one, (Tensor, Parameter, DeviceValue, Function, StateDict)) or one in ("cuda", "cpu"):
             return True
-        if isinstance(one, Instance) and (one.base or type(one) is not Instance or not one.cells or _holds_any(one)):
+        if isinstance(one, Instance) and (
+            one.base or type(one) is not Instance or one.cells.keys() <= {OPENED} or _holds_any(one)
+        ):
             return True
         if isinstance(one, Unknown) and (
             about(one).view or about(one).weights or one.role in (roles.TENSOR, roles.DEVICE)
@@ -142,12 +147,7 @@ def _holds_any(holder: Seq | Table | Instance) -> bool:
     )
 
 
-def mentions_device(block: ir.Block) -> bool:
-    return not syntax.summarise(block).calls.isdisjoint(("to", "cuda", "type_as")) or any(
-        syntax.last_name(node) == "device" for node in syntax.walk(block) if isinstance(node, ir.Name | ir.Attribute)
-    )
-
-
 def may_move(block: ir.Block) -> bool:
-    """Whether it calls something that is named like a move."""
-    return not _MOVES.isdisjoint(syntax.summarise(block).calls)
+    """Whether it calls something that is named like a move. A bare `type` is the built-in."""
+    summary = syntax.summarise(block)
+    return not _MOVES.isdisjoint(summary.calls) or ("type" in summary.calls and "type" in summary.reads)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import syntax
+from devlint.static.interpreter import names
 from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Frame, Function, Role, Seq, Source, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -16,7 +17,7 @@ from devlint.static.interpreter.values import MISSING, Api
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about
 
-_WRAPPERS = frozenset(["Optional", "Union", "None", "typing", "t", "torch", "nn", "np", "numpy", "npt"])
+_UNIONS = frozenset(["Optional", "Union"])
 _COLLECTIONS = frozenset(["List", "list", "Tuple", "tuple", "Sequence", "Dict", "dict", "Iterable", "Mapping"])
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("Tensor", "FloatTensor", "LongTensor", "BoolTensor", "IntTensor", "Variable"), roles.TENSOR),
@@ -36,19 +37,37 @@ def is_command(function: Function) -> bool:
     )
 
 
-def role_of(annotation: ir.Expr | None) -> Role | None:
+def role_of(m: Machine, function: Function, annotation: ir.Expr | None) -> Role | None:
     """What an annotation says that a value is, if it says one thing."""
     if annotation is None:
         return None
-    if isinstance(annotation, ir.Name | ir.Attribute):
-        return _ROLES.get(syntax.last_name(annotation))
-    words = set()
-    for node in syntax.walk(annotation):
-        if isinstance(node, ir.Name | ir.Attribute):
-            words.add(syntax.last_name(node))
-        elif isinstance(node, ir.Const) and isinstance(node.value, str):
-            words.update(re.findall(r"\w+", node.value))
-    words -= _WRAPPERS
+    key = (role_of, function.closure.unit.path, annotation.id)
+    if key not in m.memo:
+        m.memo[key] = _role(set(_types(m, function.closure, annotation)))
+    role: Role | None = m.memo[key]
+    return role
+
+
+def _types(m: Machine, frame: Frame, node: ir.Expr) -> Iterator[str]:
+    """The types that an annotation names, as their libraries call them."""
+    if isinstance(node, ir.Const):
+        for text in re.findall(r"[\w.]+", node.value) if isinstance(node.value, str) else ():
+            first, *rest = text.split(".")
+            path: ir.Expr = ir.Name(node.id, first)
+            for attribute in rest:
+                path = ir.Attribute(node.id, path, attribute)
+            yield from (name for name in _types(m, frame, path) if name not in _UNIONS and first not in ("None", ""))
+    elif isinstance(node, ir.Subscript):
+        yield from (name for name in _types(m, frame, node.value) if name not in _UNIONS)
+        yield from _types(m, frame, node.key)
+    elif isinstance(node, ir.Display | ir.BinOp):
+        for part in node.items if isinstance(node, ir.Display) else (node.left, node.right):
+            yield from _types(m, frame, part)
+    else:
+        yield names.library_name(names.referent(m, node, frame)) or "another"
+
+
+def _role(words: set[str]) -> Role | None:
     if "device" in words:
         return roles.DEVICE
     found = {_ROLES.get(word) for word in words - _COLLECTIONS}
@@ -66,7 +85,7 @@ def symbolic(m: Machine, function: Function, source: Source, skip_first: bool) -
     for param in function.node.params[skip_first:]:
         if param.kind in ("*", "**"):
             continue
-        unknown = Unknown(source, param.name, role_of(param.annotation))
+        unknown = Unknown(source, param.name, role_of(m, function, param.annotation))
         unknown.site = Site(path, param.id)
         default = param.default.value if isinstance(param.default, ir.Const) else MISSING
         unknown.optional = True if default is None else None

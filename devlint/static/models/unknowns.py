@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import layers, libraries, operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -15,10 +15,12 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, Entered, ValueModel, models_values
 from devlint.static.interpreter.values import MISSING, Choice, Value, is_constant
 from devlint.static.models import unread
+from devlint.static.models.guessing import guessed
 from devlint.static.models.libraries import arrays
 from devlint.static.models.pytorch import (
     batches,
     checkpoints,
+    contexts,
     devices,
     forward,
     indexing,
@@ -35,12 +37,8 @@ from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights, is_tensor, learn
 from devlint.static.trace.values import SOME, SOME_TENSOR, TENSOR, Array, Module, Tensor
 
-_MODEL_NAME = re.compile(r"(model|net|network|coder|generator|discriminator|criterion)$", re.IGNORECASE)
-_LOSS_NAME = re.compile(r"criterion|loss_f(n|unc|unction)?")
 _STRING_METHODS = frozenset(["lower", "strip", "startswith"])
 _PURE_METHODS = frozenset(["split", "endswith", "replace", "upper", "format", "join", "keys", "resolve", "with_suffix"])
-_EXPECTS_FAILURE = re.compile(r"raises|assertRaises|suppress", re.IGNORECASE)
-_MAY_SET_DEFAULT = re.compile(r"init|device|meta|empty", re.IGNORECASE)
 _MAYBE_MOVED = Slot(False)  # `.to()` was called on it, which moves some containers in place.
 _EDITED = Slot[Value](None)  # An item with a known key was set.
 _ITEM = Slot(None)  # With a key.
@@ -82,7 +80,7 @@ def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
         return m.read(owner, name)
     if name == "device":
         return facts.derive(owner, name, name) if owner.source == "option" else devices.of_unknown(m, owner)
-    if name == "type" and (owner.role is roles.DEVICE or (owner.name.endswith("device") and not owner.role)):
+    if name == "type" and (owner.role is roles.DEVICE or (not owner.role and guessed(m, guesses.DEVICE, owner.name))):
         return devices.parse(m, owner)
     if name in tensor_methods.ATTRIBUTES and owner.source != "option":
         if name in ("shape", "ndim") and owner.role is not roles.BATCH:
@@ -125,7 +123,7 @@ def _store(m: Machine, owner: Unknown, name: str, value: Value) -> None:
 def _item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Value:
     if owner.source == "option" and isinstance(key, str):
         return _attribute(m, owner, key)
-    if key == "state" and owner.name == "state_dict" and owner.role is not roles.MODULE:
+    if key == "state" and owner.role is not roles.MODULE and guessed(m, guesses.STATE_DICT, owner.name):
         return optimizers.State(m, None, snapshot=True)  # Only an optimizer's state dict has such an entry.
     if isinstance(key, Seq) and key.kind == "slice" and owner.role in (roles.SHAPE, PLAIN):
         return Unknown(owner.source, role=owner.role)
@@ -178,16 +176,16 @@ def _call(m: Machine, callee: Unknown, arguments: Call) -> Value:
     owner = callee.owner
     submodule = isinstance(owner, Module) and not owner.open
     written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
-    # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
-    named_as_model = (callee.source == "input" or about(callee).weights is not None) and _MODEL_NAME.search(written)
     if (
         callee.source == "input"
-        and _LOSS_NAME.fullmatch(written)
         and len(arguments.args) == 2
         and not arguments.keywords
+        and guessed(m, guesses.LOSS, written)
     ):
         forward.meet_in_loss(m, arguments)
-    if callee.role is roles.MODULE or about(callee).whole is not None or submodule or named_as_model:
+    known = callee.role is roles.MODULE or about(callee).whole is not None or submodule
+    # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
+    if known or ((callee.source == "input" or has_weights(callee)) and guessed(m, guesses.MODEL, written)):
         learn(callee, roles.MODULE)
         return forward.call_unknown(m, callee, arguments)
     weights.note_called(m, about(callee).weights, arguments.site)
@@ -289,7 +287,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if name in ("values", "items") and not arguments.args:
         value = _item(m, receiver, Unknown(role=PLAIN), unpacked=True)
         return m.seq([value if name == "values" else m.seq([Unknown(role=PLAIN), value], "tuple")], "view", False)
-    if name in _STRING_METHODS and devices.looks_like_one(receiver) and all(map(devices.names_one, arguments.args)):
+    if name in _STRING_METHODS and all(map(devices.names_one, arguments.args)) and devices.looks_like_one(m, receiver):
         return devices.string_method(m, receiver, name, arguments)
     if name in _PURE_METHODS or name in _STRING_METHODS:
         return strings.computed_from(m, name, [receiver, *arguments.args])
@@ -315,16 +313,6 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if isinstance(part, Unknown) and (part.role is roles.MODULE or about(part).weights is not None):
         return _call(m, part, arguments)
     return unread.call_named(m, name, arguments)
-
-
-def enter(m: Machine, node: ir.Expr) -> Entered | None:
-    name = syntax.last_name(node)
-    if _EXPECTS_FAILURE.search(name):
-        m.quiet += 1
-        return Unknown(), lambda: setattr(m, "quiet", m.quiet - 1)
-    if _MAY_SET_DEFAULT.search(name):
-        return Unknown(), process.override(m, process.DEFAULT_DEVICE, devices.UNKNOWN_DEVICE)
-    return None
 
 
 @models_values(Unknown)
@@ -360,7 +348,7 @@ class _UnknownModel(ValueModel[Unknown]):
         return [_item(m, self.value, None if at == starred else at, unpacked=True) for at in range(count)]
 
     def enter(self, m: Machine, node: ir.Expr) -> Entered | None:
-        return enter(m, node)
+        return contexts.enter(m, node)
 
     def escape(self, m: Machine, site: Site | None) -> bool:
         value, known = self.value, about(self.value)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import re
-
-from devlint.static.interpreter import escapes
+from devlint.knowledge import guesses
+from devlint.static import ir
+from devlint.static.interpreter import escapes, syntax
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Instance, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Bound, Value, alternatives, is_constant
+from devlint.static.models import guessing
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import devices, optimizers, process
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights, is_module
 
-# An unread function with such a name may choose this process's GPU.
-_SETS_UP = re.compile(r"init|setup|set_up|dist|launch|device|gpu", re.IGNORECASE)
-_PREDICATE = re.compile(r"_?(is|has|on|uses?|needs?)_")
-_ABOUT_DEVICES = re.compile(r"dev|[cgxnt]pu|cuda|mps|host|accel|parallel|ddp|dist|wrap", re.IGNORECASE)
+_CHOOSE_GPU = frozenset(["set_device", "set_device_index", "Accelerator", "Fabric"])
+_PLACE_TESTS = frozenset(["device", "is_cuda", "is_available", "device_count"])
+_TESTS = frozenset(["isinstance", "hasattr", "bool", "any", "all", "is_cuda", "startswith"])
 
 
 def call(m: Machine, callee: Value, arguments: Call) -> Value:
@@ -25,7 +26,32 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     node = callee.function.node
     if isinstance(callee.receiver, Instance) and (node.name != "forward" or m.domain.may_move(node.body)):
         escapes.escape(m, callee.receiver, arguments.site)
-    return call_named(m, node.name, arguments)
+    # A helper beside it may be the one that chooses.
+    is_known = not m.entry or process.CURRENT_GPU in m.process.cells
+    code = callee.function.closure.unit.module.body if is_known else node.body
+    if not _CHOOSE_GPU.isdisjoint(syntax.summarise(code).calls):
+        process.forget_current_gpu(m)
+    result = _result(m, arguments)
+    if isinstance(result, Unknown) and _is_predicate(node):
+        given = _given(arguments)
+        if given and (syntax.mentions(node.body, _PLACE_TESTS) or not all(_has_no_device(m, one) for one in given)):
+            result.source = "suspect"
+    return result
+
+
+def _is_predicate(node: ir.FunctionDef) -> bool:
+    return syntax.last_name(node.returns) == "bool" or any(
+        isinstance(step, ir.Return) and _is_test(step.value) for step in node.body
+    )
+
+
+def _is_test(node: ir.Expr | None) -> bool:
+    if isinstance(node, ir.BoolOp):
+        return _is_test(node.right)
+    if isinstance(node, ir.Const):
+        return isinstance(node.value, bool)
+    is_negation = isinstance(node, ir.UnaryOp) and node.op == "not"
+    return is_negation or isinstance(node, ir.Compare) or syntax.last_name(node) in _TESTS
 
 
 def _hand_over(m: Machine, arguments: Call) -> Unknown:
@@ -37,30 +63,37 @@ def _hand_over(m: Machine, arguments: Call) -> Unknown:
     return Unknown()
 
 
-def call_named(m: Machine, name: str, arguments: Call) -> Value:
+def _result(m: Machine, arguments: Call) -> Value:
     if (optimizer := optimizers.from_unread(m, arguments)) is not None:
         return optimizer
-    if _SETS_UP.search(name) and name != "init_process_group":
-        process.forget_current_gpu(m)
     result = _hand_over(m, arguments)
-    if "device" in arguments.keywords or any(map(devices.is_device, arguments.args)):
+    if "device" in arguments.keywords or any(devices.is_device(m, value) for value in arguments.args):
         about(result).given_device = True
-    if _PREDICATE.match(name) and _may_ask_about_devices(name, arguments):
-        result.source = "suspect"  # It may be asking where something is, or whether it is wrapped.
-    if name[:1].isupper() and not any(
-        isinstance(value, Instance) or has_weights(value) for value in arguments.values()
-    ):
-        about(result).fresh = arguments.site  # A class's own instance, and so no wrapper.
     return result
 
 
-def _may_ask_about_devices(name: str, arguments: Call) -> bool:
-    """Options, numbers and strings have no device, so a test of them alone is about one only if its name says so."""
-    given = [one for value in arguments.values() for _, one in alternatives(value) if not is_constant(one)]
-    return bool(given) and (bool(_ABOUT_DEVICES.search(name)) or not all(map(_has_no_device, given)))
+def call_named(m: Machine, name: str, arguments: Call) -> Value:
+    """Call something that has no definition to read, so that its name is all there is to go by."""
+    if not isinstance(result := _result(m, arguments), Unknown):
+        return result
+    if name != "init_process_group" and guessed(m, guesses.SETS_UP, name):
+        process.forget_current_gpu(m)
+    # Options, numbers and strings have no device, so a test of them alone is about one only if its name says so.
+    given = _given(arguments) if guesses.fits(guesses.PREDICATE, name) else []
+    if given and (guessed(m, guesses.ABOUT_DEVICES, name) or not all(_has_no_device(m, one) for one in given)):
+        guessing.note(m, name, guesses.PREDICATE.meaning)
+        result.source = "suspect"
+    if guesses.is_class(name) and not any(isinstance(one, Instance) or has_weights(one) for one in arguments.values()):
+        about(result).fresh = arguments.site
+    return result
 
 
-def _has_no_device(value: Value) -> bool:
-    if not isinstance(value, Unknown) or value.source == "suspect" or _ABOUT_DEVICES.search(value.name):
+def _given(arguments: Call) -> list[Value]:
+    return [one for value in arguments.values() for _, one in alternatives(value) if not is_constant(one)]
+
+
+def _has_no_device(m: Machine, value: Value) -> bool:
+    if not isinstance(value, Unknown) or value.source == "suspect":
         return False
-    return value.role in (PLAIN, NUMBER, roles.SHAPE) or value.source in ("option", "rank")
+    is_plain = value.role in (PLAIN, NUMBER, roles.SHAPE) or value.source in ("option", "rank")
+    return is_plain and not guessed(m, guesses.ABOUT_DEVICES, value.name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devlint.static import ir
 from devlint.static.interpreter import escapes
-from devlint.static.interpreter.heap import Instance, Unknown
+from devlint.static.interpreter.heap import OPENED, Instance, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
@@ -50,7 +50,7 @@ def _prepared(m: Machine, value: Value, on_device: Value, call: Call) -> Value:
     found = [one for _, one in alternatives(value)]
     escapes.escape(m, value, None)
     if isinstance(value, Module):
-        value.open = True
+        OPENED.set(m, value, True)
         wrappers.RENAMES_KEYS.set(m, value, True)
         module_moves.move(m, value, devices.of_tensor(m, on_device), call.site, None)
         return value

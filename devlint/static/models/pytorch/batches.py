@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-import re
-
+from devlint.knowledge import guesses
 from devlint.static import ir
-from devlint.static.interpreter import syntax
-from devlint.static.interpreter.heap import Seq, Unknown
+from devlint.static.interpreter import classes, syntax
+from devlint.static.interpreter.heap import Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Imported, Value, alternatives
+from devlint.static.models.guessing import guessed
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import CPU, SOME, DeviceValue, Origin, Tensor
+from devlint.static.trace.values import CPU, SOME, DeviceValue, Module, Origin, Tensor
 
-_LOADER_NAME = re.compile(r"(loader|(^|_)dl|batches)$", re.IGNORECASE)
 # Their loaders give batches on the device, and code that uses them often moves a part again to no effect.
 _PLACING_LIBRARIES = ("accelerate", "lightning", "pytorch_lightning", "torch_xla", "deepspeed")
 
 
-def note_loop(m: Machine, iterable: ir.Expr, elements: Seq) -> None:
+def note_loop(m: Machine, loop: ir.For, elements: Seq) -> None:
     found = [
         one for _, value in elements.contents[0] for one in _unknowns(value) if about(one).view is None and not one.role
     ]
-    names = (syntax.last_name(node) for node in syntax.walk(iterable) if isinstance(node, ir.Name | ir.Attribute))
-    if len(found) == 1 and any(map(_LOADER_NAME.search, names)) and not _may_be_placed(m):
-        about(found[0]).unmoved = m.site(iterable)
+    if len(found) == 1 and _runs_a_model(m, loop.body) and not _may_be_placed(m):
+        about(found[0]).unmoved = m.site(loop.iterable)
+
+
+def _runs_a_model(m: Machine, body: ir.Block) -> bool:
+    """Whether the body calls a module, or an object that may be one. That shows what is iterated to be a loader."""
+    names = {**m.frame.unit.cells, **m.frame.cells}
+    for owner, name in syntax.summarise(body).callees:
+        if not owner and any(isinstance(one, Module | Unknown) for _, one in alternatives(names.get(name))):
+            return True
+        if isinstance(holder := names.get(owner), Instance) and holder.cls and not classes.method_of(m, holder, name):
+            return True
+    return "backward" in syntax.summarise(body).calls
 
 
 def _unknowns(value: Value) -> list[Unknown]:
@@ -37,7 +46,9 @@ def _may_be_placed(m: Machine) -> bool:
     imported = (
         one.module for unit in (m.checked, m.frame.unit) for one in unit.cells.values() if isinstance(one, Imported)
     )
-    return "accelerator" in m.frame.cells or any(name.startswith(_PLACING_LIBRARIES) for name in imported)
+    return any(name.startswith(_PLACING_LIBRARIES) for name in imported) or any(
+        isinstance(value, Unknown) and guessed(m, guesses.LAUNCHER, value.name) for value in m.frame.cells.values()
+    )
 
 
 def note_move(m: Machine, part: Value, target: Value) -> None:

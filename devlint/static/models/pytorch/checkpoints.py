@@ -206,7 +206,7 @@ def _target(m: Machine, location: Value) -> Value:
         returned = body[0].value if len(body) == 1 and isinstance(body[0], ir.Return) else None
         keeps = isinstance(returned, ir.Name) and bool(params) and returned.name == params[0].name
         return devices.HOST if keeps else devices.UNKNOWN_DEVICE
-    if isinstance(location, Unknown) and (not devices.looks_like_one(location) or location.role is NUMBER):
+    if isinstance(location, Unknown) and (not devices.looks_like_one(m, location) or location.role is NUMBER):
         return devices.UNKNOWN_DEVICE
     return devices.UNKNOWN_DEVICE if location is None else devices.parse(m, location)
 

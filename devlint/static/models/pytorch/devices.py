@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import operations
 from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
 from devlint.static.interpreter import facts, truth
@@ -14,6 +14,7 @@ from devlint.static.interpreter.heap import NUMBER, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import tensors, weights
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about
@@ -23,23 +24,17 @@ UNKNOWN_DEVICE = DeviceValue(NOWHERE)
 CURRENT_GPU = DeviceValue(Device("cuda", CURRENT), fixed=True)
 HOST = DeviceValue(CPU, fixed=True)
 
-# An unknown has no definition to resolve, so its name is the only sign of what it holds.
-_DEVICE_NAME = re.compile(r"device|gpu|cuda|rank|(^|_)dev$", re.IGNORECASE)
-_HOST_NAME = re.compile(r"cpu|host|offload|storage|store", re.IGNORECASE)
-
 
 def names_one(value: Value) -> bool:
     return isinstance(value, DeviceValue) or (isinstance(value, str) and value.partition(":")[0] in DEVICE_TYPES)
 
 
-def looks_like_one(unknown: Unknown) -> bool:
-    if "type" in unknown.name.lower():
-        return unknown.role is roles.DEVICE
-    return (
-        unknown.role in (roles.DEVICE, NUMBER)
-        or unknown.source in ("option", "rank")
-        or bool(_DEVICE_NAME.search(unknown.name))
-    )
+def looks_like_one(m: Machine, unknown: Unknown) -> bool:
+    if unknown.role is roles.DEVICE:
+        return True
+    if guessed(m, guesses.DTYPE, unknown.name):
+        return False
+    return unknown.role is NUMBER or unknown.source in ("option", "rank") or guessed(m, guesses.DEVICE, unknown.name)
 
 
 def parse(m: Machine, value: Value) -> Value:
@@ -60,11 +55,8 @@ def _parse(m: Machine, value: Value) -> Value:
     if isinstance(value, Unknown):
         if value.role is NUMBER or value.source == "rank":
             return DeviceValue(Device("cuda", gpu_number(value)))
-        if (
-            _HOST_NAME.search(value.name)
-            or value.source in ("data", "suspect")
-            or value.role in (roles.TENSOR, roles.MODULE)
-        ):
+        is_other = value.source in ("data", "suspect") or value.role in (roles.TENSOR, roles.MODULE)
+        if is_other or guessed(m, guesses.HOST_DEVICE, value.name):
             return UNKNOWN_DEVICE
         value.role = roles.DEVICE
         return DeviceValue(Device("symbolic", value))
@@ -190,8 +182,10 @@ def legacy_type(m: Machine, value: Value) -> tuple[Value, Any] | None:
     return None
 
 
-def is_device(value: Value) -> bool:
-    return any(names_one(one) or (isinstance(one, Unknown) and "device" in one.name) for _, one in alternatives(value))
+def is_device(m: Machine, value: Value) -> bool:
+    unknowns = [one for _, one in alternatives(value) if isinstance(one, Unknown)]
+    named = any(one.role is roles.DEVICE or guessed(m, guesses.DEVICE, one.name) for one in unknowns)
+    return named or any(names_one(one) for _, one in alternatives(value))
 
 
 def join(m: Machine, parts: Sequence[Value]) -> Value:

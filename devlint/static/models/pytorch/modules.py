@@ -7,7 +7,7 @@ from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, containers, escapes, facts, truth
 from devlint.static.interpreter.conditions import FREE, TRUE
-from devlint.static.interpreter.heap import CONTENTS, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
+from devlint.static.interpreter.heap import CONTENTS, OPENED, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models_class
 from devlint.static.interpreter.values import MISSING, Bound, Method, Value, alternatives, is_constant
@@ -232,7 +232,8 @@ def _register(m: Machine, module: Module, method_name: str, call: Call) -> None:
 
 def register_unnamed(m: Machine, module: Module, value: Value, site: Site) -> None:
     """Register something under a computed name."""
-    module.open = module.open or not isinstance(value, Instance)
+    if not isinstance(value, Instance):
+        OPENED.set(m, module, True)
     m.set(module, (_UNNAMED, site), value)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -13,6 +14,7 @@ from devlint.static.interpreter.heap import PLAIN, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, ValueModel, models_values
 from devlint.static.interpreter.values import Api, Choice, Value, alternatives
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import batches, devices, host, process, tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import MoveDropped, Operand, Placed, TensorMade
@@ -58,7 +60,7 @@ def request(m: Machine, name: str, call: Call) -> Request:
         cast = named_dtype if named_dtype is not None else first if "device" in call.keywords else None
     else:
         target = m.map(first, lambda one: _target(m, one))
-        is_device = all(_is_device(one) for _, one in alternatives(first))
+        is_device = all(_is_device(m, one) for _, one in alternatives(first))
         cast = named_dtype if first is None or is_device else first
     exact = cast.name if isinstance(cast, Api) else ""
     return Request(target, None if cast is None else _dtype(m, cast), exact)
@@ -69,20 +71,20 @@ def _gpu(value: Value) -> Value:
     return DeviceValue(Device("cuda", None if isinstance(value, bool) else devices.gpu_number(value)), fixed)
 
 
-def _is_device(value: Value) -> bool:
+def _is_device(m: Machine, value: Value) -> bool:
     if isinstance(value, Unknown):
-        return devices.looks_like_one(value)
+        return devices.looks_like_one(m, value)
     return value is None or isinstance(value, str | int | DeviceValue)
 
 
 def _target(m: Machine, value: Value) -> Value:
     if isinstance(value, Tensor | Parameter) or (isinstance(value, Unknown) and tensors.surely(value)):
         return devices.of_tensor(m, value)
-    if _is_device(value):
+    if _is_device(m, value):
         return devices.parse(m, value)
     if isinstance(value, Api):
         return None if value.name.count(".") == 1 and value.name.startswith("torch.") else devices.UNKNOWN_DEVICE
-    return None if isinstance(value, Unknown) and "type" in value.name.lower() else devices.UNKNOWN_DEVICE
+    return None if isinstance(value, Unknown) and guessed(m, guesses.DTYPE, value.name) else devices.UNKNOWN_DEVICE
 
 
 def _legacy_target(m: Machine, value: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -14,6 +15,7 @@ from devlint.static.interpreter.heap import PLAIN, REST, Frame, Handle, Instance
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, models, models_class
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
@@ -161,7 +163,7 @@ def from_unread(m: Machine, call: Call) -> Optimizer | None:
     if given is None:
         return None
     optimizer = Optimizer(m.guard, call.site, OTHER)
-    optimizer.open = True
+    optimizer.incomplete = True
     _initialise(m, optimizer, call.with_args([given]), confirmed=False)
     return optimizer
 
@@ -282,7 +284,7 @@ def note_rebinding(m: Machine, target: ir.Expr, call: ir.Call, value: Value) -> 
     if isinstance(value, Optimizer):
         history = value.history
         handed_on = history.handed_on or (bool(m.entry) and isinstance(target, ir.Attribute))
-        confirmed = history.confirmed or "opt" in syntax.last_name(target).lower()
+        confirmed = history.confirmed or guessed(m, guesses.OPTIMIZER, syntax.last_name(target))
         value.note(m, names=(history.names[0], syntax.describe(target)), handed_on=handed_on, confirmed=confirmed)
     elif isinstance(target, ir.Name) and devices_of(value):
         made = {one.origin.made for _, one in alternatives(value) if isinstance(one, Tensor) and one.unleafed}

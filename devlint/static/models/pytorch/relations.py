@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
+from devlint.knowledge import guesses
 from devlint.static.interpreter import facts, truth
 from devlint.static.interpreter.conditions import OPAQUE, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Value, is_constant
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import checkpoints, devices, process
 from devlint.static.trace import roles
 from devlint.static.trace.events import GpuCountOption
 from devlint.static.trace.values import DeviceValue, Parameter, Tensor
-
-_GPU_COUNT = re.compile(r"(n|num)_?(gpus?|devices)|gpus|gpu_(count|num)")
 
 
 def relate(m: Machine, op: str, a: Value, b: Value) -> Condition | None:
@@ -39,9 +37,9 @@ def relate(m: Machine, op: str, a: Value, b: Value) -> Condition | None:
 
 
 def _note_count(m: Machine, option: Unknown) -> None:
-    if "world" in option.name:
+    if guessed(m, guesses.WORLD_SIZE, option.name):
         option.least = 1
-    elif _GPU_COUNT.fullmatch(option.name):
+    elif guessed(m, guesses.GPU_COUNT, option.name):
         m.emit(GpuCountOption(option), even_if_expected=True)
 
 

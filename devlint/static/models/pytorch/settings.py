@@ -1,4 +1,4 @@
-"""Functions that name, ask about or set devices, and the blocks that set something while they run."""
+"""Functions that name, ask about or set devices."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts, strings, truth
 from devlint.static.interpreter.conditions import FREE
-from devlint.static.interpreter.heap import Handle, Slot, Unknown
+from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Entered, ValueModel, models, models_values
 from devlint.static.interpreter.values import MISSING, Value, alternatives
-from devlint.static.models.pytorch import defaults, devices, environment, host, moves, process
+from devlint.static.models.pytorch import contexts, defaults, devices, environment, host, moves, process
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import CurrentGpuUsed
 from devlint.static.trace.evidence import about, is_tensor
-from devlint.static.trace.values import CURRENT, META, Device, DeviceValue
+from devlint.static.trace.values import CURRENT, Device, DeviceValue
 
 
 @models("torch.device")
@@ -128,49 +128,6 @@ def _manual_seed(m: Machine, call: Call) -> Value:
     return _generator(m, Call(call.site, []))
 
 
-class _Block(Handle):
-    """A context manager that sets a slot of the process."""
-
-    def __init__(self, m: Machine, call: Call, slot: Slot[Value], value: Value) -> None:
-        super().__init__(m.guard, call.site)
-        self.slot, self.value = slot, value
-
-    def enter(self, m: Machine, node: ir.Expr) -> Entered:
-        # In library code the GPU that is current outside the block is not known.
-        if self.slot is process.CURRENT_GPU:
-            self.slot.set(m, m.process, process.current_gpu(m))
-        return None, process.override(m, self.slot, self.value)
-
-
-@models(*cuda.NO_GRAD)
-def _no_grad(m: Machine, call: Call) -> Value:
-    return _Block(m, call, process.NO_GRAD, True)
-
-
-@models("torch.cuda.device", "torch.cuda.device_of", "torch.accelerator.device_index")
-def _gpu_block(m: Machine, call: Call) -> Value:
-    numbers = m.map(call.get(0, "device"), devices.gpu_number)
-    return _Block(
-        m, call, process.CURRENT_GPU, m.map(numbers, lambda one: Unknown() if one in (None, CURRENT) else one)
-    )
-
-
-@models("accelerate.init_empty_weights")
-def _empty_weights(m: Machine, call: Call) -> Value:
-    return _Block(m, call, process.LAYER_DEVICE, DeviceValue(META))
-
-
-def enter_device(m: Machine, manager: Value, node: ir.Expr) -> Entered | None:
-    """`with device:` sets the default device."""
-    are_devices = [isinstance(one, DeviceValue) for _, one in alternatives(manager)]
-    if all(are_devices):
-        target = moves.settle(m, manager, m.site(node), "this block")
-        return manager, process.override(m, process.DEFAULT_DEVICE, target)
-    if any(are_devices):
-        return Unknown(), process.override(m, process.DEFAULT_DEVICE, devices.UNKNOWN_DEVICE)
-    return None
-
-
 @models_values(DeviceValue)
 class _DeviceModel(ValueModel[DeviceValue]):
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
@@ -190,4 +147,4 @@ class _DeviceModel(ValueModel[DeviceValue]):
         return strings.computed_from(m, "item", (self.value, key))
 
     def enter(self, m: Machine, node: ir.Expr) -> Entered | None:
-        return enter_device(m, self.value, node)
+        return contexts.enter_device(m, self.value, node)

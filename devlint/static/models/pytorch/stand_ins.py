@@ -21,7 +21,7 @@ _WEIGHTED_NAMES = layers.WEIGHTED | {"Parameter"}
 class StandIn(modules.TorchModule):
     """Its weights are where a new layer's would be."""
 
-    open = True
+    incomplete = True
     checks_input = True  # It has weights, and does not move what it is given.
     takes_tensors = True
     inputs = 1  # How many positional arguments must be with the weights.
@@ -87,7 +87,7 @@ def for_class(m: Machine, cls: Class, call: Call) -> StandIn:
     module = StandIn(m, call)
     module.checks_input, module.takes_tensors = builds_layers and not places_itself, False
     module.cells.update(enumerate(value for value in call.values() if isinstance(value, Module)))
-    if places_itself or any(devices_of(value) or devices.is_device(value) for value in call.values()):
+    if places_itself or any(devices_of(value) or devices.is_device(m, value) for value in call.values()):
         about(module).weights = Parameter(m.guard, SOME_TENSOR)
     return module
 
@@ -97,7 +97,7 @@ def _averaged(m: Machine, call: Call) -> Value:
     if call.has(1, "device") or not isinstance(model := call.get(0, "model"), Instance):
         return Unknown(role=roles.MODULE)
     averaged = modules.TorchModule(m.guard, call.site, "torch.nn.Sequential")
-    averaged.open = True
+    averaged.incomplete = True
     averaged.cells["module"] = copy = copies.deep(m, model, call.site)
     averaged.cells[CONTENTS] = m.seq([copy])
     return averaged

@@ -42,7 +42,10 @@ def prefix(m: Machine, module: Value) -> Value:
     if isinstance(module, Choice):
         return m.map(module, lambda one: prefix(m, one))
     if isinstance(module, Unknown):
-        return Marker("", made) if (made := about(module).fresh) else None
+        if (made := about(module).fresh) is None:
+            return None
+        m.note(made, "guessed from its capital that this is a class, so what it makes is no wrapper")
+        return Marker("", made)
     if not isinstance(module, Instance) or RENAMES_KEYS.of(module):
         return None
     if any(classes.method_of(m, module, name) for name in ("state_dict", "load_state_dict", "_load_from_state_dict")):

@@ -1,0 +1,101 @@
+"""What a function that nothing calls is for, as its code shows. Its name, and its file's, play no part."""
+
+from __future__ import annotations
+
+from devlint.knowledge.torch_api import libraries, words
+from devlint.static import ir
+from devlint.static.interpreter import classes, imports, syntax
+from devlint.static.interpreter.heap import Class, Function
+from devlint.static.interpreter.machine import Machine
+
+_TEST_LIBRARIES = frozenset(["pytest", "unittest", "hypothesis", "expecttest", "absl.testing", "torch.testing"])
+_RUNS_A_JOB = words("parse_args parse_known_args backward zero_grad DataLoader init_process_group")
+_PLACES = words("to cuda type_as device")
+# They work on the host's memory.
+_HOST_LIBRARIES = words("PIL cv2 skimage imageio albumentations librosa soundfile matplotlib torchvision.transforms")
+_FILE_CALLS = words("open load save load_file save_file imread imwrite")
+_BATCHING = words("stack pad_sequence default_collate")
+
+
+def is_program(m: Machine, function: Function) -> bool:
+    """Whether it does a whole job, and so earns a program's budget."""
+    node, body = function.node, m.checked.module.body
+    if function.owner is not None or function.closure is not m.checked or is_test(m, function):
+        return False
+    summary = syntax.summarise(node.body)
+    is_last = node is next((step for step in reversed(body) if isinstance(step, ir.FunctionDef | ir.ClassDef)), None)
+    # A `main` comes after its helpers, and is called for what it does.
+    return not _RUNS_A_JOB.isdisjoint(summary.calls) or (
+        is_last and not isinstance(node.body[-1:] and node.body[-1], ir.Return)
+    )
+
+
+def is_test(m: Machine, function: Function) -> bool:
+    outer = function.closure.function
+    if outer is not None and is_test(m, outer):
+        return True
+    return _ends_in_assertion(function.node.body) or _imports(m, _TEST_LIBRARIES)
+
+
+def _ends_in_assertion(block: ir.Block) -> bool:
+    last = block[-1] if block else None
+    if isinstance(last, ir.With | ir.For):
+        return _ends_in_assertion(last.body)
+    return isinstance(last, ir.Assert) or (
+        isinstance(last, ir.ExprStmt) and syntax.last_name(last.value).startswith("assert")
+    )
+
+
+def _imports(m: Machine, packages: frozenset[str]) -> bool:
+    if packages not in m.memo:
+        modules = [f"{name}." for name in imports.named_by(m.checked.module)]
+        m.memo[packages] = any(name.startswith(f"{package}.") for name in modules for package in packages)
+    return bool(m.memo[packages])
+
+
+def prepares_data(m: Machine, function: Function) -> bool:
+    """Whether it handles samples or files, and so has no reason to see a GPU."""
+    owner, node = function.owner, function.node
+    if owner is not None and (_is_data_class(m, owner) or _is_transform(owner)):
+        return True
+    if syntax.mentions(node.body, _PLACES):
+        return False
+    if (
+        _collates(function)
+        or _renames_weights(node.body)
+        or not _FILE_CALLS.isdisjoint(syntax.summarise(node.body).calls)
+    ):
+        return True
+    return _imports(m, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
+
+
+def _collates(function: Function) -> bool:
+    """Whether it takes one list, and stacks what it finds there."""
+    given = [param.name for param in function.node.params[function.owner is not None :] if param.default is None]
+    if len(given) != 1 or _BATCHING.isdisjoint(syntax.summarise(function.node.body).calls):
+        return False
+    nodes = list(syntax.walk(function.node.body))
+    iterated = [node.iterable for node in nodes if isinstance(node, ir.For | ir.Clause)]
+    iterated += [node.value for node in nodes if isinstance(node, ir.Starred)]
+    iterated += [
+        one for call in iterated if isinstance(call, ir.Call) for one in call.args
+    ]  # As in `enumerate(batch)`.
+    return given[0] in map(syntax.dotted, iterated)
+
+
+def _renames_weights(body: ir.Block) -> bool:
+    """Whether it stores under a key such as "layer.bias", as a converter of checkpoints does."""
+    targets = (target for node in syntax.walk(body) if isinstance(node, ir.Assign) for target in node.targets)
+    keys = (part for target in targets if isinstance(target, ir.Subscript) for part in syntax.walk(target.key))
+    return any(isinstance(key, ir.Const) and isinstance(key.value, str) and "." in key.value for key in keys)
+
+
+def _is_data_class(m: Machine, cls: Class) -> bool:
+    indexable = "__getitem__" in cls.cells and "__len__" in cls.cells and not {"to", "device"} & cls.cells.keys()
+    return indexable or any(base.startswith(libraries.DATA_BASES) for base in classes.lineage(m, cls).libraries)
+
+
+def _is_transform(cls: Class) -> bool:
+    """A plain callable of one sample that knows nothing of devices, as is given to a dataset."""
+    call = cls.cells.get("__call__")
+    return isinstance(call, Function) and len(call.node.params) == 2 and not syntax.mentions(cls.node.body, _PLACES)
