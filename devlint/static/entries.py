@@ -35,7 +35,7 @@ from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Entry, FileRead, Loaded
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, devices_of
+from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, may_be_on_gpu
 
 # Statements that one entry may run in other files. It may run twice as many in all.
 _PROGRAM_STEPS = 4_000
@@ -66,12 +66,9 @@ def run_file(program: Program) -> None:
     _sweep(top)
     summary = syntax.summarise(module.body)
     # The call may be in code that no run reached. A module's own device is symbolic in any case.
-    superseded = frozenset(
-        entry.number
-        for entry in schedule.entries
-        if entry.function
-        and (program.was_called(entry.function) or (not entry.in_module and ("", entry.name) in summary.callees))
-    )
+    named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in summary.callees}
+    called = {entry for entry in schedule.entries if entry.function and program.was_called(entry.function)}
+    superseded = frozenset(entry.number for entry in named | called)
     top.emit(FileRead(process.has_gpu(top), superseded, frozenset(name for owner, name in summary.stores if owner)))
 
 
@@ -126,14 +123,11 @@ def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
 def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:
     name, in_module, in_test = function.node.name, isinstance(receiver, Module), purposes.is_test(m, function)
     host_side = in_test or (not in_module and purposes.prepares_data(m, function))
-    may_be_skipped = in_test or any(
-        not isinstance(one, Api) or one.name not in cuda.NO_GRAD for one in function.decorators
-    )
+    may_be_skipped = in_test or not {Api(one) for one in cuda.NO_GRAD}.issuperset(function.decorators)
     number = len(schedule.entries) + 1
-    schedule.entries.append(
-        Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped)
-    )
-    return schedule.entries[-1]
+    entry = Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped)
+    schedule.entries.append(entry)
+    return entry
 
 
 def _run_function(
@@ -181,11 +175,8 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     _allow_for_other_uses_of_parts(user, instance, ran)
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        if (
-            function is constructor
-            or m.program.was_called(calls.identity(function))
-            or not relevance.matters(m, function)
-        ):
+        has_run = function is constructor or m.program.was_called(calls.identity(function))
+        if has_run or not relevance.matters(m, function):
             continue
         mark = len(user.trail)
         _forget_what_others_set(user, instance, function, ran)
@@ -217,11 +208,7 @@ def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -
 
 def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     """Whoever uses the module may move it, except for parts that it has itself put on a GPU."""
-    placed = {
-        one: one.cells[TENSOR]
-        for one in weights.of(m, module)
-        if any(device.kind in ("cuda", "symbolic") for device in devices_of(one.cells[TENSOR]))
-    }
+    placed = {one: TENSOR.of(one) for one in weights.of(m, module) if may_be_on_gpu(TENSOR.of(one))}
     symbol = Unknown("setting", "device", roles.DEVICE)
     about(symbol).of_module = True
     target = DeviceValue(Device("symbolic", symbol))

@@ -43,12 +43,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
             continue
         seen.add(key)
         clash = find_clash(run, event.point, event.first, event.second)
-        if (
-            clash
-            and (left := clash.stray.origin.left)
-            and left.moved is None
-            and left.name in run.file.set_from_outside
-        ):
+        left = clash.stray.origin.left if clash else None
+        if left and left.moved is None and left.name in run.file.set_from_outside:
             continue
         yield _report(run, event, clash) if clash else _meta(run, event) or _cuda_beside_input(run, event)
 
@@ -58,12 +54,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     first = name_of(clash.stray_operand, stray, "one operand")
     model = _unmoved_model(event.point, clash)
     first = _is_on(f"{first} in `{model}`" if model else first, stray)
-    second = _is_on(
-        name_of(
-            clash.other_operand, other, "its input" if clash.stray_operand.role == "weights" else "the other operand"
-        ),
-        other,
-    )
+    fallback = "its input" if clash.stray_operand.role == "weights" else "the other operand"
+    second = _is_on(name_of(clash.other_operand, other, fallback), other)
     cause = _cause(run, event.point, clash)
     if any(made.site == stray.origin.site for made in run.events(MadeOfTensors)):
         # Adding `device=` would stop the crash, and leave a model that silently does not train.
@@ -123,11 +115,8 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
         labels = [(other.origin.site, "on CUDA whatever device was chosen"), why(stray)]
         return Cause("DVL021", labels, "use the chosen device here too: `.to(device)`")
     meets_input = clash.other_operand.role != "weights" or symbol_kind(other.device) in ("input", "module")
-    if (
-        origin.how == "factory"
-        and not origin.weights
-        and (origin.scope in ("module", "forward") or (origin.scope == "function" and meets_input))
-    ):
+    in_library_code = origin.scope in ("module", "forward") or (origin.scope == "function" and meets_input)
+    if origin.how == "factory" and not origin.weights and in_library_code:
         return _made_without_device(run, clash)
     if origin.weights and origin.scope == "forward":
         return Cause("DVL012", [why(stray)], "build it in `__init__`, so that it is trained and moves with the module")
@@ -260,37 +249,19 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 continue
             reach = run.reach(point)
             meets = run.all_of(reach, when, on_cuda, is_real(run, reach, other))
-            input_on_cuda = is_kind(run, other.device, "cuda")
+            input_elsewhere = run.logic.negate(is_kind(run, other.device, "cuda"))
             operand, origin = _is_on(name_of(fixed, tensor, "one operand"), tensor), tensor.origin
             remedy = "take the device from the input, as in `device=x.device`"
-            if fixed.tensor == tensor and run.happens(
-                meets, run.logic.negate(run.file.has_gpu), run.logic.negate(input_on_cuda)
-            ):
+            if fixed.tensor == tensor and run.happens(meets, run.logic.negate(run.file.has_gpu), input_elsewhere):
                 related = [
                     (origin.defaulted, "this call leaves `device` to its default"),
                     (origin.site, "CUDA is fixed here"),
                 ]
                 code = "DVL021" if origin.defaulted is None else "DVL020"
-                return run.report(
-                    code,
-                    f"{operand} whatever device the input is on",
-                    point,
-                    "fails for an input on any other device",
-                    related,
-                    remedy,
-                )
-            if (
-                fixed.tensor != tensor
-                and run.happens(meets)
-                and not run.logic.overlap(meets, run.logic.negate(input_on_cuda))
-            ):
+                message = f"{operand} whatever device the input is on"
+                return run.report(code, message, point, "fails for an input on any other device", related, remedy)
+            if fixed.tensor != tensor and run.happens(meets) and not run.logic.overlap(meets, input_elsewhere):
                 related = [(origin.site, "the current GPU, which is 0 unless it has been set")]
-                return run.report(
-                    "DVL022",
-                    f"{operand}, but not on the input's own GPU",
-                    point,
-                    "fails for an input on any other GPU",
-                    related,
-                    remedy,
-                )
+                message = f"{operand}, but not on the input's own GPU"
+                return run.report("DVL022", message, point, "fails for an input on any other GPU", related, remedy)
     return None

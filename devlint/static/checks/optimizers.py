@@ -123,12 +123,8 @@ def _sent_to_cpu(run: Run, event: OptimizerUsed) -> tuple[Tensor, Tensor] | None
     """Code that calls `.cpu()` on a model from elsewhere expects it to have been on a GPU."""
     for when, built in tensors_in(event.at_build):
         for also, now in tensors_in(event.weights):
-            if (
-                is_initial(built.device)
-                and now.device.kind == "cpu"
-                and now.origin.fixed
-                and run.happens(run.reach(event.point), when, also)
-            ):
+            sent = is_initial(built.device) and now.device.kind == "cpu" and now.origin.fixed
+            if sent and run.happens(run.reach(event.point), when, also):
                 return built, now
     return None
 

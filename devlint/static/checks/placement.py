@@ -14,7 +14,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
 from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor
-from devlint.static.trace.values import Device, Tensor
+from devlint.static.trace.values import Device, Tensor, devices_of
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
 
@@ -118,10 +118,7 @@ def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash
             for also, other in gpu_alternatives(run, point, high.tensor):
                 if _counts(run, point, stray, low, other, high) and run.happens(when, also):
                     return Clash(stray, other, low, high)
-    if (
-        len({t.device for operand in (first, second) for _, t in tensors_in(operand.tensor) if t.device.kind == "cuda"})
-        < 2
-    ):
+    if len({one for one in devices_of(first.tensor) | devices_of(second.tensor) if one.kind == "cuda"}) < 2:
         return None
     for when, a in gpu_alternatives(run, point, first.tensor):
         for also, b in gpu_alternatives(run, point, second.tensor):

@@ -54,7 +54,7 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
 
 
 def _is_descriptor(m: Machine, decorator: Value) -> bool:
-    if not isinstance(decorator, Class):
+    if not isinstance(decorator, Class) or find(m, decorator, "__call__") is not MISSING:
         return False
     return "builtins.property" in lineage(m, decorator).libraries or find(m, decorator, "__get__") is not MISSING
 

@@ -27,10 +27,10 @@ def apply(m: Machine, operation: Operator) -> Value:
     op, left, right, site = operation[:4]
     if (result := m.domain.operate(m, operation)) is not MISSING:
         return result
+    if isinstance(left, Choice) and isinstance(right, Choice):
+        return Unknown()
     if isinstance(left, Choice):
-        return (
-            Unknown() if isinstance(right, Choice) else m.map(left, lambda one: apply(m, operation._replace(left=one)))
-        )
+        return m.map(left, lambda one: apply(m, operation._replace(left=one)))
     if isinstance(right, Choice):
         return m.map(right, lambda one: apply(m, operation._replace(right=None if one is MISSING else one)))
     return _unary(op, left) if right is MISSING else _plain(m, op, left, right, site)

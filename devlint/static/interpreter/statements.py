@@ -183,11 +183,8 @@ def _try(m: Machine, node: ir.Try) -> None:
     recovering = [handler for handler in node.handlers if not only_gives_up(handler)]
     fails = m.logic.fact(OPAQUE) if recovering else FALSE
     # A short `try` with a broad handler is a probe: its author expects it to fail sometimes.
-    probe = (
-        len(node.body) <= _MAX_PROBE_STATEMENTS
-        and not _hands_over(node.body)
-        and are_broad(m, [one.exception for one in recovering])
-    )
+    is_short = len(node.body) <= _MAX_PROBE_STATEMENTS and not _hands_over(node.body)
+    probe = is_short and are_broad(m, [handler.exception for handler in recovering])
     m.guard = m.logic.unless(guard, fails)
     m.quiet += probe
     run(m, node.body)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from devlint.static import ir
-from devlint.static.interpreter import classes, containers, expressions, facts, strings
+from devlint.static.interpreter import classes, containers, expressions, facts, names, strings
 from devlint.static.interpreter.conditions import DATA, FALSE, OPAQUE, TRUE, Condition
 from devlint.static.interpreter.heap import CONTENTS, REST, Class, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -53,9 +53,7 @@ def unknown_for(m: Machine, api: Api) -> Unknown:
     """A library's attribute, when it is used as data."""
     unknown: Unknown | None = m.memo.get(api)
     if unknown is None:
-        unknown = m.memo[api] = Unknown(
-            "suspect" if m.domain.is_suspect(api) else "opaque", api.name.rpartition(".")[2]
-        )
+        unknown = m.memo[api] = Unknown("suspect" if m.domain.is_suspect(api) else "opaque", names.library_name(api))
     return unknown
 
 

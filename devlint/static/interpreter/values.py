@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING, Final, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import TRUE, Condition
 
 if TYPE_CHECKING:
     from devlint.static.interpreter.heap import Class, Function, Scope, Unit
+
+T = TypeVar("T")
 
 
 class Missing(enum.Enum):
@@ -107,3 +109,8 @@ class Ended(NamedTuple):
 
     when: Condition
     earlier: Ended | None
+
+
+def among(value: Value, kind: type[T]) -> list[T]:
+    """The alternatives of one type, without their conditions."""
+    return [one for _, one in alternatives(value) if isinstance(one, kind)]

@@ -13,7 +13,7 @@ _RUNS_A_JOB = words("parse_args parse_known_args backward zero_grad DataLoader i
 _PLACES = words("to cuda type_as device")
 # They work on the host's memory.
 _HOST_LIBRARIES = words("PIL cv2 skimage imageio albumentations librosa soundfile matplotlib torchvision.transforms")
-_FILE_CALLS = words("open load save load_file save_file imread imwrite")
+_READS_FILES = words("open load load_file imread")
 _BATCHING = words("stack pad_sequence default_collate")
 
 
@@ -22,12 +22,10 @@ def is_program(m: Machine, function: Function) -> bool:
     node, body = function.node, m.checked.module.body
     if function.owner is not None or function.closure is not m.checked or is_test(m, function):
         return False
-    summary = syntax.summarise(node.body)
     is_last = node is next((step for step in reversed(body) if isinstance(step, ir.FunctionDef | ir.ClassDef)), None)
     # A `main` comes after its helpers, and is called for what it does.
-    return not _RUNS_A_JOB.isdisjoint(summary.calls) or (
-        is_last and not isinstance(node.body[-1:] and node.body[-1], ir.Return)
-    )
+    gives_nothing = bool(node.body) and not isinstance(node.body[-1], ir.Return)
+    return (is_last and gives_nothing) or syntax.mentions(node.body, _RUNS_A_JOB)
 
 
 def is_test(m: Machine, function: Function) -> bool:
@@ -41,9 +39,8 @@ def _ends_in_assertion(block: ir.Block) -> bool:
     last = block[-1] if block else None
     if isinstance(last, ir.With | ir.For):
         return _ends_in_assertion(last.body)
-    return isinstance(last, ir.Assert) or (
-        isinstance(last, ir.ExprStmt) and syntax.last_name(last.value).startswith("assert")
-    )
+    called = syntax.last_name(last.value) if isinstance(last, ir.ExprStmt) else ""
+    return isinstance(last, ir.Assert) or called.startswith("assert")
 
 
 def _imports(m: Machine, packages: frozenset[str]) -> bool:
@@ -60,11 +57,7 @@ def prepares_data(m: Machine, function: Function) -> bool:
         return True
     if syntax.mentions(node.body, _PLACES):
         return False
-    if (
-        _collates(function)
-        or _renames_weights(node.body)
-        or not _FILE_CALLS.isdisjoint(syntax.summarise(node.body).calls)
-    ):
+    if _collates(function) or _renames_weights(node.body) or syntax.mentions(node.body, _READS_FILES):
         return True
     return _imports(m, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
 
@@ -77,9 +70,8 @@ def _collates(function: Function) -> bool:
     nodes = list(syntax.walk(function.node.body))
     iterated = [node.iterable for node in nodes if isinstance(node, ir.For | ir.Clause)]
     iterated += [node.value for node in nodes if isinstance(node, ir.Starred)]
-    iterated += [
-        one for call in iterated if isinstance(call, ir.Call) for one in call.args
-    ]  # As in `enumerate(batch)`.
+    # As in `enumerate(batch)`.
+    iterated += [one for call in iterated if isinstance(call, ir.Call) for one in call.args]
     return given[0] in map(syntax.dotted, iterated)
 
 

@@ -8,7 +8,7 @@ from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import layers, libraries, operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, calls, escapes, facts, strings, syntax
+from devlint.static.interpreter import attributes, calls, containers, escapes, facts, strings, syntax, truth
 from devlint.static.interpreter.conditions import FREE, TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, REST, Instance, Seq, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -51,9 +51,8 @@ def file_test(m: Machine, path: Value) -> Value:
 
 def _part(m: Machine, whole: Unknown, key: Hashable, name: str, by_attribute: bool) -> Unknown:
     """A part of something. If the whole holds tensors on some device, so does the part."""
-    seen = (
-        None if _MAYBE_MOVED in whole.cells or whole.role is roles.MODULE else m.read(whole, TENSOR, about(whole).view)
-    )
+    is_lost = _MAYBE_MOVED in whole.cells or whole.role is roles.MODULE
+    seen = None if is_lost else m.read(whole, TENSOR, about(whole).view)
     key = key if seen is None else (key, seen)
     known: Unknown | None = whole.derived.get(key)
     if known is not None:
@@ -92,7 +91,7 @@ def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
         ):
             return tensor_methods.attribute(m, owner, name, None)
     if name.startswith("is_") and name[3:] in ("cuda", "cpu", "mps"):
-        return m.choose(devices.where_kind(m, devices.of_unknown(m, owner), name[3:]), True, False)
+        return truth.as_value(m, devices.where_kind(m, devices.of_unknown(m, owner), name[3:]))
     part = _part(m, owner, name, name, by_attribute=True)
     if about(owner).weights is not None and about(part).weights is None:
         about(part).inside = owner
@@ -106,18 +105,6 @@ def _note_replaced_layer(m: Machine, owner: Unknown, key: Value, value: Value) -
     whole = about(owner).whole
     if whole is not None and isinstance(value, Module) and is_constant(key):
         m.write(whole, (_ITEM, owner.name, key), value)
-
-
-def _store(m: Machine, owner: Unknown, name: str, value: Value) -> None:
-    _note_replaced_layer(m, owner, name, value)
-    if (whole := about(owner).any_of) is not None:
-        for module in weights.tree(whole):
-            if isinstance(module, Instance) and name in module.cells:
-                attributes.forget(m, module, name)
-    if name == "data":
-        m.write(owner, TENSOR, tensors.view(m, value), about(owner).view)
-    else:
-        m.write(owner, name, value, MISSING if m.guard == TRUE else _attribute(m, owner, name))
 
 
 def _item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Value:
@@ -136,81 +123,9 @@ def _item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Val
     part = _part(m, owner, (_ITEM, key) if plain else object(), name, by_attribute=False)
     if part.role is roles.BATCH and not unpacked and not isinstance(key, str) and owner.parents:
         # Indexing what was unpacked from a batch: the batch dimension may be gone.
-        part.role, about(part).view = (
-            None,
-            tensors.reshape(m, about(part).view, lambda rank: SOME if isinstance(key, Seq) else None),
-        )
+        part.role = None
+        about(part).view = tensors.reshape(m, about(part).view, lambda rank: SOME if isinstance(key, Seq) else None)
     return part
-
-
-def _store_item(m: Machine, owner: Unknown, key: Value, value: Value) -> None:
-    if owner.source == "option" and isinstance(key, str):
-        _store(m, owner, key, value)
-        return
-    _note_replaced_layer(m, owner, key, value)
-    if is_constant(key) or isinstance(key, Unknown):
-        m.write(owner, (_ITEM, key), value, MISSING if m.guard == TRUE else _item(m, owner, key))
-    if not is_constant(key):
-        m.set(owner, REST, True)
-    if about(owner).view is not None and not is_tensor(owner):
-        m.set(owner, TENSOR if not is_constant(key) else _EDITED, SOME_TENSOR)
-
-
-def _element(m: Machine, owner: Unknown) -> Value:
-    """One of the things that iterating gives. Each loop gets its own."""
-    if REST in owner.cells:
-        return Unknown()
-    part = _part(m, owner, object(), "", by_attribute=False)
-    if about(part).view is not None and about(owner).gives_batches:
-        part.role, part.parents, about(part).view = (
-            roles.BATCH,
-            (),
-            tensors.reshape(m, about(part).view, lambda rank: SOME),
-        )
-    elif part.role is roles.BATCH:
-        part.role, about(part).view = None, tensors.reshape(m, about(part).view, lambda rank: None)
-    return part
-
-
-def _call(m: Machine, callee: Unknown, arguments: Call) -> Value:
-    owner = callee.owner
-    submodule = isinstance(owner, Module) and not owner.open
-    written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
-    if (
-        callee.source == "input"
-        and len(arguments.args) == 2
-        and not arguments.keywords
-        and guessed(m, guesses.LOSS, written)
-    ):
-        forward.meet_in_loss(m, arguments)
-    known = callee.role is roles.MODULE or about(callee).whole is not None or submodule
-    # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
-    if known or ((callee.source == "input" or has_weights(callee)) and guessed(m, guesses.MODEL, written)):
-        learn(callee, roles.MODULE)
-        return forward.call_unknown(m, callee, arguments)
-    weights.note_called(m, about(callee).weights, arguments.site)
-    if isinstance(owner, Instance) and owner.open:
-        escapes.escape_attributes(m, owner)
-    return unread.call_named(m, callee.name, arguments)
-
-
-def _method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
-    if name in moves.MOVES and receiver.role is not roles.MODULE:
-        return _move(m, receiver, name, arguments)
-    if name in layers.MODULE_ONLY_METHODS and receiver.role in (None, roles.SHAPED) and _like_a_module(name, arguments):
-        receiver.role = roles.MODULE
-    if name in layers.MODULE_METHODS and (
-        receiver.role is roles.MODULE or name in ("state_dict", "load_state_dict", "children")
-    ):
-        return modules.method(m, receiver, name, arguments)
-    if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
-        return tensor_methods.call(m, receiver, name, arguments)
-    if name in ("float", "half", "double", "bfloat16", "requires_grad_"):
-        about(receiver).or_module = True
-        return receiver
-    if tensors.has_view(receiver) and name.removesuffix("_") in operations.OPERATIONS and name not in _PURE_METHODS:
-        return _array_method(m, receiver, name, arguments)
-    return _other_method(m, receiver, name, arguments)
 
 
 def _like_a_module(name: str, arguments: Call) -> bool:
@@ -261,18 +176,15 @@ def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
     target = moves.settle(m, asked.target, arguments.site, f"`.{name}()`")
     if asked.dtype is None:
         batches.note_move(m, receiver, target)
-    about(moved).view = tensors.change(
-        m, moves.relocate(m, seen, target, arguments.site), lambda t: t._replace(claim=None)
-    )
+    placed = moves.relocate(m, seen, target, arguments.site)
+    about(moved).view = tensors.change(m, placed, lambda tensor: tensor._replace(claim=None))
     about(moved).sure = True
     module_moves.move(m, receiver, target, arguments.site, arguments.receiver_node)
     m.set(receiver, _MAYBE_MOVED, True)
     if moves.is_dropped(m, arguments):
         moves.note_dropped(m, receiver, arguments)
-    elif about(receiver).view is not None:
-        m.write(
-            receiver, TENSOR, about(receiver).view, about(receiver).view
-        )  # From now on it takes evidence that it is a tensor.
+    elif (old := about(receiver).view) is not None:
+        m.write(receiver, TENSOR, old, old)  # From now on it takes evidence that it is a tensor.
     return moved
 
 
@@ -311,7 +223,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         m.set(receiver, _MAYBE_MOVED, True)
     part = _attribute(m, receiver, name)
     if isinstance(part, Unknown) and (part.role is roles.MODULE or about(part).weights is not None):
-        return _call(m, part, arguments)
+        return calls.invoke(m, part, arguments)
     return unread.call_named(m, name, arguments)
 
 
@@ -321,14 +233,58 @@ class _UnknownModel(ValueModel[Unknown]):
         return _attribute(m, self.value, name)
 
     def store(self, m: Machine, name: str, value: Value, site: Site, node: ir.Attribute | None) -> bool:
-        _store(m, self.value, name, value)
+        owner = self.value
+        _note_replaced_layer(m, owner, name, value)
+        if (whole := about(owner).any_of) is not None:
+            for module in weights.tree(whole):
+                if isinstance(module, Instance) and name in module.cells:
+                    attributes.forget(m, module, name)
+        if name == "data":
+            m.write(owner, TENSOR, tensors.view(m, value), about(owner).view)
+        else:
+            m.write(owner, name, value, MISSING if m.guard == TRUE else _attribute(m, owner, name))
         return True
 
     def method(self, m: Machine, name: str, arguments: Call) -> Value:
-        return _method(m, self.value, name, arguments)
+        receiver = self.value
+        if name in moves.MOVES and receiver.role is not roles.MODULE:
+            return _move(m, receiver, name, arguments)
+        if (
+            name in layers.MODULE_ONLY_METHODS
+            and receiver.role in (None, roles.SHAPED)
+            and _like_a_module(name, arguments)
+        ):
+            receiver.role = roles.MODULE
+        if name in layers.MODULE_METHODS and (
+            receiver.role is roles.MODULE or name in ("state_dict", "load_state_dict", "children")
+        ):
+            return modules.method(m, receiver, name, arguments)
+        if tensor_methods.exists(name) and name not in tensor_methods.ATTRIBUTES and _is_tensor_call(receiver, name):
+            return tensor_methods.call(m, receiver, name, arguments)
+        if name in ("float", "half", "double", "bfloat16", "requires_grad_"):
+            about(receiver).or_module = True
+            return receiver
+        if tensors.has_view(receiver) and name.removesuffix("_") in operations.OPERATIONS and name not in _PURE_METHODS:
+            return _array_method(m, receiver, name, arguments)
+        return _other_method(m, receiver, name, arguments)
 
     def call(self, m: Machine, arguments: Call) -> Value:
-        return _call(m, self.value, arguments)
+        callee = self.value
+        owner = callee.owner
+        submodule = isinstance(owner, Module) and not owner.open
+        written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
+        is_pair = len(arguments.args) == 2 and not arguments.keywords
+        if callee.source == "input" and is_pair and guessed(m, guesses.LOSS, written):
+            forward.meet_in_loss(m, arguments)
+        known = callee.role is roles.MODULE or about(callee).whole is not None or submodule
+        # Being moved and called is not enough: a pipeline is too, and what it returns can be anything.
+        if known or ((callee.source == "input" or has_weights(callee)) and guessed(m, guesses.MODEL, written)):
+            learn(callee, roles.MODULE)
+            return forward.call_unknown(m, callee, arguments)
+        weights.note_called(m, about(callee).weights, arguments.site)
+        if isinstance(owner, Instance) and owner.open:
+            escapes.escape_attributes(m, owner)
+        return unread.call_named(m, callee.name, arguments)
 
     def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
         if node is not None and indexing.applies(self.value, key):
@@ -336,13 +292,31 @@ class _UnknownModel(ValueModel[Unknown]):
         return _item(m, self.value, key)
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
-        if not indexing.store(m, self.value, key, value, node):
-            _store_item(m, self.value, key, value)
+        owner = self.value
+        if indexing.store(m, owner, key, value, node):
+            return True
+        if owner.source == "option" and isinstance(key, str):
+            return self.store(m, key, value, site, None)
+        _note_replaced_layer(m, owner, key, value)
+        if is_constant(key) or isinstance(key, Unknown):
+            m.write(owner, (_ITEM, key), value, MISSING if m.guard == TRUE else _item(m, owner, key))
+        if not is_constant(key):
+            m.set(owner, REST, True)
+        if about(owner).view is not None and not is_tensor(owner):
+            m.set(owner, TENSOR if not is_constant(key) else _EDITED, SOME_TENSOR)
         return True
 
     def elements(self, m: Machine, site: Site) -> Elements:
         checkpoints.note_keys_seen(m, self.value)
-        return ((TRUE, _element(m, self.value)),), False
+        if REST in self.value.cells:
+            return containers.anything()
+        part = _part(m, self.value, object(), "", by_attribute=False)  # Each loop gets its own.
+        if about(part).view is not None and about(self.value).gives_batches:
+            part.role, part.parents = roles.BATCH, ()
+            about(part).view = tensors.reshape(m, about(part).view, lambda rank: SOME)
+        elif part.role is roles.BATCH:
+            part.role, about(part).view = None, tensors.reshape(m, about(part).view, lambda rank: None)
+        return ((TRUE, part),), False
 
     def unpack(self, m: Machine, count: int, starred: int | None) -> list[Value]:
         return [_item(m, self.value, None if at == starred else at, unpacked=True) for at in range(count)]

@@ -153,3 +153,7 @@ def is_kind(m: Asker, device: Device, kind: str) -> Condition:
     if isinstance(device.which, Unknown) and device.kind == "symbolic":
         return facts.equals(m, device.which, kind)
     return m.logic.fact(SUSPECT) if device.kind in ("unknown", "initial") else int(device.kind == kind)
+
+
+def may_be_on_gpu(value: Value) -> bool:
+    return any(device.kind in ("cuda", "symbolic") for device in devices_of(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devlint.knowledge.torch_api import libraries
 from devlint.static.interpreter import facts
-from devlint.static.interpreter.heap import Handle, Instance, Seq, Unknown
+from devlint.static.interpreter.heap import Handle, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models, models_class
 from devlint.static.interpreter.values import Value, is_constant
@@ -23,33 +23,27 @@ def _has_items(call: Call, default: Value) -> bool:
 @models_class("argparse.ArgumentParser")
 class _Parser(Handle):
     def method(self, m: Machine, name: str, call: Call) -> Value:
-        return _parser_method(m, self, name, call)
-
-
-def _parser_method(m: Machine, parser: Instance, name: str, call: Call) -> Value:
-    # A parser that is built again at the same place reads the same command line.
-    options: Unknown = m.memo.setdefault(("options", parser.site), Unknown("option"))
-    defaults = about(options).defaults = about(options).defaults or {}
-    if name == "add_argument":
-        flags = [flag for flag in call.args if isinstance(flag, str)]
-        longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
-        key, default = call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")), call.get(None, "default")
-        if isinstance(key, str) and call.get(None, "nargs") == "+" and _has_items(call, default):
-            facts.length(facts.derive(options, key, key)).least = 1
-        if isinstance(key, str) and is_constant(default):
-            defaults[key] = default
-            choices = call.get(None, "choices")
-            if (
-                isinstance(choices, Seq)
-                and choices.contents[1]
-                and isinstance(default, str)
-                and "nargs" not in call.keywords
-            ):
-                texts = [choice for _, choice in choices.contents[0] if isinstance(choice, str)]
-                if default in texts and not any(text.startswith("cuda:") for text in texts):
-                    facts.restrict(m, facts.derive(options, key, key), texts)
-    elif name in ("parse_args", "parse_known_args"):
-        return options if name == "parse_args" else m.seq([options, Unknown()], "tuple")
-    elif name in ("error", "exit"):
-        m.end()
-    return parser if name.startswith("add_") and name != "add_argument" else Unknown()
+        # A parser that is built again at the same place reads the same command line.
+        options: Unknown = m.memo.setdefault(("options", self.site), Unknown("option"))
+        defaults = about(options).defaults = about(options).defaults or {}
+        if name == "add_argument":
+            flags = [flag for flag in call.args if isinstance(flag, str)]
+            longest = next((flag for flag in flags if flag.startswith("--")), flags[0] if flags else "")
+            key, default = (
+                call.get(None, "dest", default=longest.lstrip("-").replace("-", "_")),
+                call.get(None, "default"),
+            )
+            if isinstance(key, str) and call.get(None, "nargs") == "+" and _has_items(call, default):
+                facts.length(facts.derive(options, key, key)).least = 1
+            if isinstance(key, str) and is_constant(default):
+                defaults[key] = default
+                choices = call.get(None, "choices")
+                if isinstance(choices, Seq) and choices.contents[1] and "nargs" not in call.keywords:
+                    texts = [choice for _, choice in choices.contents[0] if isinstance(choice, str)]
+                    if default in texts and not any(text.startswith("cuda:") for text in texts):
+                        facts.restrict(m, facts.derive(options, key, key), texts)
+        elif name in ("parse_args", "parse_known_args"):
+            return options if name == "parse_args" else m.seq([options, Unknown()], "tuple")
+        elif name in ("error", "exit"):
+            m.end()
+        return self if name.startswith("add_") and name != "add_argument" else Unknown()

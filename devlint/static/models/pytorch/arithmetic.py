@@ -23,7 +23,7 @@ def operate(m: Machine, operation: Operator) -> Value:
         return MISSING
     if op in _COMPARISONS and not (_compares_elements(left, right) or _compares_elements(right, left)):
         return MISSING
-    if _may_be_tensor(left) or _may_be_tensor(right):
+    if tensors.may_be_one(left) or tensors.may_be_one(right):
         return _on_tensors(m, operation)
     if isinstance(left, Choice) or isinstance(right, Choice):
         return MISSING
@@ -39,16 +39,8 @@ def _compares_elements(value: Value, other: Value) -> bool:
     )
 
 
-def _may_be_tensor(value: Value) -> bool:
-    if isinstance(value, Choice):
-        return any(_may_be_tensor(one) for _, one in alternatives(value))
-    if isinstance(value, Unknown):
-        return tensors.has_view(value)
-    return isinstance(value, (Tensor, Parameter))
-
-
 def _unary(m: Machine, value: Value) -> Value:
-    if isinstance(value, Choice) or not _may_be_tensor(value):
+    if isinstance(value, Choice) or not tensors.may_be_one(value):
         return value if isinstance(value, Array) else MISSING
     return tensors.unless_doubtful(m, tensors.reshape(m, tensors.view(m, value), lambda rank: rank), (value,))
 

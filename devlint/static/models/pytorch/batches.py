@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from devlint.knowledge import guesses
 from devlint.static import ir
-from devlint.static.interpreter import classes, syntax
+from devlint.static.interpreter import classes, imports, syntax
 from devlint.static.interpreter.heap import Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Imported, Value, alternatives
+from devlint.static.interpreter.values import Value, alternatives, among
 from devlint.static.models.guessing import guessed
+from devlint.static.models.pytorch import weights
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import CPU, SOME, DeviceValue, Module, Origin, Tensor
@@ -18,9 +19,8 @@ _PLACING_LIBRARIES = ("accelerate", "lightning", "pytorch_lightning", "torch_xla
 
 
 def note_loop(m: Machine, loop: ir.For, elements: Seq) -> None:
-    found = [
-        one for _, value in elements.contents[0] for one in _unknowns(value) if about(one).view is None and not one.role
-    ]
+    parts = (one for value in weights.members(elements) for one in weights.members(value))
+    found = [one for one in parts if isinstance(one, Unknown) and about(one).view is None and not one.role]
     if len(found) == 1 and _runs_a_model(m, loop.body) and not _may_be_placed(m):
         about(found[0]).unmoved = m.site(loop.iterable)
 
@@ -36,16 +36,8 @@ def _runs_a_model(m: Machine, body: ir.Block) -> bool:
     return "backward" in syntax.summarise(body).calls
 
 
-def _unknowns(value: Value) -> list[Unknown]:
-    if isinstance(value, Seq):
-        return [one for _, one in value.contents[0] if isinstance(one, Unknown)]
-    return [value] if isinstance(value, Unknown) else []
-
-
 def _may_be_placed(m: Machine) -> bool:
-    imported = (
-        one.module for unit in (m.checked, m.frame.unit) for one in unit.cells.values() if isinstance(one, Imported)
-    )
+    imported = (name for unit in (m.checked, m.frame.unit) for name in imports.named_by(unit.module))
     return any(name.startswith(_PLACING_LIBRARIES) for name in imported) or any(
         isinstance(value, Unknown) and guessed(m, guesses.LAUNCHER, value.name) for value in m.frame.cells.values()
     )
@@ -56,9 +48,7 @@ def note_move(m: Machine, part: Value, target: Value) -> None:
     batch = part.parents[0] if isinstance(part, Unknown) and len(part.parents) == 1 else None
     if batch is None or (site := about(batch).unmoved) is None or batch.cells:
         return
-    if not any(
-        isinstance(one, DeviceValue) and one.device.kind in ("cuda", "symbolic") for _, one in alternatives(target)
-    ):
+    if not any(one.device.kind in ("cuda", "symbolic") for one in among(target, DeviceValue)):
         return
     about(batch).unmoved = None
     on_cpu = Tensor(CPU, SOME, Origin("loader", site, site, m.entry))

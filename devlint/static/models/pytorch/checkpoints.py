@@ -48,9 +48,8 @@ def load_state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
     if assigns is True:
         optimizers.note_replaced(m, found, Marker("assign=True", call.site))
     if assigns is not False:
-        source = (
-            given.tensors[0] if isinstance(given, StateDict) and len(given.tensors) == 1 else tensors.view(m, given)
-        )
+        placements = given.tensors if isinstance(given, StateDict) else ()
+        source = placements[0] if len(placements) == 1 else tensors.view(m, given)
         source = weights.like(m, source if assigns is True else None)
         for one in found:
             if one.kind != "transient":
@@ -183,11 +182,8 @@ def _load(m: Machine, call: Call) -> Value:
             loaded_whole = tensors.wrap(SOME_TENSOR if given is None else place(SOME_TENSOR), sure=False)
             about(loaded_whole).original, about(loaded_whole).saved = about(saved).original, about(saved).saved
             return loaded_whole
-        if (
-            saved is not None
-            and not (isinstance(saved, Unknown) and saved.role is not roles.MODULE)
-            and not call.open_keywords
-        ):
+        is_followed = saved is not None and (is_module(saved) or not isinstance(saved, Unknown))
+        if is_followed and not call.open_keywords:
             loaded = copies.deep(m, saved, call.site, place)
             if isinstance(loaded, Unknown) and isinstance(saved, Unknown):
                 about(loaded).saved = about(saved).saved or call.site

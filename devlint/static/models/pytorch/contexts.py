@@ -71,9 +71,8 @@ def _no_grad(m: Machine, call: Call) -> Value:
 @models("torch.cuda.device", "torch.cuda.device_of", "torch.accelerator.device_index")
 def _gpu_block(m: Machine, call: Call) -> Value:
     numbers = m.map(call.get(0, "device"), devices.gpu_number)
-    return _Block(
-        m, call, process.CURRENT_GPU, m.map(numbers, lambda one: Unknown() if one in (None, CURRENT) else one)
-    )
+    known = m.map(numbers, lambda one: Unknown() if one in (None, CURRENT) else one)
+    return _Block(m, call, process.CURRENT_GPU, known)
 
 
 @models("accelerate.init_empty_weights")

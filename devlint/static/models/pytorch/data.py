@@ -16,7 +16,7 @@ from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import CudaUsed, Drawn, HostUse, Operand
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import CPU, SOME, Array, DeviceValue, Origin, Parameter, Tensor, devices_of
+from devlint.static.trace.values import CPU, SOME, Array, Origin, Parameter, Tensor, devices_of
 
 _PLACING = frozenset(["to", "cuda", "tensor", "as_tensor"])
 _LOADER_OPTIONS = {"shuffle": 2, "num_workers": 5, "collate_fn": 6, "pin_memory": 7, "generator": None}
@@ -191,9 +191,8 @@ def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int
     if isinstance(value, Unknown) and about(value).view is not None and value.role is roles.BATCH and depth:
         return default
     if isinstance(value, Unknown) and about(value).view is not None:
-        return tensors.wrap(
-            tensors.change(m, about(value).view, lambda t: _stacked(t, default, on_cpu)), about(value).sure
-        )
+        stacked = tensors.change(m, about(value).view, lambda tensor: _stacked(tensor, default, on_cpu))
+        return tensors.wrap(stacked, about(value).sure)
     if not on_cpu or not isinstance(value, Unknown | Seq):
         return value if isinstance(value, str) else Unknown()
     unknown = tensors.wrap(default, sure=True)
@@ -219,10 +218,7 @@ def _tensors_in(value: Value) -> list[Value]:
 def _note_shuffling(m: Machine, loader: Loader, given: Value, site: Site) -> None:
     """The random sampler draws on the default device, with a CPU generator unless it is given one."""
     where = process.DEFAULT_SET_AT.of(m.process) or loader.site
-    drawn = m.map(
-        process.default_device(m),
-        lambda d: Tensor(d.device, 1, Origin("chosen", where)) if isinstance(d, DeviceValue) else None,
-    )
+    drawn = tensors.on(m, process.default_device(m), 1, Origin("chosen", where))
     generator = Tensor(CPU, 1, Origin("factory", loader.site)) if given is None else host.generator_device(m, given)
     if generator is not None and devices_of(drawn) != devices_of(generator):
         m.emit(Drawn(point(m, site), "shuffling", drawn, generator, sampler=True))

@@ -8,13 +8,13 @@ from devlint.static.interpreter import attributes
 from devlint.static.interpreter.heap import Frame, Function, Instance, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives, among
 from devlint.static.models.pytorch import devices, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import DeviceDefaulted
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import AnyModule, DeviceValue, Tensor, devices_of
+from devlint.static.trace.values import AnyModule, DeviceValue, Tensor, may_be_on_gpu
 
 _LEFT_TO_NONE = Slot(None)  # With a frame: the call, if it left the device to a default of None.
 _DEFAULTED = Slot(None)  # With a call: its event, and the only models that the event may concern.
@@ -56,7 +56,7 @@ def _is_the_files(m: Machine, callee: Frame, device: Value) -> bool:
 
 def note_default_used(m: Machine, model: AnyModule, target: Value) -> None:
     """A model is moved to a device that its function picked because the caller did not pass its own."""
-    found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
+    found = among(target, DeviceValue)
     picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
     site = next((one.defaulted for one in found if one.defaulted), left_to_none(m) if picked else None)
     event, only_for = m.process.cells.get((_DEFAULTED, site), (None, None))
@@ -76,15 +76,12 @@ def device_in_scope(m: Machine) -> tuple[str, Value]:
     for name, holder in frame.cells.items():
         if isinstance(holder, Instance | Unknown) and "device" in holder.cells:
             return f"{name}.device", devices.parse(m, m.read(holder, "device"))
-        if (
-            isinstance(holder, Unknown)
-            and holder.role is not roles.TENSOR
-            and ("device" in holder.derived or "device" in (about(holder).defaults or ()))
-        ):
+        known = (*holder.derived, *(about(holder).defaults or ())) if isinstance(holder, Unknown) else ()
+        if isinstance(holder, Unknown) and holder.role is not roles.TENSOR and "device" in known:
             return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
     for name, holder in frame.cells.items():
         if isinstance(holder, Unknown) and holder.source == "input" and holder.role in (roles.TENSOR, roles.SHAPED):
             return f"{name}.device", devices.of_unknown(m, holder)
-        if isinstance(holder, Tensor | Choice) and any(d.kind in ("cuda", "symbolic") for d in devices_of(holder)):
+        if isinstance(holder, Tensor | Choice) and may_be_on_gpu(holder):
             return f"{name}.device", devices.of_tensor(m, holder)
     return "", None

@@ -13,7 +13,7 @@ from devlint.static.interpreter.conditions import FALSE, SUSPECT, TRUE, Conditio
 from devlint.static.interpreter.heap import NUMBER, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Api, Value, alternatives, among
 from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import tensors, weights
 from devlint.static.trace import roles
@@ -183,7 +183,7 @@ def legacy_type(m: Machine, value: Value) -> tuple[Value, Any] | None:
 
 
 def is_device(m: Machine, value: Value) -> bool:
-    unknowns = [one for _, one in alternatives(value) if isinstance(one, Unknown)]
+    unknowns = among(value, Unknown)
     named = any(one.role is roles.DEVICE or guessed(m, guesses.DEVICE, one.name) for one in unknowns)
     return named or any(names_one(one) for _, one in alternatives(value))
 

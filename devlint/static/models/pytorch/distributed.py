@@ -70,9 +70,8 @@ def _get_rank(m: Machine, call: Call) -> Value:
 @models("torch.distributed.is_initialized")
 def _is_initialised(m: Machine, call: Call) -> Value:
     started = m.where(m.read(m.process, host.BACKEND, None), bool)
-    return truth.as_value(
-        m, started if host.BACKEND in m.process.cells else facts.ask(m, process.rank(m, "rank"), "has started")
-    )
+    unseen = facts.ask(m, process.rank(m, "rank"), "has started")
+    return truth.as_value(m, started if host.BACKEND in m.process.cells else unseen)
 
 
 @models(*cuda.COLLECTIVES, prefix="torch.distributed.")
@@ -96,9 +95,7 @@ def every_rank_on_first_gpu(m: Machine, target: Value) -> bool:
     """Whether processes other than the first can be here, and all name GPU 0."""
     if m.read(m.process, host.BACKEND, None) is None or host.MASK in m.process.cells:
         return False
-    others = m.logic.both(
-        facts.exceeds(m, process.rank(m, "rank"), 0), facts.exceeds(m, process.rank(m, "local_rank"), 0)
-    )
+    others = m.logic.both(*(facts.exceeds(m, process.rank(m, name), 0) for name in ("rank", "local_rank")))
     on_first = m.where(target, lambda one: isinstance(one, DeviceValue) and one.device == Device("cuda", 0))
     started = m.where(m.read(m.process, host.BACKEND, None), bool)
     return m.possible(m.logic.both(m.logic.both(others, on_first), started))

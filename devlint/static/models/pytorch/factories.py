@@ -10,13 +10,23 @@ from devlint.static.interpreter import syntax
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Api, Value
 from devlint.static.models.pytorch import defaults, devices, functions, kinds, moves, process, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import MadeOfTensors, Placed
 from devlint.static.trace.evidence import IS_TENSOR, learn
-from devlint.static.trace.values import CPU, SOME, SOME_TENSOR, Array, DeviceValue, Parameter, Rank, Tensor, devices_of
+from devlint.static.trace.values import (
+    CPU,
+    SOME,
+    SOME_TENSOR,
+    Array,
+    DeviceValue,
+    Parameter,
+    Rank,
+    Tensor,
+    may_be_on_gpu,
+)
 
 _PLAIN_TENSOR: tuple[Value, Any] = (None, "")
 
@@ -86,8 +96,7 @@ def _factory(m: Machine, call: Call) -> Value:
 def _like(m: Machine, call: Call) -> Value:
     tensors.learn_tensor(call.get(0, "input"))
     like = tensors.view(m, call.get(0, "input")) or SOME_TENSOR
-    ranks = {tensor.rank for _, tensor in alternatives(like) if isinstance(tensor, Tensor)}
-    return make(m, call, ranks.pop() if len(ranks) == 1 else None, like=like)
+    return make(m, call, tensors.rank_of(m, like), like=like)
 
 
 def new_like(m: Machine, name: str, like: Value, call: Call) -> Value:
@@ -120,15 +129,11 @@ def _from_data(m: Machine, call: Call) -> Value:
                 like = tensors.view(m, data)
             elif maybe or (maybe is None and call.name != "torch.tensor" and data.source != "option"):
                 like = SOME_TENSOR
-        if isinstance(data, Seq) and data.contents[0] and all(_is_placed(one) for _, one in data.contents[0]):
+        if isinstance(data, Seq) and data.contents[0] and all(may_be_on_gpu(one) for _, one in data.contents[0]):
             m.emit(MadeOfTensors(call.site), even_if_expected=True)
         return make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
 
     return m.each(call.get(0, "data"), convert)
-
-
-def _is_placed(value: Value) -> bool:
-    return any(device.kind in ("cuda", "symbolic") for device in devices_of(value))
 
 
 @models("torch.from_numpy")

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from devlint.knowledge.torch_api import layers, libraries
 from devlint.knowledge.torch_api.records import Accepts
-from devlint.static import ir
 from devlint.static.interpreter import calls, classes, containers, syntax
 from devlint.static.interpreter.conditions import FALSE
 from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import MISSING, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Value, alternatives, among
 from devlint.static.models.pytorch import process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
 from devlint.static.trace.evidence import about
@@ -79,9 +78,7 @@ def call_any(m: Machine, module: Value, arguments: Call) -> Value:
 
 
 def _inputs(m: Machine, arguments: Call, count: int | None, accepts: Accepts = "none") -> list[Operand]:
-    given: list[tuple[Value, ir.Expr | None]] = [
-        (value, arguments.node_of(at)) for at, value in enumerate(arguments.args)
-    ]
+    given = [(value, arguments.node_of(at)) for at, value in enumerate(arguments.args)]
     given += [(value, arguments.node_of(None, key)) for key, value in arguments.keywords.items()]
     if given:
         tensors.learn_tensor(given[0][0])
@@ -110,8 +107,7 @@ def _layer(m: Machine, module: Module, name: str, arguments: Call) -> Value:
         replaced = [m.read(module, key, None) for key in ("running_mean", "running_var", "bias") if key in module.cells]
         operands += [Operand(tensors.view(m, one), node, role="weights") for one in replaced]
     seen = tensors.combine(m, arguments.site, describe(name, arguments), operands)
-    ranks = {one.rank for _, one in alternatives(tensors.view(m, arguments.get(0))) if isinstance(one, Tensor)}
-    given = ranks.pop() if len(ranks) == 1 else None
+    given = tensors.rank_of(m, arguments.get(0))
     rank = given if given is not None and name in layers.KEEP_DIMENSIONS else SOME
     result = tensors.change(m, seen, lambda tensor: Tensor(tensor.device, rank, tensor.origin))
     if name == "LSTM":
@@ -156,20 +152,13 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
         given = tensors.view(m, arguments.get(0))
         # A caller's model may be anywhere, and one that is given a new tensor has no chance to have had it moved.
         fresh = isinstance(given, Tensor) and given.origin.how == "factory" and module.source == "input"
-        sent_to_cpu = any(
-            isinstance(one, Tensor)
-            and one.device == CPU
-            and one.origin.fixed
-            and one.origin.before not in (None, INITIAL)
-            for _, one in alternatives(tensors.view(m, own))
-        )
+        on_cpu = [one.origin for one in among(tensors.view(m, own), Tensor) if one.device == CPU]
+        sent_to_cpu = any(origin.fixed and origin.before not in (None, INITIAL) for origin in on_cpu)
         if fresh or sent_to_cpu or about(module).whole is not None:
             node = arguments.node.func if arguments.node else None
-            operands = (
-                Operand(tensors.view(m, own), node, role="weights"),
-                Operand(given, arguments.node_of(0), "scalar"),
-            )
-            tensors.meet(m, arguments.site, describe("the model", arguments), *operands)
+            first = Operand(tensors.view(m, own), node, role="weights")
+            second = Operand(given, arguments.node_of(0), "scalar")
+            tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
         elif module.source != "input" and not process.ENTRY.of(m.process).in_module:
             m.note(arguments.site, "this model's code was not read, so its inputs are not compared with it")
     return output(m, own, arguments)
@@ -178,7 +167,7 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
 def output(m: Machine, own: Parameter | None, arguments: Call) -> Value:
     """A module's result is where its weights are, if those were moved, and otherwise where its input is."""
     seen = None if own is None else tensors.view(m, own)
-    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
+    found = among(seen, Tensor)
     if all(one.device.kind in ("cpu", "initial", "unknown") or one.origin.how == "input" for one in found):
         given = tensors.first_tensor(m, arguments.values())
         if devices_of(given) == {CPU} and devices_of(seen) != {CPU}:

@@ -90,8 +90,7 @@ def _shaped(m: Machine, name: str, operation: Operation, seen: Value, call: Call
 
         return tensors.change(m, seen, squeezed)
     if name.endswith("_as") and (other := tensors.view(m, call.get(1, "other"))) is not None:
-        ranks = {one.rank for _, one in alternatives(other) if isinstance(one, Tensor)}
-        like = ranks.pop() if len(ranks) == 1 else None
+        like = tensors.rank_of(m, other)
         return tensors.reshape(m, seen, lambda rank: like if like is not None else SOME if rank else None)
     if shape == "grown":
         ranks = {one.rank for _, one in alternatives(tensors.view(m, call.get(0))) if isinstance(one, Tensor)}

@@ -13,7 +13,7 @@ from devlint.static.models.pytorch import devices, process, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import CudaUsed, DeviceChosen, HiddenGpuUsed
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import DeviceValue, Origin, Tensor
+from devlint.static.trace.values import DeviceValue, Origin
 
 FIRST_USE = Slot[tuple[Condition, Site | None]]((FALSE, None))  # When and where CUDA has read its environment.
 MASK = Slot[Value](None)  # CUDA_VISIBLE_DEVICES, if it was set in time.
@@ -89,6 +89,6 @@ def generator_device(m: Machine, value: Value) -> Value:
         if not isinstance(one, Generator):
             return None
         origin = Origin("factory", one.site) if one.cells["device"] == devices.HOST else Origin("chosen", one.site)
-        return m.map(one.cells["device"], lambda d: Tensor(d.device, 1, origin) if isinstance(d, DeviceValue) else None)
+        return tensors.on(m, one.cells["device"], 1, origin)
 
     return m.map(value, device_of)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static import ir
 from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Api, Choice, Value, alternatives
+from devlint.static.interpreter.values import Api, Choice, Value, alternatives, among
 from devlint.static.models.pytorch import tensors
 from devlint.static.trace import roles
 from devlint.static.trace.events import Operand
@@ -17,16 +17,10 @@ def applies(owner: Value, key: Value) -> bool:
     if isinstance(owner, Unknown):
         if isinstance(key, Seq) and key.kind == "tuple" and tensors.has_view(owner):
             tensors.learn_tensor(owner, weak=True)
-        return (
-            owner.role in (roles.TENSOR, roles.SHAPED)
-            and tensors.has_view(owner)
-            and not isinstance(key, str)
-            and (owner.role is roles.TENSOR or isinstance(key, Seq | Tensor))
-        )
+        shown = owner.role is roles.TENSOR or (owner.role is roles.SHAPED and isinstance(key, Seq | Tensor))
+        return shown and tensors.has_view(owner) and not isinstance(key, str)
     if isinstance(owner, Choice):
-        return any(isinstance(one, Tensor | Parameter) for _, one in owner.alternatives) and not any(
-            isinstance(one, Seq) for _, one in owner.alternatives
-        )
+        return bool(among(owner, Tensor) or among(owner, Parameter)) and not among(owner, Seq)
     return isinstance(owner, (Tensor, Parameter))
 
 
@@ -42,21 +36,19 @@ def _parts(key: Value, node: ir.Expr) -> list[tuple[Value, ir.Expr | None]]:
     return list(zip(values, nodes, strict=True))
 
 
-def _is_tensor(value: Value) -> bool:
-    return any(
-        isinstance(one, Tensor | Parameter) or (isinstance(one, Unknown) and tensors.has_view(one))
-        for _, one in alternatives(value)
-    )
-
-
 def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
     seen = tensors.view(m, owner)
     parts = _parts(key, node.key)
     for value, index_node in parts:
-        if _is_tensor(value):
+        if tensors.may_be_one(value):
             index = Operand(tensors.view(m, value), index_node, "any", "index")
             tensors.meet(m, m.site(node), "indexing", Operand(seen, node.value), index)
     return tensors.reshape(m, seen, lambda rank: _rank_after(rank, [value for value, _ in parts]))
+
+
+def _selects(index: Value) -> bool:
+    """Whether it is a tensor that is not read as a single number."""
+    return isinstance(index, Tensor) and bool(index.rank or index.dtype == "bool")
 
 
 def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
@@ -72,11 +64,7 @@ def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
             kept, exact = True, exact and index.kind == "slice"
         elif not isinstance(index, Api):
             exact = False
-            kept = kept or all(
-                (isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool"))
-                or (isinstance(one, Array) and bool(one.rank))
-                for _, one in alternatives(index)
-            )
+            kept = kept or all(_selects(one) or (isinstance(one, Array) and one.rank) for _, one in alternatives(index))
     if exact and rank is not None and rank >= removed:
         return rank - removed + added
     return SOME if kept or added else None
@@ -87,11 +75,7 @@ def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript
     if node is None or not applies(owner, key):
         return False
     indices = [one for one, _ in _parts(key, node.key)]
-    by_tensor = any(
-        all(isinstance(one, Tensor) and bool(one.rank or one.dtype == "bool") for _, one in alternatives(index))
-        for index in indices
-    )
-    if by_tensor:
+    if any(all(_selects(one) for _, one in alternatives(index)) for index in indices):
         target = Operand(tensors.view(m, owner), node.value)
         source = Operand(tensors.view(m, value), None, "scalar")
         tensors.meet(m, m.site(node), "assignment through a tensor index", target, source)

@@ -10,7 +10,7 @@ from devlint.static.interpreter import calls, classes
 from devlint.static.interpreter.heap import CONTENTS, Instance, Scope, Seq, Slot, Table
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.interpreter.values import Value, among
 from devlint.static.models.pytorch import devices, moves, optimizers, tensors, weights, wrappers
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import Placed
@@ -42,10 +42,7 @@ def move(
     parts = {one.device for one in seen if isinstance(one, Tensor) and one.origin.fixed}
     split = len(parts) > 1 and all(device.kind == "cpu" or isinstance(device.which, int) for device in parts)
     for before in dict.fromkeys(seen):
-        if any(
-            isinstance(one, Tensor) and (one.device == META or one.dtype == "float64")
-            for _, one in alternatives(before)
-        ):
+        if any(one.device == META or one.dtype == "float64" for one in among(before, Tensor)):
             m.emit(Placed(point(m, site), before, moves.relocate(m, before, target, site), node))
     _apply(m, module, Mover(target, site), split, set(), {}, own_apply)
 
@@ -104,12 +101,8 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
             stale = devices.parse(m, value)
             if isinstance(stale, DeviceValue) and stale.device.kind == "cpu" and (stale.of_weights or not expected):
                 return stale._replace(left=left._replace(kind="device"))
-        if (
-            isinstance(value, Instance)
-            and not isinstance(value, Module)
-            and not depth
-            and (not expected or value.cls is None)
-        ):
+        is_object = isinstance(value, Instance) and not isinstance(value, Module) and not (expected and value.cls)
+        if isinstance(value, Instance) and is_object and not depth:
             for key, entry in list(value.cells.items()):
                 if devices_of(entry):
                     m.set(value, key, m.map(entry, lambda item: mark(item, left, 1)))

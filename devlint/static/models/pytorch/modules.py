@@ -10,7 +10,7 @@ from devlint.static.interpreter.conditions import FREE, TRUE
 from devlint.static.interpreter.heap import CONTENTS, OPENED, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models_class
-from devlint.static.interpreter.values import MISSING, Bound, Method, Value, alternatives, is_constant
+from devlint.static.interpreter.values import MISSING, Bound, Method, Value, among, is_constant
 from devlint.static.models.pytorch import (
     checkpoints,
     construction,
@@ -73,7 +73,20 @@ class TorchModule(Module):
         return MISSING
 
     def store(self, m: Machine, name: str, value: Value, site: Site, node: ir.Attribute | None) -> bool:
-        _store(m, self, name, value, site)
+        kind = self.cells.get((_BUFFER, name))
+        if kind is not None and value is not None and not isinstance(value, Parameter):
+            value = factories.as_weights(m, value, kind)
+        elif name in layers.WEIGHT_ATTRIBUTES and about(self).weights is not None and self.kind:
+            tensors.note_leaf_use(m, value, "attribute", site)
+            if name.startswith("running_") and devices_of(value):
+                value = factories.as_weights(m, value, "buffer")
+        elif not isinstance(value, Parameter | Module) and not (is_constant(value) and not devices.names_one(value)):
+            m.set(self, (module_moves.STORED, name), site)
+            if any(one.unleafed and one.unleafed[1] for one in among(value, Tensor)):
+                tensors.note_leaf_use(m, value, "attribute", site)
+        if isinstance(value, Unknown):
+            value.owner = value.owner or self
+        m.write(self, name, value, Unknown() if self.open else MISSING)
         return True
 
     def method(self, m: Machine, name: str, call: Call) -> Value:
@@ -104,23 +117,6 @@ class ModuleWithDevice(TorchModule):
         if being_built and self.base == "lightning.LightningModule" and weights.PLACED not in self.cells:
             return process.DEFAULT
         return devices.of_tensor(m, weights.placement(m, self))
-
-
-def _store(m: Machine, module: Module, name: str, value: Value, site: Site) -> None:
-    kind = module.cells.get((_BUFFER, name))
-    if kind is not None and value is not None and not isinstance(value, Parameter):
-        value = factories.as_weights(m, value, kind)
-    elif name in layers.WEIGHT_ATTRIBUTES and about(module).weights is not None and module.kind:
-        tensors.note_leaf_use(m, value, "attribute", site)
-        if name.startswith("running_") and devices_of(value):
-            value = factories.as_weights(m, value, "buffer")
-    elif not isinstance(value, Parameter | Module) and not (is_constant(value) and not devices.names_one(value)):
-        m.set(module, (module_moves.STORED, name), site)
-        if any(isinstance(one, Tensor) and one.unleafed and one.unleafed[1] for _, one in alternatives(value)):
-            tensors.note_leaf_use(m, value, "attribute", site)
-    if isinstance(value, Unknown):
-        value.owner = value.owner or module
-    m.write(module, name, value, Unknown() if module.open else MISSING)
 
 
 def method(m: Machine, module: AnyModule, name: str, call: Call) -> Value:

@@ -13,7 +13,7 @@ from devlint.static.interpreter.conditions import FALSE
 from devlint.static.interpreter.heap import PLAIN, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, ValueModel, models_values
-from devlint.static.interpreter.values import Api, Choice, Value, alternatives
+from devlint.static.interpreter.values import Api, Choice, Value, alternatives, among
 from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import batches, devices, host, process, tensors, weights
 from devlint.static.models.pytorch.process import point
@@ -104,7 +104,7 @@ def settle(m: Machine, target: Value, site: Site, what: str) -> Value:
     target = m.narrow(target)
     if target is devices.HOST:
         return target
-    found = [one for _, one in alternatives(target) if isinstance(one, DeviceValue)]
+    found = among(target, DeviceValue)
     fixed = all(one.fixed for one in found) and len({one.device.kind for one in found}) == 1
     # A default that the caller failed to override is that mistake, and no other.
     host.note_use(m, target, site, what, fixed and not any(one.defaulted for one in found))
@@ -142,9 +142,8 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
         )
         same = one.device == tensor.device
         unleafed = (site, False) if tensor.grad == "leaf" and not same else tensor.unleafed
-        return Tensor(
-            one.device, tensor.rank, origin, tensor.dtype, tensor.grad if same else "", unleafed, None, tensor.claim
-        )
+        grad = tensor.grad if same else ""
+        return Tensor(one.device, tensor.rank, origin, tensor.dtype, grad, unleafed, None, tensor.claim)
 
     if isinstance(seen, Tensor) and not isinstance(target, Choice):
         return to(seen, target)
@@ -157,10 +156,7 @@ def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Ex
         return Unknown()
     # The copy of a module's output, or of one of its parameters, is no longer the module's.
     moved = relocate(m, tensors.change(m, seen, _disowned), target, site)
-    if any(
-        isinstance(one, Tensor) and (one.dtype == "float64" or one.device.kind == "meta")
-        for _, one in alternatives(seen)
-    ):
+    if any(one.dtype == "float64" or one.device.kind == "meta" for one in among(seen, Tensor)):
         m.emit(Placed(point(m, site), seen, moved, node))
     return moved
 
@@ -186,9 +182,8 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         moved = tensors.change(m, moved, lambda t: t._replace(origin=by_default(m, call.site)))
     if isinstance(receiver, Parameter):
         moved = tensors.change(m, moved, lambda t: t._replace(unleafed=t.unleafed and (t.unleafed[0], True)))
-    to_host = (
-        devices.where_kind(m, target, "cpu") if target is devices.HOST or "non_blocking" in call.keywords else FALSE
-    )
+    may_go_to_host = target is devices.HOST or "non_blocking" in call.keywords
+    to_host = devices.where_kind(m, target, "cpu") if may_go_to_host else FALSE
     if to_host != FALSE and call.keywords.get("non_blocking") is True:
         moved = tensors.change(m, moved, lambda tensor: in_flight(m, tensor, call.site))
     elif to_host != FALSE:
@@ -201,11 +196,8 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
 def in_flight(m: Machine, tensor: Tensor, site: Site) -> Tensor:
     source = tensor.origin.before
     from_gpu = source is not None and source.kind in ("cuda", "symbolic")
-    return (
-        tensor._replace(in_flight=(site, process.SYNCHRONISATIONS.of(m.process)))
-        if from_gpu and tensor.device.kind == "cpu"
-        else tensor
-    )
+    pending = site, process.SYNCHRONISATIONS.of(m.process)
+    return tensor._replace(in_flight=pending) if from_gpu and tensor.device.kind == "cpu" else tensor
 
 
 def is_dropped(m: Machine, call: Call) -> bool:

@@ -14,7 +14,7 @@ from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
 from devlint.static.interpreter.heap import PLAIN, REST, Frame, Handle, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, models, models_class
-from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Method, Value, alternatives, among
 from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import tensors, weights
 from devlint.static.models.pytorch.process import point
@@ -370,19 +370,14 @@ class _Tensors(StateView):
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
         optimizer, seen, guard = self.optimizer, tensors.view(m, value), m.guard
-        moved = any(isinstance(one, Tensor) and one.origin.how == "moved" for _, one in alternatives(seen))
+        moved = any(one.origin.how == "moved" for one in among(seen, Tensor))
         if self.snapshot and moved and key != "step":
             m.emit(LiveStateEdited(point(m, site), seen))
         if optimizer is None or key == "step" or (m.frame.receiver is optimizer and not moved):
             return True
         # A loop that picks tensors by something other than the key, such as their size, may spare `step`.
-        if (
-            moved
-            and optimizer.cpu_step
-            and isinstance(key, Unknown)
-            and not self.snapshot
-            and guard in (self.birth, TRUE)
-        ):
+        moves_all = moved and guard in (self.birth, TRUE)
+        if moves_all and optimizer.cpu_step and isinstance(key, Unknown) and not self.snapshot:
             m.guard = m.logic.both(guard, facts.equals(m, key, "step"))
             m.emit(StepCountersMoved(point(m, site), optimizer.site, optimizer.kind, seen))
         # The loop reaches every tensor, whatever tests it makes on the way.

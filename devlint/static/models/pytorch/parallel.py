@@ -87,9 +87,8 @@ def _initialise(m: Machine, wrapper: _Wrapper, call: Call) -> None:
 
 @models("torch.nn.parallel.data_parallel")
 def _data_parallel(m: Machine, call: Call) -> Value:
-    return tensors.wrap(
-        tensors.reshape(m, _on(m, _gpu_at(m, call.get(2, "device_ids"), 0), call.site), lambda _: None), True
-    )
+    first = _gpu_at(m, call.get(2, "device_ids"), 0)
+    return tensors.wrap(tensors.on(m, first, None, Origin("moved", call.site)), sure=True)
 
 
 @models("torch.compile")
@@ -131,15 +130,8 @@ def _gpu_at(m: Machine, ids: Value, position: int) -> Value:
     return m.map(ids, pick)
 
 
-def _on(m: Machine, target: Value, site: Site) -> Value:
-    def tensor(one: Value) -> Value:
-        return Tensor(one.device, SOME, Origin("moved", site)) if isinstance(one, DeviceValue) else one
-
-    return m.map(target, tensor)
-
-
 def _note_replicated(m: Machine, wrapper: _Wrapper, site: Site) -> None:
-    expected = _on(m, _gpu_at(m, wrapper.ids, 0), wrapper.site)
+    expected = tensors.on(m, _gpu_at(m, wrapper.ids, 0), SOME, Origin("moved", wrapper.site))
     for group in weights.grouped(m, weights.of(m, wrapper)):
         m.emit(Replicated(point(m, site), wrappers.kind_of(wrapper), wrapper.site, tensors.view(m, group), expected))
 

@@ -75,12 +75,8 @@ def _set_device(m: Machine, call: Call) -> Value:
 def _cuda_only(m: Machine, call: Call) -> Value:
     name = call.name.rpartition(".")[2]
     host.needs_cuda(m, call.site, f"`{call.name}()`")
-    if (
-        name in cuda.CURRENT_GPU
-        and not call.has(0, "device")
-        and process.CURRENT_GPU not in m.process.cells
-        and m.entry
-    ):
+    left_to_caller = m.entry and process.CURRENT_GPU not in m.process.cells
+    if name in cuda.CURRENT_GPU and not call.has(0, "device") and left_to_caller:
         available, device = defaults.device_in_scope(m)
         if available and all(_is_given(one) for _, one in alternatives(device)):
             m.emit(CurrentGpuUsed(point(m, call.site), f"`{call.name}()`", available))

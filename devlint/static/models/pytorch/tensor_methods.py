@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from devlint.knowledge.torch_api import operations
+from devlint.knowledge.torch_api import operations, words
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts, statements, truth
@@ -45,32 +45,14 @@ from devlint.static.trace.values import (
 _VIEWS = frozenset(["data", "T", "mT", "H", "real", "imag"])
 _FLAGS = {"is_cuda": "cuda", "is_cpu": "cpu", "is_mps": "mps", "is_xpu": "xpu", "is_meta": "meta"}
 ATTRIBUTES = frozenset([*_VIEWS, *_FLAGS, "device", "grad", "shape", "dtype", "ndim", "requires_grad"])
-_OTHER_METHODS = frozenset(
-    [
-        "type",
-        "type_as",
-        "size",
-        "numpy",
-        "tolist",
-        "pin_memory",
-        "requires_grad_",
-        "retain_grad",
-        "backward",
-        "get_device",
-    ]
+_OTHER_METHODS = words("type type_as size numpy tolist pin_memory requires_grad_ retain_grad backward get_device")
+_OTHER_NAMES = _OTHER_METHODS.union(
+    ATTRIBUTES, moves.MOVES, operations.CASTS, operations.NUMBER_METHODS, operations.NEW_METHODS
 )
 
 
 def exists(name: str) -> bool:
-    return (
-        name.removesuffix("_") in operations.OPERATIONS
-        or name in moves.MOVES
-        or name in operations.CASTS
-        or name in operations.NUMBER_METHODS
-        or name in operations.NEW_METHODS
-        or name in _OTHER_METHODS
-        or name in ATTRIBUTES
-    )
+    return name in _OTHER_NAMES or name.removesuffix("_") in operations.OPERATIONS
 
 
 def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
@@ -126,9 +108,8 @@ def _copy(m: Machine, receiver: Value, arguments: Call) -> Value:
     if arguments.get(1, "non_blocking") is not True:
         process.synchronise(m)
     elif isinstance(node, ir.Name) and devices_of(receiver) == {CPU}:
-        pending = tensors.change(
-            m, receiver, lambda t: t._replace(in_flight=(arguments.site, process.SYNCHRONISATIONS.of(m.process)))
-        )
+        copying = arguments.site, process.SYNCHRONISATIONS.of(m.process)
+        pending = tensors.change(m, receiver, lambda tensor: tensor._replace(in_flight=copying))
         from_gpu = m.where(source, lambda one: isinstance(one, Tensor) and one.device.kind == "cuda")
         receiver = m.choose(from_gpu, pending, receiver)
         statements.assign(m, node, receiver)

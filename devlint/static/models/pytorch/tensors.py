@@ -11,13 +11,24 @@ from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import FALSE, Condition
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Alternatives, Choice, Value, alternatives, is_constant
+from devlint.static.interpreter.values import Alternatives, Choice, Value, alternatives, among, is_constant
 from devlint.static.models.pytorch import process
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import EarlyRead, HostUse, LeafUsed, Meeting, Operand
 from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor, learn
-from devlint.static.trace.values import SOME, SOME_TENSOR, TENSOR, Device, Origin, Parameter, Rank, Tensor, devices_of
+from devlint.static.trace.values import (
+    SOME,
+    SOME_TENSOR,
+    TENSOR,
+    Device,
+    DeviceValue,
+    Origin,
+    Parameter,
+    Rank,
+    Tensor,
+    devices_of,
+)
 
 _NEVER_TENSORS = frozenset([NUMBER, PLAIN, roles.SHAPE, roles.HOST, roles.MODULE, roles.DEVICE, roles.TENSORS])
 _UNPLACED = ("unknown", "initial")
@@ -29,6 +40,12 @@ def has_view(unknown: Unknown) -> bool:
     if about(unknown).view is not None or TENSOR in unknown.cells or unknown.source == "input":
         return True
     return unknown.source == "opaque" and "device" in unknown.derived
+
+
+def may_be_one(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return any(may_be_one(one) for _, one in value.alternatives)
+    return has_view(value) if isinstance(value, Unknown) else isinstance(value, (Tensor, Parameter))
 
 
 def surely(unknown: Unknown) -> bool:
@@ -57,9 +74,8 @@ def _view_of_unknown(m: Machine, unknown: Unknown) -> Value:
     if seen is None:
         symbol = facts.derive(unknown.root or unknown, "device", "device", roles.DEVICE)
         about(symbol).carried = True
-        seen = Tensor(
-            Device("symbolic", symbol), SOME if about(unknown).batched else None, Origin("input", unknown.site)
-        )
+        rank = SOME if about(unknown).batched else None
+        seen = Tensor(Device("symbolic", symbol), rank, Origin("input", unknown.site))
     if surely(unknown) and IS_TENSOR not in unknown.answers:
         return seen
     return change(m, seen, lambda tensor: tensor._replace(claim=unknown))
@@ -81,18 +97,28 @@ def reshape(m: Machine, value: Value, rank: Callable[[Rank], Rank], dtype: Any =
     )
 
 
+def on(m: Machine, target: Value, rank: Rank, origin: Origin) -> Value:
+    """A tensor on each of these devices."""
+    return m.map(target, lambda one: Tensor(one.device, rank, origin) if isinstance(one, DeviceValue) else None)
+
+
+def rank_of(m: Machine, value: Value) -> Rank:
+    """The number of dimensions, if it is the same on every path."""
+    ranks = {one.rank for one in among(view(m, value), Tensor)}
+    return ranks.pop() if len(ranks) == 1 else None
+
+
 def learn_tensor(value: Value, weak: bool = False) -> None:
     """The value is used as only a tensor can be, or, if `weak`, as only a tensor or an array can."""
-    for _, one in alternatives(value):
-        if isinstance(one, Unknown):
-            if one.role is roles.BATCH and not weak:
-                one.role = roles.TENSOR
-            learn(one, roles.SHAPED if weak else roles.TENSOR)
+    for one in among(value, Unknown):
+        if one.role is roles.BATCH and not weak:
+            one.role = roles.TENSOR
+        learn(one, roles.SHAPED if weak else roles.TENSOR)
 
 
 def unless_doubtful(m: Machine, result: Value, inputs: Sequence[Value]) -> Value:
     """Arithmetic on things that may be mere numbers gives a thing that may be a mere number."""
-    if any(isinstance(one, Tensor) and one.claim is None for _, one in alternatives(result)) and not all(
+    if any(one.claim is None for one in among(result, Tensor)) and not all(
         isinstance(value, Unknown) and not surely(value) for value in inputs if not isinstance(value, int | float)
     ):
         return result
@@ -136,17 +162,13 @@ def _may_differ(a: Device, b: Device) -> bool:
 def _join(m: Machine, first: Value, second: Value) -> Value:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return _result(first, second)
-    both = m.logic.both
-    return m.narrow(
-        m.merge(
-            [
-                (together, _result(a if isinstance(a, Tensor) else b, b if isinstance(b, Tensor) else a))
-                for when, a in alternatives(first)
-                for also, b in alternatives(second)
-                if (together := both(when, also)) != FALSE and (isinstance(a, Tensor) or isinstance(b, Tensor))
-            ]
-        )
-    )
+    pairs = [
+        (together, _result(a if isinstance(a, Tensor) else b, b if isinstance(b, Tensor) else a))
+        for when, a in alternatives(first)
+        for also, b in alternatives(second)
+        if (together := m.logic.both(when, also)) != FALSE and (isinstance(a, Tensor) or isinstance(b, Tensor))
+    ]
+    return m.narrow(m.merge(pairs))
 
 
 def _result(a: Value, b: Value) -> Tensor:
@@ -177,12 +199,8 @@ def _standing(tensor: Tensor) -> int:
 
 def note_read(m: Machine, value: Value, site: Site) -> None:
     """The tensor's contents are read, which is too early if a copy into it may still be running."""
-    for _, one in alternatives(value):
-        if (
-            isinstance(one, Tensor)
-            and one.in_flight is not None
-            and one.in_flight[1] == process.SYNCHRONISATIONS.of(m.process)
-        ):
+    for one in among(value, Tensor):
+        if one.in_flight is not None and one.in_flight[1] == process.SYNCHRONISATIONS.of(m.process):
             m.emit(EarlyRead(point(m, site), one.in_flight[0]))
 
 
@@ -206,14 +224,14 @@ def rank_of_size(size: list[Value], more: bool = False) -> Rank:
 
 
 def note_leaf_use(m: Machine, value: Value, use: Any, site: Site) -> None:
-    if any(isinstance(one, Tensor) and one.unleafed for _, one in alternatives(value)):
+    if any(one.unleafed for one in among(value, Tensor)):
         m.emit(LeafUsed(point(m, site), use, value))
 
 
 def first_tensor(m: Machine, values: list[Value]) -> Value:
     for value in values:
         seen = view(m, value)
-        if any(isinstance(one, Tensor) and one.device.kind != "unknown" for _, one in alternatives(seen)):
+        if any(one.device.kind != "unknown" for one in among(seen, Tensor)):
             return seen
     return None
 
@@ -223,7 +241,7 @@ def on_host(
 ) -> None:
     """The value is used where a tensor has to be on the CPU."""
     seen = view(m, value)
-    found = [one for _, one in alternatives(seen) if isinstance(one, Tensor)]
+    found = among(seen, Tensor)
     if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
         m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested)))
     for tensor in found:

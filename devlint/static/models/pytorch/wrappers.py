@@ -9,7 +9,7 @@ from devlint.static.interpreter import classes
 from devlint.static.interpreter.conditions import FALSE, Condition
 from devlint.static.interpreter.heap import Instance, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives, among
 from devlint.static.models.pytorch import weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import TrainedUnhooked, WrapperRead
@@ -27,6 +27,7 @@ _DTYPE = Slot[Value](None)
 # In the process.
 FORWARDED = Slot[Module | None](None)  # The latest DistributedDataParallel to have run with gradients.
 JUDGED = Slot[ir.Expr | None](None)  # An attribute that has been judged for all its owner's alternatives together.
+_FULL_NAMES = {"torch.float": "torch.float32", "torch.half": "torch.float16", "torch.double": "torch.float64"}
 
 
 def kind_of(value: Value) -> str:
@@ -70,14 +71,9 @@ def _fails(m: Machine, owner: Value, name: str, wrapped: list[Value]) -> bool:
             return owner in wrapped and "module" not in owner.cells
         if not isinstance(owner, Module) or (owner.open and owner not in wrapped):
             return False
-    elif (
-        not isinstance(owner, Instance)
-        or kind_of(owner) in ("", "OptimizedModule")
-        or owner.open
-        or name in layers.PARALLEL_ATTRIBUTES
-        or name in layers.MODULE_METHODS
-        or name.startswith("_")
-    ):
+    elif not isinstance(owner, Module) or kind_of(owner) in ("", "OptimizedModule") or owner.open:
+        return False
+    if name != "module" and (name in layers.PARALLEL_ATTRIBUTES or name in layers.MODULE_METHODS or name[:1] == "_"):
         return False
     declared = owner.cls is not None and any(
         classes.find(m, owner.cls, key) is not MISSING for key in (name, "__getattr__")
@@ -87,7 +83,7 @@ def _fails(m: Machine, owner: Value, name: str, wrapped: list[Value]) -> bool:
 
 def note_read(m: Machine, owner: Value, name: str, node: ir.Expr | None) -> None:
     """An attribute is read from something that is, or may be, a parallel wrapper."""
-    found = [one for _, one in alternatives(owner) if isinstance(one, Module)]
+    found = among(owner, Module)
     if node is None or not found or JUDGED.of(m.process) is node:
         return
     parallel = [one for one in found if kind_of(one).endswith("DataParallel")]
@@ -117,9 +113,7 @@ def _really_moves(a: Value, b: Value) -> bool:
 
 
 def note_cast(m: Machine, found: list[Parameter], dtype: str, site: Site) -> None:
-    dtype = {"torch.float": "torch.float32", "torch.half": "torch.float16", "torch.double": "torch.float64"}.get(
-        dtype, dtype
-    )
+    dtype = _FULL_NAMES.get(dtype, dtype)
     for one in found:
         if HOOKED in one.cells and dtype:
             changed = m.where(m.read(one, _DTYPE, "torch.float32"), lambda old: old not in ("", dtype))
