@@ -1,7 +1,8 @@
 """Simulated CUDA devices: a program computes real values on the CPU, and fails where CUDA would.
 
 core/ keeps a device tag on each storage. ops/ holds the two torch modes that set and check those tags. shims/ stands in
-for what no mode can reach, such as `torch.cuda`. explain/ turns a failure into a report.
+for what no mode can reach, such as `torch.cuda`. explain/ turns a failure into a report. A feature that must see every
+operator is a layer (core/layers.py).
 """
 
 from devlint.simulator import requirements

@@ -41,7 +41,7 @@ _AMBIGUOUS = words("index indices put values")
 _SIMULATOR_TOO_STRICT = {("bernoulli", 1), ("bernoulli", "p")}
 _FACTORY_TOO = "torch.normal"  # It has a model, and only the method is an operation.
 _LENIENCY: list[Accepts] = ["none", "scalar", "any"]
-_MIXED_OF_EACH_FORM = 2  # How many samples with tensors in the same places are tried on mixed devices.
+_ENOUGH = 2  # How many calls of one form get the closer looks, which are slow.
 
 
 class Observation(NamedTuple):
@@ -109,14 +109,14 @@ def _describe(name: str, observations: list[Observation]) -> Operation | None:
         return Operation("unknown", operands=operands)
     if not all(is_on(GPU, one.result) for one in observations):
         return None
-    if not operands and not all(map(_follows_first, observations[:_MIXED_OF_EACH_FORM])):
+    if not operands and not all(map(_follows_first, observations[:_ENOUGH])):
         return None
     observations += _with_fewer_dimensions(observations)
     single = [one for one in observations if isinstance(one.result, Tensor)]
-    dim = 1 if all(_reduces_by(one.function, 1) for one in single[:1]) else 2
-    shape = _shape(single, operands, dim) if single else "parts"
+    shape = _shape(single, operands) if single else "parts"
     dtype = _dtype(single or observations)
-    return Operation(shape, dtype, operands, _only_tensors(observations, operands), dim if shape == "reduced" else 1)
+    dim = _position_of_dim(single[0].function) if shape == "reduced" else 1
+    return Operation(shape, dtype, operands, _only_tensors(observations, operands), dim)
 
 
 def _follows_first(one: Observation) -> bool:
@@ -129,7 +129,7 @@ def _follows_first(one: Observation) -> bool:
 def _with_fewer_dimensions(observations: list[Observation]) -> list[Observation]:
     """The same calls with 0-dim and 1-dim tensors, which few samples have."""
     found = []
-    for one in observations[:_MIXED_OF_EACH_FORM]:
+    for one in observations[:_ENOUGH]:
         scalars = one.call.converted(first_element)
         for call in fitting(one.function, [scalars, scalars.converted(lambda scalar: scalar[None])]):
             found.append(Observation(one.function, call, attempt(one.function, call.on(CPU))))
@@ -145,7 +145,7 @@ def _operands(name: str, observations: list[Observation]) -> dict[Slot, Accepts]
         tensors = call.tensors()
         form = (function, *((slot, tensor.numel() > 1) for slot, tensor in tensors.items()))
         tried[form] += 1
-        if len(tensors) < 2 or tried[form] > _MIXED_OF_EACH_FORM:
+        if len(tensors) < 2 or tried[form] > _ENOUGH:
             continue
         saw_more_than_scalars |= any(tensor.numel() > 1 for tensor in tensors.values())
         for slot in tensors:
@@ -190,7 +190,7 @@ def _only_tensors(observations: list[Observation], operands: dict[Slot, Accepts]
     return tuple(slot for slot in operands if isinstance(slot, int) and slot > 0 and is_always_tensor(slot))
 
 
-def _shape(single: list[Observation], operands: dict[Slot, Accepts], dim: int) -> Shape:
+def _shape(single: list[Observation], operands: dict[Slot, Accepts]) -> Shape:
     def operand_rank(one: Observation) -> int:
         tensors = one.call.tensors()
         return max((tensors[slot].dim() for slot in operands or [0] if slot in tensors), default=0)
@@ -201,7 +201,7 @@ def _shape(single: list[Observation], operands: dict[Slot, Accepts], dim: int) -
     never_scalar = all(one.result.dim() for one in single)
     if functions and all(map(_is_extreme, functions)):
         return "extreme"
-    if functions and not operands and all(_is_reduction(function, dim) for function in functions):
+    if functions and not operands and all(map(_is_reduction, functions)):
         return "reduced"
     if growth == {0}:
         return "kept" if never_scalar else "same"
@@ -223,11 +223,12 @@ def _rank(function: Function, call: Sample) -> int | None:
     return result.dim() if isinstance(result, Tensor) else None
 
 
-def _reduces_by(function: Function, *settings: int) -> bool:
-    return _rank(function, sample(real(4, 4, 4), *settings)) == 2
+def _position_of_dim(reduction: Function) -> int:
+    """A norm takes its order first."""
+    return 1 if _rank(reduction, sample(real(4, 4, 4), 1)) == 2 else 2
 
 
-def _is_reduction(function: Function, dim: int) -> bool:
+def _is_reduction(function: Function) -> bool:
     """Alone it leaves no dimension, and given a `dim` it takes one away. It may lack one of the two forms."""
     cube = real(4, 4, 4)
     whole = {_rank(function, sample(tensor)) for tensor in (real(4, 4), cube)} - {None}

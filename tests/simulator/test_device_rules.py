@@ -166,6 +166,7 @@ REFUSED = {
     "torch.equal(g, c)": SAME_DEVICE,
     "torch.complex(s, g)": SAME_DEVICE,
     "torch.logical_and(s, g)": SAME_DEVICE,
+    "torch.addcdiv(g, g, s)": SAME_DEVICE,
     "torch.masked_scatter(s, gm, g)": SAME_DEVICE,
     "torch.where(cm, g, g)": SAME_DEVICE,
     "torch.add(g, g, out=c)": SAME_DEVICE,

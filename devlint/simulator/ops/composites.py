@@ -14,7 +14,7 @@ from devlint.simulator.explain.failure import Failure, Suspect, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
-from devlint.simulator.ops.moves import device_of, move
+from devlint.simulator.ops.moves import all_moved, device_of
 
 
 def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -42,14 +42,8 @@ def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _run_beside(main: Tensor, function: Function, args: Args, kwargs: Kwargs, keep: tuple[int, ...] = ()) -> Any:
     """Run with every tensor argument moved to the device of `main`, except at the positions in `keep`."""
     device = device_of(main)
-
-    def brought(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [brought(item) for item in value]
-        return move(value, device) if isinstance(value, Tensor) else value
-
-    args = tuple(value if position in keep else brought(value) for position, value in enumerate(args))
-    return run(function, args, {name: brought(value) for name, value in kwargs.items()})
+    args = tuple(value if position in keep else all_moved(value, device) for position, value in enumerate(args))
+    return run(function, args, all_moved(kwargs, device))
 
 
 def _ctc_loss(function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -11,10 +11,10 @@ from torch.utils._device import DeviceContext, _device_constructors
 from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import set_tag
-from devlint.simulator.core.tags import CPU, META, PINNED, Tag, storage_of, tag_of, tensors_in
+from devlint.simulator.core.tags import CPU, PINNED, Tag, storage_of, tag_of, tensors_in
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
-from devlint.simulator.ops.moves import copy_to, device_of, move
+from devlint.simulator.ops.moves import all_moved, copy_to, device_of
 
 # These take their device from a tensor among their data, and all but `tensor` may share memory with it.
 _FROM_DATA: set[Function] = {
@@ -101,11 +101,7 @@ def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.dev
     __tracebackhide__ = True
     kwargs["device"] = devices.real(device)
     if any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
-
-        def brought(value: Any) -> Any:
-            return move(value, device) if isinstance(value, Tensor) and device_of(value) is not META else value
-
-        return run(function, tuple(map(brought, args)), {name: brought(value) for name, value in kwargs.items()})
+        return run(function, *all_moved((args, kwargs), device))
     target = _target(device, how)
     result = run(function, args, kwargs, target)
     if target.on_gpu and function is not torch.tensor and result.layout is torch.strided:

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from devlint.live.origin import How
 from devlint.simulator.core.machine import machines
@@ -43,6 +44,11 @@ def move(
         if moved.grad_fn is not None:
             moved.grad_fn.register_hook(functools.partial(_move_gradient_back, Tag(source, tag_of(tensor).origin)))
     return moved
+
+
+def all_moved(values: Any, device: torch.device) -> Any:
+    """The same arguments, with every tensor that has data on this device."""
+    return tree_map_only(Tensor, lambda tensor: tensor if device_of(tensor) is META else move(tensor, device), values)
 
 
 def copy_to(tensor: Tensor, tag: Tag) -> Tensor:

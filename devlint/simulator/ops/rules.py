@@ -2,7 +2,8 @@
 
 Most operators follow one of two rules, and torch's own operator list says which (see `generated_checks`). This table
 holds the exceptions. A key is an operator's name, which covers its in-place form and all overloads, or `name.overload`.
-benchmarks/oracle_cuda.py compares the outcome with torch's compiled checks.
+benchmarks/oracle_cuda.py compares the outcome with torch's compiled checks. After a change, regenerate the tables of
+`devlint check`: `python -m scripts.probe_tables`.
 """
 
 from __future__ import annotations
@@ -52,16 +53,15 @@ RULES: dict[str, Rule] = {
         Rule(scalars=0, anywhere=("indices",), any_scalar=("values",)),
     ),
     # A value that is read as a number.
-    **_each("fill", Rule(scalars=0, any_scalar=("value",))),
-    **_each("masked_fill", Rule(scalars=0, gpu_scalar=("value",), words=wording.mask)),
-    **_each("index_fill", Rule(scalars=0, any_scalar=("value",))),
+    **_each("fill index_fill", Rule(scalars=0, any_scalar=("value",))),
+    "masked_fill": Rule(scalars=0, gpu_scalar=("value",), words=wording.mask),
     **_each("linspace logspace", UNCHECKED),
     # These have no CUDA kernel of their own, and call one that is strict.
     **_each("stack embedding block_diag mv addr complex polar masked_scatter put linalg_lstsq", STRICT),
     # These allocate their result beside their first operand, so only the others can be scalars.
     **_each("logical_and logical_or logical_xor", Rule(never_scalar=("self",))),
     "binary_cross_entropy": Rule(never_scalar=("self", "target")),
-    **_each("addcdiv", Rule(scalars=0)),
+    "addcdiv": Rule(scalars=0),
     **_each("convolution _convolution", Rule(scalars=0, words=wording.convolution)),
     "_pack_padded_sequence": Rule(host=("lengths",), host_results=(1,), words=wording.lengths),
     **_each("histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors", CPU_ONLY),
