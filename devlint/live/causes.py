@@ -189,11 +189,11 @@ def _model_moved_away(operand: Operand, other: Operand, scene: Scene) -> Diagnos
     origin = operand.origin
     if origin is None or origin.how is not How.MODULE_MOVED or origin.moved_from != other.device or not other.on_gpu:
         return None
-    if not operand.on_gpu:
+    if not operand.on_gpu and not other.is_registered:  # Beside another model, it may be on the CPU by design.
         advice = "a module's `.cpu()` moves it in place: move it back. To save it, take devlint.cpu_state_dict(model)"
         return Diagnosis("DVL007", advice, root=_first_place(origin))
     advice = "moving a model moves all its parts to one device: leave out that move, or place the parts after it"
-    return Diagnosis("DVL009", advice, root=_first_place(origin)) if operand.was_split else None
+    return Diagnosis("DVL009", advice, root=_first_place(origin)) if operand.on_gpu and operand.was_split else None
 
 
 def _device_defaulted(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:

@@ -52,11 +52,20 @@ class Holding(NamedTuple):
 class Holdings:
     """The best way to reach each tensor that can be reached from some roots."""
 
-    def __init__(self, roots: Sequence[Holding] = ()) -> None:
+    def __init__(self) -> None:
         self._names: dict[int, str] = {}  # Of all that has been searched.
         self._holdings: dict[int, Holding] = {}
         self._optimizers: list[Holding] = []
-        self._search(roots)
+
+    @classmethod
+    def within(cls, *groups: Sequence[Holding]) -> Holdings:
+        """An earlier group gives the better paths. Within one, every registered path comes before any other."""
+        found = cls()
+        with contextlib.suppress(Exception):  # The program's objects can be anything, and matter more than their names.
+            for roots in groups:
+                found._walk(roots)
+            found._add_optimizers()
+        return found
 
     @classmethod
     def around(cls, stack: Sequence[Stop]) -> Holdings:
@@ -66,7 +75,6 @@ class Holdings:
         inside_out = [variable for scope in scopes for variable in scope]
         outside_in = [variable for scope in reversed(scopes) for variable in scope]
         found = cls()
-        # The program's objects can be anything, and its error matters more than their names.
         with contextlib.suppress(Exception):
             # A path through a model says more than a local name, and the outermost model gives the fullest path.
             found._search([variable for variable in outside_in if _is(variable.value, nn.Module)])
@@ -90,20 +98,23 @@ class Holdings:
 
     def _search(self, roots: Sequence[Holding]) -> None:
         for root in roots:
-            # Within one root, registered paths come first: a layer may be both a submodule and in a plain list.
-            queue, later = deque([root]), deque[Holding]()
-            while queue or later:
-                holding = queue.popleft() if queue else later.popleft()
-                value = holding.value
-                if _is(value, Tensor):
-                    self._note(holding)
-                elif id(value) not in self._names and not _is(value, _OPAQUE) and len(self._names) < _MOST_OBJECTS:
-                    self._names[id(value)] = holding.name
-                    if _is(value, Optimizer):
-                        self._optimizers.append(holding)
-                    else:
-                        for part in _parts(holding):
-                            (queue if part.left_by is None else later).append(part)
+            self._walk([root])
+
+    def _walk(self, roots: Sequence[Holding]) -> None:
+        # Registered paths come first: a layer may be both a submodule and in a plain list.
+        queue, later = deque(roots), deque[Holding]()
+        while queue or later:
+            holding = queue.popleft() if queue else later.popleft()
+            value = holding.value
+            if _is(value, Tensor):
+                self._note(holding)
+            elif id(value) not in self._names and not _is(value, _OPAQUE) and len(self._names) < _MOST_OBJECTS:
+                self._names[id(value)] = holding.name
+                if _is(value, Optimizer):
+                    self._optimizers.append(holding)
+                else:
+                    for part in _parts(holding):
+                        (queue if part.left_by is None else later).append(part)
 
     def _note(self, holding: Holding) -> None:
         if isinstance(holding.value, nn.UninitializedParameter | nn.UninitializedBuffer):

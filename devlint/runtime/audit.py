@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, overload
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -38,27 +38,15 @@ class Holding(NamedTuple):
     bytes: int
 
 
-class Audit(Sequence[Mismatch]):
+class Audit(list[Mismatch]):
     """The mismatches that a guard would report, so it is empty and false if all is well. Prints as a table."""
 
     def __init__(self, holdings: list[Holding], findings: list[Finding], notes: list[str]) -> None:
-        self.holdings = holdings
         self.mismatches = mismatches_in(findings)
+        super().__init__(self.mismatches)
+        self.holdings = holdings
         self._reports = [finding.report for finding in findings] or ["no mismatches"]
         self._reports += notes
-
-    @overload
-    def __getitem__(self, index: int) -> Mismatch: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Mismatch]: ...
-    def __getitem__(self, index: int | slice) -> Mismatch | list[Mismatch]:
-        return self.mismatches[index]
-
-    def __len__(self) -> int:
-        return len(self.mismatches)
-
-    def __eq__(self, other: object) -> bool:
-        return self.mismatches == list(other) if isinstance(other, Audit | list | tuple) else NotImplemented
 
     def __repr__(self) -> str:
         rows = [(row.owner, row.kind, str(row.device), str(row.tensors), _size(row.bytes)) for row in self.holdings]

@@ -179,6 +179,19 @@ def test_data_parallel_with_its_model_elsewhere(gpus, guard):
     assert error.code == "DVL025" and summary(error)[1][0] == ("module.encoder.weight", gpus[1], gpus[0])
 
 
+def test_a_wrapper_loaded_onto_the_cpu_is_not_blamed_on_its_replicas(gpus, tmp_path):
+    torch.save(nn.DataParallel(network(gpus[0]), device_ids=[0, 1]), tmp_path / "whole.pt")
+    with pytest.raises(devlint.DeviceMismatchError, match=r"^DVL011 DataParallel needs its model"), devlint.guard():
+        torch.load(tmp_path / "whole.pt", map_location="cpu", weights_only=False)(torch.ones(2, 4))
+
+
+def test_a_guarded_model_that_another_refers_to_is_not_left_behind_by_it(gpu):
+    student, teacher = network(gpu), network()
+    student.teachers = [teacher]
+    error = explained(devlint.guard, {"student": student, "teacher": teacher}, lambda: teacher(torch.ones(4).to(gpu)))
+    assert (error.code, error.mismatches[0].name) == ("DVL011", "teacher.encoder.weight")
+
+
 def test_an_attribute_that_replicas_do_not_get(gpus, guard):
     model = nn.DataParallel(Block(lambda self, x, mask: x + self.table).to(gpus[0]), device_ids=[0, 1])
     model.module.table = torch.ones(4, device=gpus[0])

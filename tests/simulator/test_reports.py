@@ -140,6 +140,11 @@ CASES = {
         weights = model.cpu().state_dict()  # cause
         model(torch.ones(1, 2).cuda())  # fails
     """),
+    "an average that is kept on the CPU": ("DVL011", "`average.bias` is on cpu", """
+        model, average = nn.Linear(2, 2).cuda(), nn.Linear(2, 2).cuda()
+        average.cpu()  # cause
+        average.bias.data.lerp_(model.bias.data, 0.1)  # fails
+    """),
     "the current GPU assumed": ("DVL022", "`target` is on cuda:0", """
         target = torch.ones(2).cuda()  # cause
         chosen = torch.cuda.device_count() - 1

@@ -10,7 +10,7 @@ from torch import nn
 
 from devlint.live.findings import Event, Finding, listing
 from devlint.live.frames import called_by_user, stack, stack_of, user_place
-from devlint.runtime.checks.weights import targets
+from devlint.live.holdings import Holding, Holdings
 
 _PICKLERS = ("pickle", "dill", "joblib")
 
@@ -27,8 +27,8 @@ _NOTES = {"load": _LOAD_NOTE, "load_state_dict": _LOAD_NOTE, "save": _SAVE_NOTE,
 
 def check_loaded(loaded: object) -> Iterator[Finding]:
     """What a `torch.load` without `map_location` returned."""
-    devices = sorted({str(device) for device in _devices_in(loaded) if device.type not in ("cpu", "meta")})
-    if devices and called_by_user():
+    holdings = Holdings.within([Holding("", loaded)]) if called_by_user() else Holdings()
+    if devices := sorted({str(each.value.device) for each in holdings} - {"cpu", "meta"}):
         yield Finding(
             "DVL002",
             f"torch.load() has no map_location, and put tensors on {listing(devices)}, where they were saved from: "
@@ -37,24 +37,6 @@ def check_loaded(loaded: object) -> Iterator[Finding]:
             trail=[Event("file loaded", user_place())],
             severity="warning",
         )
-
-
-def _devices_in(value: object) -> Iterator[torch.device]:
-    pending, seen = [value], set()
-    while pending:
-        value = pending.pop()
-        if isinstance(value, torch.Tensor):
-            yield value.device
-        elif not isinstance(value, int | float | str | type) and id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, dict):
-                pending += value.values()
-            elif isinstance(value, list | tuple | set):
-                pending += value
-            elif isinstance(value, torch.jit.ScriptModule):
-                pending += targets(value).values()
-            else:
-                pending += getattr(value, "__dict__", {}).values()
 
 
 def check_pickled(wrapper: nn.Module) -> Iterator[Finding]:

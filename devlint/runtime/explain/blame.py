@@ -25,10 +25,11 @@ _TEMPORARY = "a temporary"
 
 def blame(scene: Scene, models: Sequence[Model], stated: torch.device | None, history: History) -> Iterator[Finding]:
     # A tensor goes by its path in the guarded models, or else in the outermost module that was running.
-    roots = [*models, *map(Model, scene.modules), *(Model(each.owner) for each in scene.met if each.owner is not None)]
-    holdings = Holdings([Holding(label, module) for module, label in roots])
+    others = [*scene.modules, *(each.owner for each in scene.met if each.owner is not None)]
+    guarded = [Holding(label, module) for module, label in models]
+    holdings = Holdings.within(guarded, *([Holding("", module)] for module in others))
     if scene.modules and isinstance(wrapper := scene.modules[-1], DataParallel):
-        yield from _blame_replicas(scene, wrapper, holdings)
+        yield from _blame_replicas(scene, wrapper, holdings, history)
         return
     path = holdings.name_of(scene.modules[-1]) if scene.modules else ""
     operands = [_operand(each, path, holdings, history) for each in _relevant(scene)]
@@ -116,7 +117,9 @@ def _aliases(operand: Operand, path: str) -> tuple[str, ...]:
     return (operand.holding.name, path) if operand.holding.name not in ("", operand.name) else ()
 
 
-def _blame_replicas(scene: Scene, wrapper: DataParallel[nn.Module], holdings: Holdings) -> Iterator[Finding]:
+def _blame_replicas(
+    scene: Scene, wrapper: DataParallel[nn.Module], holdings: Holdings, history: History
+) -> Iterator[Finding]:
     """DataParallel raises a replica's error anew, so the replica's frames are gone and only its text is left."""
     home = vars(wrapper).get("src_device_obj")
     if home is None:
@@ -136,4 +139,6 @@ def _blame_replicas(scene: Scene, wrapper: DataParallel[nn.Module], holdings: Ho
         summary = f"DataParallel's replica on {home} failed: {{count}} {{tensor is|tensors are}} not copied to it"
         advice = "replicas get only parameters and buffers: use register_buffer(), or take the device from an input"
     if offenders:
-        yield Finding("DVL025", summary, advice, offenders, [Event("failed at", scene.place)])
+        # A wrapper that was unpickled may be DVL003's mistake, but the guard cannot tell it from a deep copy.
+        code = "DVL011" if wrapper in history.copies and not replica else "DVL025"
+        yield Finding(code, summary, advice, offenders, [Event("failed at", scene.place)])

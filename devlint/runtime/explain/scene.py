@@ -39,7 +39,7 @@ class Scene:
         below = stack[: stack.index(outside[0])] if outside else stack
         if any(_running_module(stop.frame) is not None for stop in below):
             # In one of torch's own layers, all that the layer has.
-            self.met = [*self.inputs, *(Met("", tensor) for tensor in _members(self.modules[-1]))]
+            self.met = [*self.inputs, *_members(self.modules[-1])]
         else:
             self.met = self._named_at(outside[0], below[-1:]) if outside else []
 
@@ -75,10 +75,10 @@ def _arguments(frame: FrameType) -> Iterator[Met]:
                 yield Met(f"{name} of {code.co_name}()", value)
 
 
-def _members(module: nn.Module) -> Iterator[Tensor]:
+def _members(module: nn.Module) -> Iterator[Met]:
     for owner in objects.modules_in(module):
-        for _, tensor in (*objects.own_parameters(owner), *objects.own_buffers(owner), *objects.plain_tensors(owner)):
-            yield tensor
+        tensors = (*objects.own_parameters(owner), *objects.own_buffers(owner), *objects.plain_tensors(owner))
+        yield from (Met(name, tensor) for name, tensor in tensors)
 
 
 def _running_module(frame: FrameType) -> nn.Module | None:

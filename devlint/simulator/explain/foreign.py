@@ -192,26 +192,22 @@ def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | Non
     wrapper, name = (_variable(stack[:1], "nn/modules/module.py", name) for name in ("self", "name"))
     if name == "module" and isinstance(wrapper, nn.Module):
         message = f"this {type(wrapper).__name__} is in no DataParallel or DDP wrapper, so it has no `module`"
-        return Failure(
-            message, code="DVL024", advice="keep a name for the model from before it is wrapped, and use that"
-        )
+        return Failure(message, code="DVL024", advice="keep a name for the model from before it is wrapped")
     if not isinstance(wrapper, _WRAPPERS) or not hasattr(wrapper.module, name):
         return None
     message = f"`{name}` belongs to the {type(wrapper.module).__name__} inside this {type(wrapper).__name__}"
     return Failure(message, code="DVL024", advice=f"reach it through .module.{name}", events=_wrapping(wrapper))
 
 
-def _is_moved_copy(tensor: Any) -> bool:
-    origin = tag_of(tensor).origin if isinstance(tensor, Tensor) else None
-    return origin is not None and origin.how is How.MOVED and "ToCopy" in type(tensor.grad_fn).__name__
-
-
-def _non_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
-    tensor = _variable(stack, "optim/optimizer.py", "param")
-    if not _is_moved_copy(tensor):
+def _moved_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
+    """An optimizer is given it, or it is assigned to a module."""
+    given = (_variable(stack[:1], "optim/optimizer.py", "param"), _variable(stack[:1], "nn/modules/module.py", "value"))
+    tensor = next((each for each in given if isinstance(each, Tensor)), None)
+    origin = None if tensor is None else tag_of(tensor).origin
+    if tensor is None or origin is None or origin.how is not How.MOVED or "ToCopy" not in type(tensor.grad_fn).__name__:
         return None
-    advice = "a move copies a leaf into a tensor that is none: make it with device=..., or move before requires_grad_()"
-    return Failure("an optimizer is given a moved copy of a leaf", (Suspect("the copy", tensor),), "DVL015", advice)
+    advice = "a move copies a leaf into a tensor that is none: make it with device=..., or move its module instead"
+    return Failure("a moved copy of a leaf is used as a parameter", (Suspect("the copy", tensor),), "DVL015", advice)
 
 
 def _meta_tensor(error: BaseException, stack: list[Stop]) -> Failure | None:
@@ -229,14 +225,6 @@ def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | 
         return None
     advice = "pass its .state_dict(), and save that rather than the module"
     return Failure(f"load_state_dict() is given a whole {type(given).__name__}", code="DVL006", advice=advice)
-
-
-def _moved_parameter(error: BaseException, stack: list[Stop]) -> Failure | None:
-    tensor = _variable(stack[:1], "nn/modules/module.py", "value")
-    if not _is_moved_copy(tensor):
-        return None
-    advice = "moving a parameter gives a plain copy of it: move the module instead"
-    return Failure("a moved copy is assigned as a parameter", (Suspect("the copy", tensor),), "DVL015", advice)
 
 
 def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
@@ -261,10 +249,9 @@ def _in_fork(error: BaseException, stack: list[Stop]) -> Failure:
 _KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | None]]] = [
     ("^module must have its parameters and buffers on device", _not_on_first_device),
     ("^'(Distributed)?DataParallel' object has no attribute|has no attribute 'module'$", _wrapper_attribute),
-    ("^can't optimize a non-leaf Tensor", _non_leaf),
+    ("^can't optimize a non-leaf Tensor|^cannot assign '.*' as parameter", _moved_leaf),
     ("^Cannot copy out of meta tensor|cannot be called on meta tensors|on device meta|device meta!", _meta_tensor),
     ("^Expected state_dict to be dict-like", _module_as_state_dict),
-    ("^cannot assign '.*' as parameter", _moved_parameter),
     (r"^Error\(s\) in loading state_dict", _key_prefix),
     ("^Cannot re-initialize CUDA in forked subprocess", _in_fork),
     (
