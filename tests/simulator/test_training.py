@@ -285,6 +285,10 @@ class TestTorchScript:
         with pytest.raises(RuntimeError, match="same device"):
             unit.bad(data)
 
+    def test_a_traced_function_may_hold_a_number(self, gpus):
+        data = torch.ones(2, device=gpus[1])
+        assert torch.jit.trace(lambda x: x * 2.0, data)(data).device == gpus[1]
+
     def test_archives_keep_their_device(self, gpus, tmp_path):
         data = torch.ones(2, device=gpus[1])
         torch.jit.save(torch.jit.trace(nn.Linear(2, 2).to(gpus[1]), data), tmp_path / "traced.pt")

@@ -27,11 +27,27 @@ _DEVICE_FILE = "devlint-simulated-device-v1"
 def install(patches: Patches) -> None:
     for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         patches.wrap(kind, "__call__", _call)
+    for printable in (torch._C.Graph, torch._C.Node):
+        patches.wrap(printable, "__repr__", _print)
+    patches.wrap(torch._C.Node, "t", _constant)
     for name in ("save", "save_to_buffer"):
         patches.wrap(torch.jit._script.RecursiveScriptModule, name, _save)
         patches.wrap(torch.jit.ScriptModule, name, _save)
     for name in ("import_ir_module", "import_ir_module_from_buffer"):
         patches.wrap(torch._C, name, _load)
+
+
+def _print(show: Callable[[Any], str], graph: Any) -> str:
+    """Printing a constant runs operators on it, and a number among them would reach the dispatch mode as no tensor."""
+    with torch._C._DisableTorchDispatch():
+        return show(graph)
+
+
+def _constant(get: Callable[[Any, str], torch.Tensor], node: Any, name: str) -> torch.Tensor:
+    """The same goes for the check of a trace, which compares its constants. A copy of a number is a plain tensor."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        constant = get(node, name)
+        return constant if constant.dim() else constant.clone()
 
 
 def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -> Any:
