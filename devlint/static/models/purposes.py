@@ -7,13 +7,14 @@ from devlint.static import ir
 from devlint.static.interpreter import classes, imports, syntax
 from devlint.static.interpreter.heap import Class, Function
 from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.values import Api
 
 _TEST_LIBRARIES = frozenset(["pytest", "unittest", "hypothesis", "expecttest", "absl.testing", "torch.testing"])
 _RUNS_A_JOB = words("parse_args parse_known_args backward zero_grad DataLoader init_process_group")
 _PLACES = words("to cuda type_as device")
 # They work on the host's memory.
 _HOST_LIBRARIES = words("PIL cv2 skimage imageio albumentations librosa soundfile matplotlib torchvision.transforms")
-_READS_FILES = words("open load load_file imread")
+_READS_FILES = words("open load_file imread")
 _BATCHING = words("stack pad_sequence default_collate")
 
 
@@ -57,9 +58,15 @@ def prepares_data(m: Machine, function: Function) -> bool:
         return True
     if syntax.mentions(node.body, _PLACES):
         return False
-    if _collates(function) or _renames_weights(node.body) or syntax.mentions(node.body, _READS_FILES):
+    if _collates(function) or _renames_weights(node.body) or _reads_files(m, node.body):
         return True
     return _imports(m, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
+
+
+def _reads_files(m: Machine, body: ir.Block) -> bool:
+    summary = syntax.summarise(body)
+    loaders = (m.checked.cells.get(owner) for owner, name in summary.callees if name == "load")
+    return not _READS_FILES.isdisjoint(summary.calls) or any(one in (Api("torch"), Api("numpy")) for one in loaders)
 
 
 def _collates(function: Function) -> bool:
