@@ -1,4 +1,7 @@
-"""Conditions as reduced ordered binary decision diagrams, so that equal formulas are the same small integer."""
+"""Conditions as reduced ordered binary decision diagrams, so that equal formulas are the same small integer.
+
+A condition and its negation are made together, and differ in their lowest bit.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ OPAQUE: Final = 2  # Computed by code that was not followed.
 SUSPECT: Final = 3  # Computed by unfollowed code from what is tracked, so it may be the very check that matters.
 INTRICATE: Final = 4  # Stands for a condition that was too large to keep.
 
-_MAX_NODES_PER_ENTRY = 150_000
+_MAX_NODES_PER_ENTRY = 200_000
 _MAX_WEIGHT = 160
 
 
@@ -30,7 +33,6 @@ class Logic:
         self._nodes: list[tuple[int, Condition, Condition]] = [(-1, FALSE, FALSE), (-1, TRUE, TRUE)]
         self._unique: dict[tuple[int, Condition, Condition], Condition] = {}
         self._conjunctions: dict[int, Condition] = {}
-        self._negations: dict[Condition, Condition] = {FALSE: TRUE, TRUE: FALSE}
         self._overlaps: dict[int, bool] = {}
         self._simplified: dict[int, Condition] = {}
         self._stand_ins: dict[Condition, Condition] = {}
@@ -50,32 +52,29 @@ class Logic:
     def _node(self, fact: int, low: Condition, high: Condition) -> Condition:
         if low == high:
             return low
-        key = (fact, low, high)
+        flip = low & 1  # Of each pair, only the one whose low branch is even is looked up.
+        key = (fact, low ^ flip, high ^ flip)
         node = self._unique.get(key)
         if node is None:
-            node = self._unique[key] = len(self._nodes)
+            node = len(self._nodes)
             if node > self._limit:
-                del self._unique[key]
                 raise TooComplexError
-            self._nodes.append(key)
-            self._weights.append(1 + self._weights[low] + self._weights[high])
-        return node
+            self._unique[key] = node
+            self._nodes += (key, (fact, key[1] ^ 1, key[2] ^ 1))
+            weight = 1 + self._weights[low] + self._weights[high]
+            self._weights += (weight, weight)
+        return node ^ flip
 
     def negate(self, a: Condition) -> Condition:
-        result = self._negations.get(a)
-        if result is None:
-            fact, low, high = self._nodes[a]
-            result = self._negations[a] = self._node(fact, self.negate(low), self.negate(high))
-            self._negations[result] = a
-        return result
+        return a ^ 1
 
     def both(self, a: Condition, b: Condition) -> Condition:
         if a > b:
             a, b = b, a
         if a <= TRUE:
             return b if a else FALSE
-        if a == b:
-            return a
+        if a ^ b <= 1:  # The same, or opposites.
+            return a if a == b else FALSE
         key = a << 32 | b
         result = self._conjunctions.get(key)
         if result is None:
@@ -146,15 +145,11 @@ class Logic:
         return self._stand_ins[a]
 
     def either(self, a: Condition, b: Condition) -> Condition:
-        if a in (FALSE, b):
-            return b
-        if b == FALSE:
-            return a
-        return self.negate(self.both(self.negate(a), self.negate(b)))
+        return self.both(a ^ 1, b ^ 1) ^ 1
 
     def unless(self, a: Condition, b: Condition) -> Condition:
         """`a and not b`."""
-        return self.both(a, self.negate(b))
+        return self.both(a, b ^ 1)
 
     def for_some(self, a: Condition, trust: int, up_to: int = INTRICATE) -> Condition:
         """Where `a` holds for some value of the facts that are at least as doubtful as `trust`."""

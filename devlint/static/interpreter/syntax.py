@@ -85,7 +85,9 @@ def summarise(block: ir.Block) -> Summary:
         else:
             if kind is ir.AugAssign or kind is ir.AnnAssign:
                 targets.append(node.target)
-            stack += [part for part in node if isinstance(part, tuple)]
+            for part in node:
+                if isinstance(part, tuple):
+                    stack.append(part)
     stored = list(leaves_of(targets))
     names = {target.name for target in stored if isinstance(target, ir.Name)}
     holders = (target.value if isinstance(target, ir.Subscript) else target for target in stored)

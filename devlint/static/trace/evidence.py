@@ -61,7 +61,9 @@ def is_module(value: Value) -> bool:
 
 def has_weights(value: Value) -> bool:
     """Whether it is a module, or has been moved as one can be."""
-    return isinstance(value, Module) or (isinstance(value, Unknown) and about(value).weights is not None)
+    if isinstance(value, Unknown):
+        return value.notes is not None and about(value).weights is not None
+    return isinstance(value, Module)
 
 
 def is_tensor(unknown: Unknown, depth: int = 0) -> bool:

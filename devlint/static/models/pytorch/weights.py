@@ -9,7 +9,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.interpreter.values import Choice, Value, alternatives
 from devlint.static.models.pytorch import tensors
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights
@@ -83,11 +83,17 @@ def registered(module: AnyModule) -> list[AnyModule | Parameter]:
     """The submodules, parameters and buffers that a module holds itself."""
     found: list[Any] = [] if about(module).weights is None else [about(module).weights]
     for key, value in module.cells.items():
-        for one in members(value) if key == CONTENTS else (one for _, one in alternatives(value)):
-            may_be_module = isinstance(one, Unknown) and one.role in (None, roles.MODULE) and has_weights(one)
-            if may_be_module or isinstance(one, Parameter | Module):
-                found.append(one)
+        if isinstance(value, (Parameter, Module)):
+            found.append(value)
+        elif key is CONTENTS or isinstance(value, (Unknown, Choice)):
+            found += filter(_is_registered, members(value))
     return found + [part for part in module.derived.values() if has_weights(part)]
+
+
+def _is_registered(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        return value.role in (None, roles.MODULE) and has_weights(value)
+    return isinstance(value, (Parameter, Module))
 
 
 def tree(module: AnyModule) -> list[AnyModule | Parameter]:
