@@ -37,7 +37,7 @@ def load(m: Machine, owner: Value, name: str, node: ir.Expr | None) -> Value:
         return Method(owner, name) if value is MISSING else value
     if isinstance(owner, Function):
         return m.read(owner, name, Unknown())
-    return Method(owner, name) if isinstance(owner, Scope | str) else Unknown()
+    return Method(owner, name) if isinstance(owner, (Scope, str)) else Unknown()
 
 
 def class_of(instance: Instance) -> Value:
@@ -108,7 +108,7 @@ def store(m: Machine, owner: Value, name: str, value: Value, site: Site, node: i
         m.each(owner, lambda one: store(m, one, name, m.narrow(value), site))
     elif isinstance(owner, Package):
         imports.store(m, owner, name, value)
-    elif isinstance(owner, Class | Function):
+    elif isinstance(owner, (Class, Function)):
         m.write(owner, name, value)
 
 

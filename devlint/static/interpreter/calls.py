@@ -252,7 +252,7 @@ def _affordable(m: Machine, own: bool, overdraft: int = 0) -> bool:
 def _recursion_limit(m: Machine, call: Call) -> int:
     """Recursion over a nest that is known ends with the nest. Over anything else it shows nothing new."""
     first = call.get(0)
-    return _MAX_RECURSION if isinstance(first, Seq | Table | Instance) or m.domain.place_of(first) is not None else 1
+    return _MAX_RECURSION if isinstance(first, (Seq, Table, Instance)) or m.domain.place_of(first) is not None else 1
 
 
 def _decorator_moves(m: Machine, function: Function) -> bool:

@@ -93,7 +93,7 @@ def lineage(m: Machine, cls: Class) -> Lineage:
     elif decorators & {"dataclass", "define"}:
         found.record = "dataclass"
     for base in bases:
-        base = next((one for _, one in alternatives(base) if isinstance(one, Class | Api)), None)
+        base = next((one for _, one in alternatives(base) if isinstance(one, (Class, Api))), None)
         if isinstance(base, Class) and base is not cls:
             inherited = lineage(m, base)
             # Keeping each class's last place gives Python's order for all but unusual hierarchies.

@@ -80,21 +80,22 @@ class Logic:
         if result is None:
             fact_a, low_a, high_a = self._nodes[a]
             fact_b, low_b, high_b = self._nodes[b]
-            if fact_a == fact_b:
-                result = self._node(fact_a, self.both(low_a, low_b), self.both(high_a, high_b))
-            elif fact_a > fact_b:
-                result = self._node(fact_a, self.both(low_a, b), self.both(high_a, b))
-            else:
-                result = self._node(fact_b, self.both(a, low_b), self.both(a, high_b))
-            self._conjunctions[key] = result
+            if fact_a > fact_b:
+                low_b = high_b = b
+            elif fact_b > fact_a:
+                fact_a, low_a, high_a = fact_b, a, a
+            # Most branches are FALSE, which needs no call.
+            low = low_a and low_b and self.both(low_a, low_b)
+            high = high_a and high_b and self.both(high_a, high_b)
+            result = self._conjunctions[key] = self._node(fact_a, low, high)
         return result
 
     def overlap(self, a: Condition, b: Condition) -> bool:
         """Whether both can hold. Unlike `both`, this builds nothing and stops at the first way."""
         if a > b:
             a, b = b, a
-        if a <= TRUE or a == b:
-            return a != FALSE
+        if a <= TRUE or a ^ b <= 1:
+            return a != FALSE and a ^ b != 1
         key = a << 32 | b
         result = self._overlaps.get(key)
         if result is None:

@@ -181,7 +181,7 @@ def item(m: Machine, owner: Value, key: Value, site: Site, node: ir.Subscript | 
 
 def _add_default(m: Machine, table: Table, key: Value, site: Site) -> None:
     """Each key of a defaultdict gets a container of its own."""
-    if isinstance(table.cells[REST], Seq | Table):
+    if isinstance(table.cells[REST], (Seq, Table)):
         guard, m.guard = m.guard, table.birth
         m.set(table, key, calls.invoke(m, table.factory, Call(site, [])))
         m.guard = guard

@@ -23,7 +23,7 @@ def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
             {node.name for node in syntax.walk(value.node.body) if isinstance(node, ir.Name)} - value.node.local_names
         ):
             found = value.closure.cells.get(name, value.closure.unit.cells.get(name))
-            escape(m, found if isinstance(found, Instance | Unknown | Choice) else None, site, depth + 1)
+            escape(m, found if isinstance(found, (Instance, Unknown, Choice)) else None, site, depth + 1)
     inside: list[Value] = []
     if isinstance(value, Choice):
         inside = [one for _, one in value.alternatives]

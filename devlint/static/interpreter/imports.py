@@ -128,7 +128,7 @@ def _added_to_path(module: ir.Module) -> Iterator[str]:
     """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
     aliases: dict[str, str] = {}
     for statement in module.body:
-        if isinstance(statement, ir.Import | ir.ImportFrom):
+        if isinstance(statement, (ir.Import, ir.ImportFrom)):
             prefix = f"{statement.module}." if isinstance(statement, ir.ImportFrom) else ""
             aliases.update((alias or name, prefix + name) for name, alias in statement.names)
         if not isinstance(statement, ir.ExprStmt) or not isinstance(call := statement.value, ir.Call):
@@ -144,9 +144,9 @@ def _added_to_path(module: ir.Module) -> Iterator[str]:
 
 def named_by(module: ir.Module) -> Iterator[str]:
     """The full name of each thing that a file imports, outside its functions and classes."""
-    steps = tuple(step for step in module.body if isinstance(step, ir.Import | ir.ImportFrom | ir.If | ir.Try))
+    steps = tuple(step for step in module.body if isinstance(step, (ir.Import, ir.ImportFrom, ir.If, ir.Try)))
     for node in syntax.walk(steps):
-        if isinstance(node, ir.Import | ir.ImportFrom):
+        if isinstance(node, (ir.Import, ir.ImportFrom)):
             prefix = f"{node.module}." if isinstance(node, ir.ImportFrom) else ""
             yield from (prefix + name for name, _ in node.names)
 
@@ -242,7 +242,7 @@ def first_call_at_import(m: Machine, function: str) -> Site | None:
         if not isinstance(home, Package) or (unit := _unit(m, home.path)) is None:
             continue
         steps = (one for step in unit.module.body for one in (step.body if isinstance(step, ir.ClassDef) else (step,)))
-        simple = tuple(step for step in steps if isinstance(step, ir.Assign | ir.AnnAssign))
+        simple = tuple(step for step in steps if isinstance(step, (ir.Assign, ir.AnnAssign)))
         tests = tuple(step.test for step in unit.module.body if isinstance(step, ir.If))
         for node in syntax.walk(simple + tests):
             named = isinstance(node, ir.Call) and syntax.last_name(node.func) == wanted
@@ -271,20 +271,20 @@ def _index(module: ir.Module) -> _Index:
 
     def scan(statement: ir.Stmt, position: int) -> None:
         bound: list[str] = []
-        if isinstance(statement, ir.FunctionDef | ir.ClassDef):
+        if isinstance(statement, (ir.FunctionDef, ir.ClassDef)):
             bound = [statement.name]
             members = statement.body if isinstance(statement, ir.ClassDef) else (statement,)
             reassigned.update(*(one.global_names for one in members if isinstance(one, ir.FunctionDef)))
-        elif isinstance(statement, ir.Import | ir.ImportFrom):
+        elif isinstance(statement, (ir.Import, ir.ImportFrom)):
             bound = [alias or name.partition(".")[0] for name, alias in statement.names]
             if isinstance(statement, ir.ImportFrom) and bound == ["*"]:
                 stars.append((statement.module, statement.level))
-        elif isinstance(statement, ir.Assign | ir.AnnAssign | ir.AugAssign):
+        elif isinstance(statement, (ir.Assign, ir.AnnAssign, ir.AugAssign)):
             targets = statement.targets if isinstance(statement, ir.Assign) else (statement.target,)
             bound = [_root(target) for target in syntax.leaves_of(targets)]
         elif isinstance(statement, ir.ExprStmt) and isinstance(call := statement.value, ir.Call):
             bound = [_root(call.func)] if isinstance(call.func, ir.Attribute) else list(map(_root, call.args))
-        elif isinstance(statement, ir.If | ir.For | ir.While | ir.With | ir.Try) and not _is_main(statement):
+        elif isinstance(statement, (ir.If, ir.For, ir.While, ir.With, ir.Try)) and not _is_main(statement):
             blocks = [statement.body, getattr(statement, "orelse", ())]
             blocks += [handler.body for handler in getattr(statement, "handlers", ())]
             for inner in (inner for block in blocks for inner in block):
@@ -307,7 +307,7 @@ def _index(module: ir.Module) -> _Index:
 
 
 def _root(node: ir.Expr) -> str:
-    while isinstance(node, ir.Attribute | ir.Subscript | ir.Call):
+    while isinstance(node, (ir.Attribute, ir.Subscript, ir.Call)):
         node = node.func if isinstance(node, ir.Call) else node.value
     return node.name if isinstance(node, ir.Name) else ""
 

@@ -127,7 +127,7 @@ def _widen(m: Machine, body: ir.Block) -> list[Unknown]:
     counters = []
     for name in sorted(syntax.summarise(body).names):
         value = m.read(m.frame, name)
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        if isinstance(value, (int, float)) and not isinstance(value, bool):
             counters.append(facts.counter(value == 0 and isinstance(value, int)))
             names.bind(m, name, counters[-1])
     return counters

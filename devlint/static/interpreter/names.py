@@ -52,7 +52,7 @@ def _unbound(m: Machine, name: str) -> Value:
 
 def referent(m: Machine, node: ir.Expr | None, frame: Frame) -> Value:
     """What a name or a chain of attributes, called or not, refers to in this frame. Nothing is called."""
-    while isinstance(node, ir.Call | ir.Subscript):
+    while isinstance(node, (ir.Call, ir.Subscript)):
         node = node.func if isinstance(node, ir.Call) else node.value
     if node is None or not syntax.dotted(node):
         return Unknown(name=syntax.last_name(node))
@@ -66,7 +66,7 @@ def referent(m: Machine, node: ir.Expr | None, frame: Frame) -> Value:
 
 def library_name(value: Value) -> str:
     """The name that a library gives to something, however it was imported. Empty for what the project defines."""
-    return value.name.rpartition(".")[2] if isinstance(value, Api | Unknown) else ""
+    return value.name.rpartition(".")[2] if isinstance(value, (Api, Unknown)) else ""
 
 
 def bind(m: Machine, name: str, value: Value) -> None:

@@ -37,7 +37,7 @@ def apply(m: Machine, operation: Operator) -> Value:
 
 
 def _plain(m: Machine, op: str, a: Value, b: Value, site: Site) -> Value:
-    if isinstance(a, int | float) and isinstance(b, int | float):
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)):
         if op in _ARITHMETIC and (b or op in "+-*") and abs(a) < _LARGEST_FOLDED > abs(b):
             return _ARITHMETIC[op](a, b)
         return Unknown("data", role=NUMBER)
@@ -58,10 +58,10 @@ def _plain(m: Machine, op: str, a: Value, b: Value, site: Site) -> Value:
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, Unknown) and value.role is NUMBER)
+    return isinstance(value, (int, float)) or (isinstance(value, Unknown) and value.role is NUMBER)
 
 
 def _unary(op: str, value: Value) -> Value:
-    if isinstance(value, int | float) and op != "~":
+    if isinstance(value, (int, float)) and op != "~":
         return -value if op == "-" else value
     return Unknown("data", role=NUMBER) if is_number(value) else Unknown()

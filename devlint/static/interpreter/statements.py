@@ -88,7 +88,7 @@ def _augmented(m: Machine, node: ir.AugAssign) -> None:
         containers.extend(m, contents, change)
         return
     new = operators.apply(m, Operator(node.op, old, change, m.site(node), node.target, node.value, in_place=True))
-    if isinstance(new, int | float) and (m.loops or not isinstance(node.target, ir.Name)):
+    if isinstance(new, (int, float)) and (m.loops or not isinstance(node.target, ir.Name)):
         new = Unknown("data", role=NUMBER)  # A counter, of which one pass shows one value.
     assign(m, node.target, new)
 
@@ -215,7 +215,7 @@ def only_gives_up(handler: ir.Handler) -> bool:
 def _hands_over(body: ir.Block) -> bool:
     """Whether the body is a loop, or just starts the real work, as `try: main()` does."""
     return any(
-        isinstance(step, ir.For | ir.While)
+        isinstance(step, (ir.For, ir.While))
         or (isinstance(step, ir.ExprStmt) and isinstance(step.value, ir.Call) and isinstance(step.value.func, ir.Name))
         for step in body
     )

@@ -153,7 +153,7 @@ def dotted(node: ir.Expr | None) -> str:
 
 def last_name(node: ir.Expr | None) -> str:
     """The final identifier of `a.b.c`, `a.b.c(...)` or `a.b.c[...]`."""
-    while isinstance(node, ir.Call | ir.Subscript):
+    while isinstance(node, (ir.Call, ir.Subscript)):
         node = node.func if isinstance(node, ir.Call) else node.value
     return node.name if isinstance(node, ir.Name) else node.attr if isinstance(node, ir.Attribute) else ""
 

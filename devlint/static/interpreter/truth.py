@@ -37,7 +37,7 @@ def of(m: Machine, value: Value) -> Condition:
         return m.where(value, lambda one: of(m, one))
     if isinstance(value, Unknown):
         return facts.is_true(m, value)
-    if isinstance(value, Seq | Table):
+    if isinstance(value, (Seq, Table)):
         return of(m, containers.length(m, value))
     if (modelled := model_of(value).truth(m)) is not None:
         return modelled
@@ -105,7 +105,7 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition:
         if isinstance(a, Unknown):
             return facts.equals(m, a, b)
         return m.logic.fact(OPAQUE) if isinstance(a, Instance) and b is not None else int(a == b)
-    if isinstance(a, Api | Class) and isinstance(b, Api | Class):
+    if isinstance(a, (Api, Class)) and isinstance(b, (Api, Class)):
         return int(a == b)
     if isinstance(b, Unknown):
         a, b = b, a
@@ -116,7 +116,7 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition:
 
 
 def _ordered(m: Machine, op: str, a: Value, b: Value) -> Condition:
-    if isinstance(a, int | float) and isinstance(b, int | float):
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)):
         return int(_ORDERINGS[op](a, b))
     if isinstance(a, int) and isinstance(b, Unknown):
         a, b, op = b, a, MIRRORED[op]
@@ -141,6 +141,6 @@ def _contains(m: Machine, item: Value, container: Value) -> Condition:
         return found
     if isinstance(container, Table) and is_constant(item) and (item in container.cells or REST not in container.cells):
         return m.where(m.read(container, item), lambda value: value is not MISSING)
-    if isinstance(container, Seq | Table):
+    if isinstance(container, (Seq, Table)):
         return m.logic.fact(OPAQUE)
     return facts.is_true(m, strings.computed_from(m, "in", (item, container)))

@@ -99,9 +99,9 @@ class _ChoiceModel(tensor_methods.TensorModel):
         return self._on_modules(m, name, node, lambda one: attributes.load(m, one, name, node))
 
     def method(self, m: Machine, name: str, call: Call) -> Value:
-        others = [one for _, one in alternatives(self.value) if not isinstance(one, Tensor | Parameter)]
+        others = [one for _, one in alternatives(self.value) if not isinstance(one, (Tensor, Parameter))]
         has_tensor = len(others) < len(alternatives(self.value))
-        if has_tensor and all(one is None or isinstance(one, Unknown | int | float) for one in others):
+        if has_tensor and all(one is None or isinstance(one, (Unknown, int, float)) for one in others):
             return super().method(m, name, call)
         node = call.node.func if call.node else None
         return self._on_modules(m, name, node, lambda one: calls.call_method(m, one, name, call))

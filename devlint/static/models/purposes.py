@@ -23,7 +23,7 @@ def is_program(m: Machine, function: Function) -> bool:
     node, body = function.node, m.checked.module.body
     if function.owner is not None or function.closure is not m.checked or is_test(m, function):
         return False
-    is_last = node is next((step for step in reversed(body) if isinstance(step, ir.FunctionDef | ir.ClassDef)), None)
+    is_last = node is next((step for step in reversed(body) if isinstance(step, (ir.FunctionDef, ir.ClassDef))), None)
     # A `main` comes after its helpers, and is called for what it does.
     gives_nothing = bool(node.body) and not isinstance(node.body[-1], ir.Return)
     return (is_last and gives_nothing) or syntax.mentions(node.body, _RUNS_A_JOB)
@@ -38,7 +38,7 @@ def is_test(m: Machine, function: Function) -> bool:
 
 def _ends_in_assertion(block: ir.Block) -> bool:
     last = block[-1] if block else None
-    if isinstance(last, ir.With | ir.For):
+    if isinstance(last, (ir.With, ir.For)):
         return _ends_in_assertion(last.body)
     called = syntax.last_name(last.value) if isinstance(last, ir.ExprStmt) else ""
     return isinstance(last, ir.Assert) or called.startswith("assert")
@@ -75,7 +75,7 @@ def _collates(function: Function) -> bool:
     if len(given) != 1 or _BATCHING.isdisjoint(syntax.summarise(function.node.body).calls):
         return False
     nodes = list(syntax.walk(function.node.body))
-    iterated = [node.iterable for node in nodes if isinstance(node, ir.For | ir.Clause)]
+    iterated = [node.iterable for node in nodes if isinstance(node, (ir.For, ir.Clause))]
     iterated += [node.value for node in nodes if isinstance(node, ir.Starred)]
     # As in `enumerate(batch)`.
     iterated += [one for call in iterated if isinstance(call, ir.Call) for one in call.args]

@@ -135,7 +135,7 @@ def _concerns_devices(value: Value) -> bool:
             about(one).view or about(one).weights or one.role in (roles.TENSOR, roles.DEVICE)
         ):
             return True
-        if isinstance(one, Seq | Table) and _holds_any(one):
+        if isinstance(one, (Seq, Table)) and _holds_any(one):
             return True
     return False
 

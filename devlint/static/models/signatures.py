@@ -60,7 +60,7 @@ def _types(m: Machine, frame: Frame, node: ir.Expr) -> Iterator[str]:
     elif isinstance(node, ir.Subscript):
         yield from (name for name in _types(m, frame, node.value) if name not in _UNIONS)
         yield from _types(m, frame, node.key)
-    elif isinstance(node, ir.Display | ir.BinOp):
+    elif isinstance(node, (ir.Display, ir.BinOp)):
         for part in node.items if isinstance(node, ir.Display) else (node.left, node.right):
             yield from _types(m, frame, part)
     else:
@@ -91,9 +91,9 @@ def symbolic(m: Machine, function: Function, source: Source, skip_first: bool) -
         unknown.optional = True if default is None else None
         if default is not ...:
             unknown.default = default
-        if not unknown.role and isinstance(default, str | bool):
+        if not unknown.role and isinstance(default, (str, bool)):
             unknown.role = PLAIN
-        elif not unknown.role and param.annotation is None and isinstance(default, int | float):
+        elif not unknown.role and param.annotation is None and isinstance(default, (int, float)):
             unknown.role = NUMBER
         elif not unknown.role and function.node.name == "forward" and not call.keywords and param.annotation is None:
             unknown.role = roles.SHAPED

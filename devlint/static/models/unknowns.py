@@ -152,7 +152,7 @@ def _array_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     if arguments.keywords.keys() & {"dim", "keepdim"}:
         return result
     receiver.role = role
-    if is_tensor(receiver) or not isinstance(result, Tensor | Choice):
+    if is_tensor(receiver) or not isinstance(result, (Tensor, Choice)):
         return result
     doubtful = Unknown(receiver.source)
     about(doubtful).view, doubtful.parents = result, (receiver,)

@@ -75,7 +75,7 @@ def _result(name: str, arguments: Call) -> Array | None:
             return Array(SOME, not typed and any(isinstance(one, float) for _, one in first.contents[0]))
         if isinstance(first, Array):
             return Array(first.rank, first.float64 and not typed)
-        return Array(0 if isinstance(first, int | float) else None, False)
+        return Array(0 if isinstance(first, (int, float)) else None, False)
     rank = tensors.rank_of_size([first]) if name in ("zeros", "ones", "empty") else SOME
     return Array(rank, name in libraries.NUMPY_FLOAT64 and not typed)
 

@@ -119,7 +119,7 @@ def _sum(m: Machine, call: Call) -> Value:
 
 @models("builtins.max", "builtins.min")
 def _extreme(m: Machine, call: Call) -> Value:
-    if len(call.args) > 1 and all(isinstance(value, int | float) for value in call.args):
+    if len(call.args) > 1 and all(isinstance(value, (int, float)) for value in call.args):
         return (max if call.name.endswith("max") else min)(call.args)  # type: ignore[type-var]
     return strings.computed_from(m, call.name, call.args)
 
@@ -225,7 +225,7 @@ def _copy(m: Machine, call: Call) -> Value:
     value = call.get(0)
     if call.name == "copy.deepcopy":
         return copies.deep(m, value, call.site)
-    return value if isinstance(value, Tensor | Parameter) or is_constant(value) else calls.unfollowed(m, call)
+    return value if isinstance(value, (Tensor, Parameter)) or is_constant(value) else calls.unfollowed(m, call)
 
 
 @models("collections.namedtuple")

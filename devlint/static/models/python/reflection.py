@@ -78,7 +78,7 @@ def _setattr(m: Machine, call: Call) -> Value:
         modules.register_unnamed(m, owner, value, call.site)
         return None
     escapes.escape_attributes(m, owner)
-    escapes.escape(m, owner if isinstance(value, Parameter | Unknown) else value, None)
+    escapes.escape(m, owner if isinstance(value, (Parameter, Unknown)) else value, None)
     return None
 
 
@@ -116,7 +116,7 @@ def _has(m: Machine, owner: Value, name: str) -> Condition:
         if name in ("to", "cuda", "cpu", "device") and about(owner).sure:
             return TRUE
         return TRUE if name in owner.cells else facts.ask(m, owner, ("has", name))
-    if isinstance(owner, Tensor | Parameter):
+    if isinstance(owner, (Tensor, Parameter)):
         return TRUE if tensor_methods.exists(name) else m.logic.fact(OPAQUE)
     if isinstance(owner, Instance):
         stored = m.where(m.read(owner, name), lambda value: value is not MISSING)
@@ -130,7 +130,7 @@ def _has(m: Machine, owner: Value, name: str) -> Condition:
         if owner.open or owner.cls is None or m.entry or classes.method_of(m, owner, "__getattr__"):
             return m.logic.either(stored, facts.ask(m, attributes.named(m, owner, name), "exists"))
         return stored
-    if isinstance(owner, Api | Package | Class):
+    if isinstance(owner, (Api, Package, Class)):
         if isinstance(owner, Api) and owner.name in ("torch", "torch.backends") and name in ("mps", "accelerator"):
             return TRUE
         return facts.ask(m, attributes.named(m, owner, name), "exists")

@@ -34,7 +34,7 @@ def _compares_elements(value: Value, other: Value) -> bool:
     if other is None or isinstance(other, str):
         return False
     return any(
-        isinstance(one, Tensor | Parameter | Array) or (isinstance(one, Unknown) and tensors.surely(one))
+        isinstance(one, (Tensor, Parameter, Array)) or (isinstance(one, Unknown) and tensors.surely(one))
         for _, one in alternatives(value)
     )
 

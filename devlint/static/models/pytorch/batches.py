@@ -29,7 +29,7 @@ def _runs_a_model(m: Machine, body: ir.Block) -> bool:
     """Whether the body calls a module, or an object that may be one. That shows what is iterated to be a loader."""
     names = {**m.frame.unit.cells, **m.frame.cells}
     for owner, name in syntax.summarise(body).callees:
-        if not owner and any(isinstance(one, Module | Unknown) for _, one in alternatives(names.get(name))):
+        if not owner and any(isinstance(one, (Module, Unknown)) for _, one in alternatives(names.get(name))):
             return True
         if isinstance(holder := names.get(owner), Instance) and holder.cls and not classes.method_of(m, holder, name):
             return True

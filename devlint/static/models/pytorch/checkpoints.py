@@ -75,7 +75,7 @@ def note_keys_seen(m: Machine, value: Value) -> None:
 def _as_state(m: Machine, value: Value, module: AnyModule | None, call: Call) -> Value:
     if isinstance(value, StateDict):
         return None if (_KEYS_SEEN, value) in m.process.cells else value
-    if not isinstance(value, Module | Unknown):
+    if not isinstance(value, (Module, Unknown)):
         return None
     original = about(value).original or value
     whole = is_module(original) or (original is module and original is not value)
@@ -108,7 +108,7 @@ def _save(m: Machine, call: Call) -> Value:
     snapshot = copies.deep(m, saved, call.site)
     for _, one in alternatives(snapshot):
         for part in [one, *one.cells.values()] if isinstance(one, Table) else [one]:
-            if isinstance(part, Module | Unknown):
+            if isinstance(part, (Module, Unknown)):
                 about(part).saved = call.site
     if isinstance(saved, Unknown) and isinstance(snapshot, Unknown) and about(saved).fresh:
         about(snapshot).original = saved  # Later use may show it to be a module.
@@ -144,7 +144,7 @@ def _note_wrappers(m: Machine, value: Value, call: Call, depth: int) -> None:
     if (found := m.map(value, wrapper)) is not None:
         m.emit(Saved(point(m, call.site), found), even_if_expected=True)
     for _, one in alternatives(value) if depth < 3 else ():
-        if isinstance(one, Seq | Table):
+        if isinstance(one, (Seq, Table)):
             for part in one.cells.values() if isinstance(one, Table) else (part for _, part in one.contents[0]):
                 _note_wrappers(m, part, call, depth + 1)
         elif isinstance(one, Module) and not wrappers.kind_of(one):

@@ -38,7 +38,7 @@ def enter(m: Machine, node: ir.Expr) -> Entered | None:
 
 def _catches_at_yield(node: object) -> bool:
     """Whether this part of a `@contextmanager` deals with a failure of the block."""
-    if not isinstance(node, ir.Try | ir.With) or not any(isinstance(one, ir.Yield) for one in syntax.walk(node.body)):
+    if not isinstance(node, (ir.Try, ir.With)) or not any(isinstance(one, ir.Yield) for one in syntax.walk(node.body)):
         return False
     if isinstance(node, ir.Try):
         return not all(map(statements.only_gives_up, node.handlers))

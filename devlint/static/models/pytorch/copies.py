@@ -30,7 +30,7 @@ def deep(m: Machine, value: Value, site: Site, place: Callable[[Value], Value] |
             return m.map(m.narrow(one), visit)
         if isinstance(one, StateDict):
             return one._replace(tensors=tuple(put(tensor) for tensor in one.tensors))
-        if not isinstance(one, Parameter | Seq | Table | Instance | Unknown):
+        if not isinstance(one, (Parameter, Seq, Table, Instance, Unknown)):
             return one
         if one not in copies:
             copies[one] = Unknown()  # What a cycle, or the excess, gets.
@@ -48,7 +48,7 @@ def deep(m: Machine, value: Value, site: Site, place: Callable[[Value], Value] |
             return Seq(m.guard, one.kind, tuple((when, visit(item)) for when, item in entries), exact)
         if isinstance(one, Unknown):
             return unknown_copy(one)
-        if isinstance(one, optimizers.Optimizer | optimizers.StateView):
+        if isinstance(one, (optimizers.Optimizer, optimizers.StateView)):
             return Unknown()
         scope = copies[one] = copy.copy(one) if isinstance(one, Instance) else Table()
         scope.birth = m.guard

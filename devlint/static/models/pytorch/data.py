@@ -176,11 +176,11 @@ def _reads_to_cpu(m: Machine, dataset: Value) -> bool:
 def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int) -> Value:
     if isinstance(value, Choice):
         return m.map(value, lambda one: _collate(m, one, default, on_cpu, depth))
-    if isinstance(value, Tensor | Parameter):
+    if isinstance(value, (Tensor, Parameter)):
         return tensors.change(m, tensors.view(m, value), lambda tensor: _stacked(tensor, default, on_cpu))
     if isinstance(value, float) or (isinstance(value, Array) and value.float64):
         return default._replace(dtype="float64")
-    if isinstance(value, int | Array) or (isinstance(value, Unknown) and value.role in (NUMBER, roles.HOST)):
+    if isinstance(value, (int, Array)) or (isinstance(value, Unknown) and value.role in (NUMBER, roles.HOST)):
         return default
     if isinstance(value, Seq) and value.contents[1] and depth < 3:
         return m.seq([_collate(m, one, default, on_cpu, depth + 1) for _, one in value.contents[0]])
@@ -193,7 +193,7 @@ def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int
     if isinstance(value, Unknown) and about(value).view is not None:
         stacked = tensors.change(m, about(value).view, lambda tensor: _stacked(tensor, default, on_cpu))
         return tensors.wrap(stacked, about(value).sure)
-    if not on_cpu or not isinstance(value, Unknown | Seq):
+    if not on_cpu or not isinstance(value, (Unknown, Seq)):
         return value if isinstance(value, str) else Unknown()
     unknown = tensors.wrap(default, sure=True)
     unknown.role = roles.BATCH

@@ -74,7 +74,7 @@ def device_in_scope(m: Machine) -> tuple[str, Value]:
         if (value := m.read(scope, "device")) is not MISSING and value is not None:
             return "device", devices.parse(m, value)
     for name, holder in frame.cells.items():
-        if isinstance(holder, Instance | Unknown) and "device" in holder.cells:
+        if isinstance(holder, (Instance, Unknown)) and "device" in holder.cells:
             return f"{name}.device", devices.parse(m, m.read(holder, "device"))
         known = (*holder.derived, *(about(holder).defaults or ())) if isinstance(holder, Unknown) else ()
         if isinstance(holder, Unknown) and holder.role is not roles.TENSOR and "device" in known:
@@ -82,6 +82,6 @@ def device_in_scope(m: Machine) -> tuple[str, Value]:
     for name, holder in frame.cells.items():
         if isinstance(holder, Unknown) and holder.source == "input" and holder.role in (roles.TENSOR, roles.SHAPED):
             return f"{name}.device", devices.of_unknown(m, holder)
-        if isinstance(holder, Tensor | Choice) and may_be_on_gpu(holder):
+        if isinstance(holder, (Tensor, Choice)) and may_be_on_gpu(holder):
             return f"{name}.device", devices.of_tensor(m, holder)
     return "", None

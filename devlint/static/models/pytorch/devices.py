@@ -122,7 +122,7 @@ def where_kind(m: Machine, value: Value, kind: str) -> Condition:
     def test(one: Value) -> Condition:
         if isinstance(one, Parameter):
             return where_kind(m, tensors.view(m, one), kind)
-        return is_kind(m, one.device, kind) if isinstance(one, Tensor | DeviceValue) else FALSE
+        return is_kind(m, one.device, kind) if isinstance(one, (Tensor, DeviceValue)) else FALSE
 
     return m.where(value, test)
 

@@ -108,9 +108,9 @@ def new_like(m: Machine, name: str, like: Value, call: Call) -> Value:
 
 
 def _rank_of_data(data: Value) -> Rank:
-    if isinstance(data, int | float) or (isinstance(data, Unknown) and data.role is NUMBER):
+    if isinstance(data, (int, float)) or (isinstance(data, Unknown) and data.role is NUMBER):
         return 0
-    if isinstance(data, Array | Tensor):
+    if isinstance(data, (Array, Tensor)):
         return data.rank
     if isinstance(data, Unknown):
         return SOME if data.role is roles.SHAPE or (data.role is roles.HOST and data.source == "input") else None
@@ -121,7 +121,7 @@ def _rank_of_data(data: Value) -> Rank:
 def _from_data(m: Machine, call: Call) -> Value:
     def convert(data: Value) -> Value:
         like: Value = None
-        if isinstance(data, Tensor | Parameter):
+        if isinstance(data, (Tensor, Parameter)):
             like = tensors.view(m, data)
         elif isinstance(data, Unknown) and data.role not in (NUMBER, PLAIN, roles.HOST, roles.SHAPE):
             maybe = m.possible(kinds.is_instance(m, data, kinds.TENSOR_TYPE)) if IS_TENSOR in data.answers else None
@@ -159,7 +159,7 @@ def _legacy(m: Machine, call: Call) -> Value:
         return SOME_TENSOR
     if target is devices.CURRENT_GPU:
         return make(m, Call(call.site, [], {"device": target}), rank, dtype)
-    is_tensor = isinstance(data, Tensor | Parameter) or (isinstance(data, Unknown) and tensors.surely(data))
+    is_tensor = isinstance(data, (Tensor, Parameter)) or (isinstance(data, Unknown) and tensors.surely(data))
     if is_tensor and target is None:
         return tensors.view(m, data)
     if is_tensor:

@@ -17,7 +17,7 @@ def applies(owner: Value, key: Value) -> bool:
     if isinstance(owner, Unknown):
         if isinstance(key, Seq) and key.kind == "tuple" and tensors.has_view(owner):
             tensors.learn_tensor(owner, weak=True)
-        shown = owner.role is roles.TENSOR or (owner.role is roles.SHAPED and isinstance(key, Seq | Tensor))
+        shown = owner.role is roles.TENSOR or (owner.role is roles.SHAPED and isinstance(key, (Seq, Tensor)))
         return shown and tensors.has_view(owner) and not isinstance(key, str)
     if isinstance(owner, Choice):
         return bool(among(owner, Tensor) or among(owner, Parameter)) and not among(owner, Seq)

@@ -39,13 +39,13 @@ def _is_instance(m: Machine, value: Value, kind: Value) -> Condition:
     if not isinstance(kind, Api) or isinstance(value, Api):
         return m.logic.fact(OPAQUE)
     name = kind.name.rpartition(".")[2]
-    if isinstance(value, Tensor | Parameter):
+    if isinstance(value, (Tensor, Parameter)):
         if name.endswith("Tensor") and kind != TENSOR_TYPE:
             return m.logic.fact(SUSPECT)
         return int(name in ("Tensor", "Variable") or (name == "Parameter" and isinstance(value, Parameter)))
     if isinstance(value, Seq):
         return int(name.lower() == value.kind or name in _SEQUENCES)
-    if isinstance(value, Table | StateDict):
+    if isinstance(value, (Table, StateDict)):
         return m.logic.fact(OPAQUE) if name == "OrderedDict" else int(name in _MAPPINGS)
     if isinstance(value, DeviceValue):
         return m.logic.fact(SUSPECT) if name in ("device", "str") else FALSE

@@ -97,7 +97,7 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
     def mark(value: Value, left: Left, depth: int) -> Value:
         if isinstance(value, Tensor) and value.origin.left is None:
             return value._replace(origin=value.origin._replace(left=left._replace(nested=depth > 0)))
-        if isinstance(value, DeviceValue | str) and devices.names_one(value) and not depth:
+        if isinstance(value, (DeviceValue, str)) and devices.names_one(value) and not depth:
             stale = devices.parse(m, value)
             if isinstance(stale, DeviceValue) and stale.device.kind == "cpu" and (stale.of_weights or not expected):
                 return stale._replace(left=left._replace(kind="device"))
@@ -106,21 +106,21 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
             for key, entry in list(value.cells.items()):
                 if devices_of(entry):
                     m.set(value, key, m.map(entry, lambda item: mark(item, left, 1)))
-        elif depth and isinstance(value, Parameter | Module):
+        elif depth and isinstance(value, (Parameter, Module)):
             for one in [value] if isinstance(value, Parameter) else weights.of(m, value):
                 held = left._replace(kind=left.kind if left.kind == "dict" else "list")
                 m.set(one, TENSOR, m.map(one.cells[TENSOR], lambda tensor, held=held: mark(tensor, held, 0)))  # type: ignore[misc]
         elif (
             isinstance(value, Seq)
             and depth < 2
-            and any(isinstance(one, Tensor | Scope) for one in weights.members(value))
+            and any(isinstance(one, (Tensor, Scope)) for one in weights.members(value))
         ):
             entries, exact = value.contents
             marked = tuple((when, m.map(one, lambda item: mark(item, left, depth + 1))) for when, one in entries)
             m.set(value, CONTENTS, (marked, exact))
         elif isinstance(value, Table) and depth < 2:
             for key, entry in list(value.cells.items()):
-                inner = left._replace(kind="dict") if isinstance(entry, Instance | Parameter) else left
+                inner = left._replace(kind="dict") if isinstance(entry, (Instance, Parameter)) else left
                 m.set(value, key, m.map(entry, lambda item, inner=inner: mark(item, inner, depth + 1)))  # type: ignore[misc]
         return value
 

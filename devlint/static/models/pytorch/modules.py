@@ -80,7 +80,7 @@ class TorchModule(Module):
             tensors.note_leaf_use(m, value, "attribute", site)
             if name.startswith("running_") and devices_of(value):
                 value = factories.as_weights(m, value, "buffer")
-        elif not isinstance(value, Parameter | Module) and not (is_constant(value) and not devices.names_one(value)):
+        elif not isinstance(value, (Parameter, Module)) and not (is_constant(value) and not devices.names_one(value)):
             m.set(self, (module_moves.STORED, name), site)
             if any(one.unleafed and one.unleafed[1] for one in among(value, Tensor)):
                 tensors.note_leaf_use(m, value, "attribute", site)

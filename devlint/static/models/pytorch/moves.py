@@ -67,18 +67,18 @@ def request(m: Machine, name: str, call: Call) -> Request:
 
 
 def _gpu(value: Value) -> Value:
-    fixed = not isinstance(value, Unknown | DeviceValue) or (isinstance(value, DeviceValue) and value.fixed)
+    fixed = not isinstance(value, (Unknown, DeviceValue)) or (isinstance(value, DeviceValue) and value.fixed)
     return DeviceValue(Device("cuda", None if isinstance(value, bool) else devices.gpu_number(value)), fixed)
 
 
 def _is_device(m: Machine, value: Value) -> bool:
     if isinstance(value, Unknown):
         return devices.looks_like_one(m, value)
-    return value is None or isinstance(value, str | int | DeviceValue)
+    return value is None or isinstance(value, (str, int, DeviceValue))
 
 
 def _target(m: Machine, value: Value) -> Value:
-    if isinstance(value, Tensor | Parameter) or (isinstance(value, Unknown) and tensors.surely(value)):
+    if isinstance(value, (Tensor, Parameter)) or (isinstance(value, Unknown) and tensors.surely(value)):
         return devices.of_tensor(m, value)
     if _is_device(m, value):
         return devices.parse(m, value)
@@ -211,7 +211,7 @@ def is_dropped(m: Machine, call: Call) -> bool:
 def note_dropped(m: Machine, receiver: Value, call: Call) -> None:
     """Remember the dropped move on the tensor, so that a later clash can name it as the cause."""
     node, seen = call.receiver_node, tensors.view(m, receiver)
-    if call.node is None or not isinstance(node, ir.Name | ir.Attribute | ir.Subscript):
+    if call.node is None or not isinstance(node, (ir.Name, ir.Attribute, ir.Subscript)):
         return  # A temporary, moved to warm the GPU up or to wait for it.
     if isinstance(receiver, Unknown):
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(claim=receiver))

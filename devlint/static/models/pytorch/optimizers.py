@@ -258,7 +258,7 @@ def note_handed_on(m: Machine, value: Value, depth: int = 0) -> None:
     for _, one in alternatives(value):
         if isinstance(one, Optimizer):
             one.note(m, handed_on=True)
-        elif isinstance(one, Seq | Table) and depth < 2:
+        elif isinstance(one, (Seq, Table)) and depth < 2:
             for part in weights.members(one):
                 note_handed_on(m, part, depth + 1)
 
@@ -291,7 +291,7 @@ def note_rebinding(m: Machine, target: ir.Expr, call: ir.Call, value: Value) -> 
         is_held = any(one.frame is m.frame and made & one.leaves for one in FOLLOWED.of(m.process))
         if is_held and isinstance(call.func, ir.Attribute) and syntax.dotted(call.func.value) == target.name:
             tensors.note_leaf_use(m, value, "rebound", m.site(target))
-    elif isinstance(value, Module | Unknown) and has_weights(value):
+    elif isinstance(value, (Module, Unknown)) and has_weights(value):
         pairs = [(one, one.copy_of) for one in weights.of(m, value) if one.copy_of is not None]
         for optimizer in _holding(m, [original for _, (original, _) in pairs]):
             history = optimizer.history

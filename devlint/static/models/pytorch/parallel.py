@@ -62,7 +62,7 @@ class _Wrapper(modules.TorchModule):
 
 
 def _modules(m: Machine, value: Value) -> list[AnyModule]:
-    found = [one for _, one in alternatives(value) if isinstance(one, Module | Unknown)]
+    found = [one for _, one in alternatives(value) if isinstance(one, (Module, Unknown))]
     for one in found:
         if isinstance(one, Unknown):
             one.role = roles.MODULE

@@ -17,11 +17,11 @@ def places(m: Machine, value: Value) -> set[str]:
 
 
 def _places_one(m: Machine, value: Value) -> set[str]:
-    if isinstance(value, Tensor | DeviceValue):
+    if isinstance(value, (Tensor, DeviceValue)):
         return {_name(value.device)}
     if isinstance(value, Parameter):
         return places(m, tensors.view(m, value))
-    if isinstance(value, Module | Unknown) and has_weights(value):
+    if isinstance(value, (Module, Unknown)) and has_weights(value):
         held = [one for one in weights.tree(value) if isinstance(one, Parameter)]
         return {name for one in held for name in places(m, one)}
     if not isinstance(value, Unknown):

@@ -129,7 +129,7 @@ def _to_numpy(m: Machine, receiver: Value, seen: Value, arguments: Call) -> Valu
 
 
 def _set_grad(m: Machine, receiver: Value, seen: Value, name: str, arguments: Call) -> Value:
-    if isinstance(receiver, Parameter | Unknown):
+    if isinstance(receiver, (Parameter, Unknown)):
         return receiver
     if name == "retain_grad":
         marked = tensors.change(m, seen, lambda tensor: tensor._replace(unleafed=None))
@@ -209,7 +209,7 @@ class TensorModel(ValueModel[Value]):
             return True
         holder = node.value if node is not None and devices_of(self.value) else None
         # Tensors are values here, so the name takes the changed one.
-        if name == "data" and isinstance(holder, ir.Name | ir.Attribute):
+        if name == "data" and isinstance(holder, (ir.Name, ir.Attribute)):
             statements.assign(m, holder, value)
         elif name == "requires_grad" and isinstance(holder, ir.Name):
             statements.assign(m, holder, _requiring_grad(m, self.value, value is True))

@@ -119,7 +119,7 @@ def learn_tensor(value: Value, weak: bool = False) -> None:
 def unless_doubtful(m: Machine, result: Value, inputs: Sequence[Value]) -> Value:
     """Arithmetic on things that may be mere numbers gives a thing that may be a mere number."""
     if any(one.claim is None for one in among(result, Tensor)) and not all(
-        isinstance(value, Unknown) and not surely(value) for value in inputs if not isinstance(value, int | float)
+        isinstance(value, Unknown) and not surely(value) for value in inputs if not isinstance(value, (int, float))
     ):
         return result
     parents = tuple(one for value in inputs for _, one in alternatives(value) if isinstance(one, Unknown))
@@ -141,7 +141,7 @@ def combine(m: Machine, site: Site, operation: str, operands: Sequence[Operand],
         if position:
             result = _join(m, result, operand.tensor)
     if len(present) == 1:
-        arrays = any(not isinstance(value, int | float | Tensor | Unknown | Parameter | Choice) for value in inputs)
+        arrays = any(not isinstance(value, (int, float, Tensor, Unknown, Parameter, Choice)) for value in inputs)
         return reshape(m, result, lambda rank: None if arrays and not rank else rank)
     return result
 
@@ -263,7 +263,7 @@ def widen(m: Machine, found: Alternatives) -> Alternatives:
         key: object = (type(value), value)
         if isinstance(value, Tensor):
             key = (value.device, value.claim)
-        elif isinstance(value, Unknown | Seq) or (value is not None and is_constant(value)):
+        elif isinstance(value, (Unknown, Seq)) or (value is not None and is_constant(value)):
             key = None
         if key in merged:
             earlier, other = merged[key]
