@@ -7,11 +7,13 @@ import functools
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from devlint.live import inherit
 from devlint.live.patching import Patches
+from devlint.live.writes import real
 from devlint.text import harmless
 
 LEFT_OUT_VARIABLE = "DEVLINT_LEFT_OUT"  # live/_startup/sitecustomize.py spells this out too.
@@ -19,6 +21,7 @@ LEFT_OUT_VARIABLE = "DEVLINT_LEFT_OUT"  # live/_startup/sitecustomize.py spells 
 _PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?|torchrun")
 _ISOLATING_FLAG = re.compile(r"-[bBdOPqsuv]*[EIS]")
 _SHELL = re.compile(r"(ba|da|z)?sh")
+_RUN_SCRIPT = "import sys, devlint.launch.program as it; '' in sys.path and sys.path.remove(''); it.run(sys.argv[1:])"
 
 _at_start = {name: os.environ.get(name, "") for name in (inherit.VARIABLE, LEFT_OUT_VARIABLE)}
 
@@ -29,12 +32,24 @@ def install(patches: Patches) -> None:
     def wrap(owner: object, name: str, command: int, environment: int | None = None) -> None:
         patches.wrap(owner, name, functools.partial(_start, command, environment))
 
+    _restart_if_the_script_was_rewritten()
     patches.on_import("subprocess", lambda module: wrap(module.Popen, "__init__", 1, 11))
     patches.on_import("multiprocessing.util", lambda module: wrap(module, "spawnv_passfds", 1))
     wrap(os, "system", 0)
     wrap(os, "execv", 1)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         wrap(os, name, 1, 2)
+
+
+def _restart_if_the_script_was_rewritten() -> None:
+    """The interpreter opens its script in compiled code, and so would run the original."""
+    script = sys.argv[0]
+    if os.name != "posix" or script.startswith("-") or not os.path.isfile(script):
+        return
+    with contextlib.suppress(OSError):  # The script has been renamed, and is only in the scratch folder.
+        if os.path.samestat(real.stat(script), os.stat(script)):
+            return
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(sys.argv)], "-c", _RUN_SCRIPT, *sys.argv])
 
 
 def _start(command: int, environment: int | None, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

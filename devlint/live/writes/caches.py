@@ -1,35 +1,47 @@
-"""Libraries' own caches, which a run may change. Not the rest of ~/.cache: projects keep checkpoints there."""
+"""Libraries' own caches, which a run may change.
+
+Only what a library itself puts there counts: people keep checkpoints in ~/.cache, and point a cache's variable at a
+disk that holds their other work too.
+"""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 
-# Each library's variable, its default under the user's cache folder, and the folders within it that it manages.
+# What a library keeps, as patterns for the start of a path within its folder.
+_HUB = r"(models|datasets|spaces)--|\.locks/|version\.txt$"
+_DATASETS = r"downloads/|[^/]*\.lock$|[^/]+/[^/]+/\d+\.\d+\.\d+/[0-9a-f]{16}"
+_BUILT = r"([^/]+/){1,2}(lock|build\.ninja|\.ninja_\w+|main\.cpp|cuda\.cu|[^/]+\.(o|so))$"
+_COMPILED = r"(locks|fxgraph|aotautograd|triton|precompiled_headers)/|\w\w/\w{52}\."
+_HASHED = r"([0-9a-f]{32,}|[0-9A-Z]{52})/"
+
+# Each library's variable, its default under the user's cache folder, and what it keeps there.
 _CACHES = (
-    ("TORCH_HOME", "torch", ("hub", "kernels")),
-    ("HF_HOME", "huggingface", ("hub", "datasets", "modules", "assets", "xet")),
-    ("TORCH_EXTENSIONS_DIR", "torch_extensions", ("",)),
-    ("MPLCONFIGDIR", "matplotlib", ("",)),
-    ("PIP_CACHE_DIR", "pip", ("",)),
-    ("HF_HUB_CACHE", "huggingface/hub", ("",)),
-    ("HF_DATASETS_CACHE", "huggingface/datasets", ("",)),
-    ("TRITON_CACHE_DIR", "../.triton/cache", ("",)),
+    ("TORCH_HOME", "torch", "hub/|kernels/"),
+    ("TORCH_EXTENSIONS_DIR", "torch_extensions", _BUILT),
+    ("TORCHINDUCTOR_CACHE_DIR", "torchinductor", _COMPILED),  # torch sets this variable before it uses the cache.
+    ("HF_HOME", "huggingface", rf"hub/|xet/|assets/|modules/(transformers|datasets)_modules/|datasets/({_DATASETS})"),
+    ("HF_HUB_CACHE", "huggingface/hub", _HUB),
+    ("HF_DATASETS_CACHE", "huggingface/datasets", _DATASETS),
+    ("MPLCONFIGDIR", "matplotlib", r"fontlist-|tex\.cache/"),
+    ("PIP_CACHE_DIR", "pip", r"http(-v\d)?/|wheels/[0-9a-f]{2}/|selfcheck/"),
+    ("TRITON_CACHE_DIR", "../.triton/cache", _HASHED),
 )
-_ANYWHERE = frozenset(["__pycache__", ".pytest_cache"])
+_ANYWHERE = r".*/(__pycache__|\.pytest_cache)(/|$)"
 
 
-def holds(path: str, project: str) -> bool:
-    """A variable that points at the project, or above it, names no cache."""
+def holds(path: str) -> bool:
     settings = tuple(os.environ.get(variable) for variable, _, _ in _CACHES)
-    folders = _folders(os.environ.get("XDG_CACHE_HOME") or "~/.cache", settings, project)
-    return path.startswith(folders) or not _ANYWHERE.isdisjoint(path.split(os.sep))
+    pattern = _pattern(os.environ.get("XDG_CACHE_HOME") or "~/.cache", settings)
+    return pattern.match(path.replace(os.sep, "/")) is not None
 
 
 @functools.cache
-def _folders(home: str, settings: tuple[str | None, ...], project: str) -> tuple[str, ...]:
-    folders = []
-    for (_, default, parts), setting in zip(_CACHES, settings, strict=True):
-        root = os.path.expanduser(setting or os.path.join(home, default))
-        folders += [os.path.join(os.path.realpath(os.path.join(root, part)), "") for part in parts]
-    return tuple(folder for folder in folders if not os.path.join(project, "").startswith(folder))
+def _pattern(home: str, settings: tuple[str | None, ...]) -> re.Pattern[str]:
+    choices = [_ANYWHERE]
+    for (_, default, contents), setting in zip(_CACHES, settings, strict=True):
+        folder = os.path.realpath(os.path.expanduser(setting or os.path.join(home, default)))
+        choices.append(f"{re.escape(folder.replace(os.sep, '/'))}/({contents})")
+    return re.compile("|".join(choices))

@@ -11,12 +11,14 @@ import pkgutil
 import stat
 import sys
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
+from importlib import _bootstrap_external
+from os import open as _os_open  # It is swapped like any other reference, and out of reach of a test's `mock.patch`.
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from devlint.live.writes import real
 from devlint.live.writes.listing import Entry, Listing
-from devlint.live.writes.overlay import Overlay
+from devlint.live.writes.overlay import Overlay, path_of
 
 Function = Callable[..., Any]
 
@@ -61,19 +63,22 @@ def install(overlay: Overlay) -> None:
     swaps[id(builtins.open)] = StandIn(builtins.open, functools.partial(_open_file, builtins.open), "io:open")
     swaps[id(io.FileIO)] = _FileIO
     swap_everywhere(swaps)
-    for name in ("get_data", "path_stats"):  # So that a module which the program has rewritten is imported anew.
-        setattr(SourceFileLoader, name, _loading(overlay, getattr(SourceFileLoader, name)))
+    # The import system goes round `os`, to the built-in module behind it.
+    system = {name: swaps.get(id(value), value) for name, value in vars(sys.modules[os.name]).items()}
+    vars(_bootstrap_external)["_os"] = SimpleNamespace(**system)
 
 
 def swap_everywhere(swaps: dict[int, Any]) -> None:
-    """Modules that are loaded already have taken their own references, and so have some of pathlib's classes."""
-    owners = [module for name, module in list(sys.modules.items()) if name not in ("posix", "nt", "_io", real.__name__)]
-    for name in ("pathlib", "glob"):
+    """Modules that are loaded already have taken their own references, and so have some of their classes."""
+    owners = [module for name, module in list(sys.modules.items()) if name not in (os.name, real.__name__)]
+    for name in ("pathlib", "glob", "tempfile"):
         owners += [each for each in vars(sys.modules.get(name, sys)).values() if _is_defined_in(each, name)]
     for owner in owners:
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             if swap := swaps.get(id(value.__func__ if isinstance(value, staticmethod) else value)):
                 setattr(owner, name, swap)
+            elif isinstance(owner, type) and isinstance(value, FunctionType) and value.__defaults__:
+                value.__defaults__ = tuple(swaps.get(id(each), each) for each in value.__defaults__)
 
 
 def _is_defined_in(value: object, module: str) -> bool:
@@ -81,7 +86,7 @@ def _is_defined_in(value: object, module: str) -> bool:
 
 
 def _opener(path: Any, flags: int) -> int:
-    return os.open(path, flags, 0o666)
+    return _os_open(path, flags, 0o666)
 
 
 def _open_file(original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -99,10 +104,6 @@ class _LikeFileIO(abc.ABCMeta):
 class _FileIO(real.FileIO, metaclass=_LikeFileIO):
     def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
         super().__init__(file, mode, closefd, opener or _opener)
-
-
-def _loading(overlay: Overlay, original: Function) -> Function:
-    return lambda loader, path: original(loader, for_reading(overlay, os.fsdecode(path)) or path)
 
 
 def for_reading(overlay: Overlay, given: str, folder: int | None = None, follow: bool = True) -> str | None:
@@ -145,6 +146,8 @@ def _call(
         if isinstance(given[0], int):
             return _list_descriptor(overlay, original, given[0])
         given = [os.curdir] if given[0] is None else given
+    if handler is _alter and isinstance(given[0], int):
+        return _alter_descriptor(overlay, original, given[0], *args[1:], **options)
     if not all(isinstance(path, str | bytes | os.PathLike) and os.fspath(path) for path in given):
         return original(*args, **kwargs)  # A descriptor, or a mistake that the original has the words for.
     try:
@@ -189,6 +192,22 @@ def _alter(overlay: Overlay, call: _Call) -> Any:
     with overlay.journal.exclusively():
         place = overlay.to_alter(call.path(overlay, call.follows))
         return place and call.at(place)
+
+
+def _alter_descriptor(overlay: Overlay, original: Function, descriptor: int, /, *args: Any, **kwargs: Any) -> Any:
+    """One that was opened for reading leads to the original."""
+    try:
+        path = path_of(descriptor)
+    except OSError:  # It is not open, and the original has the words for that.
+        return original(descriptor, *args, **kwargs)
+    with overlay.journal.exclusively():
+        place = overlay.to_alter(path)
+    if place == path:
+        return original(descriptor, *args, **kwargs)
+    if place and stat.S_ISREG(real.mode(place)):
+        with real.FileIO(place) as file:
+            return original(file.fileno(), *args, **kwargs)
+    return None
 
 
 def _create(overlay: Overlay, call: _Call) -> Any:
@@ -251,7 +270,7 @@ _HANDLERS: dict[Function, str] = {
     _read: "stat lstat access readlink chdir statvfs getxattr listxattr",
     _open: "open",
     _truncate: "truncate",
-    _alter: "chmod lchmod chown lchown chflags lchflags utime setxattr removexattr",
+    _alter: "chmod fchmod lchmod chown fchown lchown chflags lchflags utime setxattr removexattr",
     _create: "symlink mkfifo mknod",
     _make_folder: "mkdir",
     _delete: "remove unlink rmdir",

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from devlint.live.imports import when_imported
+from devlint.live.writes import real
 from devlint.live.writes.calls import StandIn, for_reading
 from devlint.live.writes.overlay import Overlay
 
@@ -24,6 +25,7 @@ class Opener(NamedTuple):
     position: int  # Of the path, counting `self`.
     keyword: str
     access: Access | Callable[[tuple[Any, ...], dict[str, Any]], Access]
+    beside: tuple[str, ...] = ()  # The endings that it adds to the path, for the other files of a database.
 
 
 def _if_shared(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Access:
@@ -35,6 +37,11 @@ def _by_mode(position: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ac
     return "read" if mode in ("r", "rb") else "replace" if mode in ("w", "wb") else "update"
 
 
+def _by_flag(args: tuple[Any, ...], _: dict[str, Any]) -> Access:
+    return "read" if len(args) < 2 or str(args[1]).startswith("r") else "update"
+
+
+_SQLITE = Opener("connect", 0, "database", "update", ("-wal", "-journal"))
 _OPENERS = {
     "torch": (
         Opener("_C.PyTorchFileWriter.__init__", 1, "file_name", "replace"),  # torch.save, export and package.
@@ -47,11 +54,16 @@ _OPENERS = {
         Opener("_C._load_for_lite_interpreter", 0, "", "read"),
         Opener("_C.import_ir_module", 1, "", "read"),
         Opener("_C._autograd._ProfilerResult.save", 1, "", "replace"),
+        Opener("_C._distributed_c10d.FileStore.__init__", 1, "file_name", "update"),  # init_method="file://...".
         Opener("UntypedStorage.from_file", 0, "filename", _if_shared),
         Opener("from_file", 0, "filename", _if_shared),
     ),
     "safetensors": (Opener("serialize_file", 1, "filename", "replace"), Opener("safe_open", 0, "filename", "read")),
-    "sqlite3": (Opener("connect", 0, "database", "update"), Opener("dbapi2.connect", 0, "database", "update")),
+    "sqlite3": (_SQLITE, _SQLITE._replace(name="dbapi2.connect")),
+    "_gdbm": (Opener("open", 0, "", _by_flag),),  # This and the next are behind `shelve`.
+    "_dbm": (Opener("open", 0, "", _by_flag, (".db", ".dir", ".pag")),),
+    "subprocess": (Opener("Popen.__init__", 10, "cwd", "read"),),
+    "tokenizers": (Opener("Tokenizer.save", 1, "path", "replace"), Opener("Tokenizer.from_file", 0, "path", "read")),
     "h5py": (Opener("File.__init__", 1, "name", functools.partial(_by_mode, 2)),),
     "pyarrow": (Opener("OSFile", 0, "path", functools.partial(_by_mode, 1)),),
     "cv2": (Opener("imwrite", 0, "filename", "replace"), Opener("imread", 0, "filename", "read")),
@@ -85,26 +97,31 @@ def _redirected(overlay: Overlay, opener: Opener, original: Callable[..., Any]) 
         at = opener.position
         access = opener.access(args, kwargs) if callable(opener.access) else opener.access
         if len(args) > at:
-            args = (*args[:at], _place(overlay, args[at], access), *args[at + 1 :])
+            args = (*args[:at], _place(overlay, args[at], access, opener.beside), *args[at + 1 :])
         elif opener.keyword in kwargs:
-            kwargs[opener.keyword] = _place(overlay, kwargs[opener.keyword], access)
+            kwargs[opener.keyword] = _place(overlay, kwargs[opener.keyword], access, opener.beside)
         return original(*args, **kwargs)
 
     return wrapper
 
 
-def _place(overlay: Overlay, given: Any, access: Access) -> Any:
+def _place(overlay: Overlay, given: Any, access: Access, beside: tuple[str, ...]) -> Any:
     """`given` itself if it is an open file, or if the path needs no change."""
     if not isinstance(given, str | bytes | os.PathLike) or (text := os.fsdecode(given)) in ("", ":memory:"):
         return given
     if text.startswith("file:"):
         uri = urlsplit(text)
         path = unquote(uri.path)
-        place = _place(overlay, path, "read" if "mode=ro" in uri.query.split("&") else access)
+        place = _place(overlay, path, "read" if "mode=ro" in uri.query.split("&") else access, beside)
         return given if place == path else f"file:{quote(place)}{'?' if uri.query else ''}{uri.query}"
     if access == "read":
         return for_reading(overlay, text) or given
     with overlay.journal.exclusively():
         path, diverted = overlay.resolve(text)
-        place = overlay.to_write(path, keep=access == "update")
+        if access == "replace":
+            place = overlay.to_write(path, keep=False)
+        elif overlay.is_original(path) and not real.access(path, os.W_OK):
+            place = path  # SQLite, for one, then opens it for reading.
+        else:
+            place = overlay.to_update_together([path, *(path + ending for ending in beside)])
     return place if diverted or place != path else given

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterator
+from shutil import copy2, copytree, rmtree  # By name, out of reach of a test's `mock.patch`.
 
 from devlint.live.writes import caches, real, scratch
 from devlint.live.writes.journal import Journal
@@ -35,7 +35,7 @@ class Overlay:
     def resolve(self, given: str, folder: int | None = None, follow: bool = True) -> tuple[str, bool]:
         """The path that `given` names in the view, and whether the system would get there by another way."""
         if not os.path.isabs(given):
-            start = os.getcwd() if folder is None else _path_of(folder)
+            start = _working_folder() if folder is None else path_of(folder)
             given = os.path.join(start, given)
             if start.startswith(self._mirror) and folder is None:  # The program has entered a covered folder.
                 return self.resolve(given.removeprefix(self._mirror), follow=follow)[0], True
@@ -86,7 +86,7 @@ class Overlay:
     def _is_free(self, path: str) -> bool:
         if not self.journal.new.isdisjoint(_lineage(path)):
             return True
-        return os.path.join(path, "").startswith(self._exempt) or caches.holds(path, self._project)
+        return os.path.join(path, "").startswith(self._exempt) or caches.holds(path)
 
     def _shadow(self, path: str) -> str:
         drive, rest = os.path.splitdrive(path)
@@ -111,6 +111,20 @@ class Overlay:
                 raise _error(errno.EACCES, path)
             self._copy_up(path, keep)
         return self.to_create(path)
+
+    def to_update_together(self, paths: list[str]) -> str:
+        """Where to open the first path, for a database that finds the others beside it. Any may be missing."""
+        leader = next((path for path in paths if self.is_diverted(path) or real.mode(path)), paths[0])
+        if self.to_write(leader, keep=True) != leader:
+            for path in paths:
+                if self.is_diverted(path):
+                    continue
+                if stat.S_ISREG(real.mode(path)):
+                    self._copy_up(path, keep=True)
+                else:
+                    self._hide(path)
+        places = [self.to_create(path) for path in paths]
+        return places[0]
 
     def to_alter(self, path: str) -> str | None:
         """Where to set times, permissions or an owner. None for an original folder, which keeps its own."""
@@ -172,7 +186,7 @@ class Overlay:
         if move:
             self._carry(source, place)
         else:
-            shutil.copy2(source, place, follow_symlinks=False)
+            copy2(source, place, follow_symlinks=False)
         if covers:
             self.journal.note("covered", target)
 
@@ -193,13 +207,13 @@ class Overlay:
             for name in self.names(source):
                 self._carry(os.path.join(source, name), os.path.join(place, name))
         else:
-            shutil.copy2(source, place, follow_symlinks=False)
+            copy2(source, place, follow_symlinks=False)
         self._hide(source)
 
     def _copy_up(self, path: str, keep: bool) -> None:
         shadow = self._prepare(path)
         if keep:
-            shutil.copy2(path, shadow, follow_symlinks=False)
+            copy2(path, shadow, follow_symlinks=False)
         else:
             os.close(real.open(shadow, os.O_CREAT | os.O_WRONLY, stat.S_IMODE(real.mode(path)) | stat.S_IWUSR))
         self.journal.note("covered", path)
@@ -235,7 +249,14 @@ def _lineage(path: str) -> Iterator[str]:
         yield (path := folder)
 
 
-def _path_of(descriptor: int) -> str:
+def _working_folder() -> str:
+    try:
+        return real.getcwd()
+    except FileNotFoundError:  # It has been deleted, but ".." still leads out of it.
+        return real.readlink("/proc/self/cwd")
+
+
+def path_of(descriptor: int) -> str:
     if sys.platform == "darwin":
         import fcntl
 
@@ -245,7 +266,7 @@ def _path_of(descriptor: int) -> str:
 
 def _clear(place: str) -> None:
     if stat.S_ISDIR(mode := real.mode(place)):
-        shutil.rmtree(place)
+        rmtree(place)
     elif mode:
         real.unlink(place)
 
@@ -253,9 +274,9 @@ def _clear(place: str) -> None:
 def _move_across_disks(source: str, place: str) -> None:
     """Not `shutil.move`, whose first try would come back to `rename`."""
     if stat.S_ISDIR(real.mode(source)):
-        shutil.copytree(source, place, symlinks=True)
+        copytree(source, place, symlinks=True)
     else:
-        shutil.copy2(source, place, follow_symlinks=False)
+        copy2(source, place, follow_symlinks=False)
     _clear(source)
 
 

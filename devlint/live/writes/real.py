@@ -1,11 +1,12 @@
 """The file functions as they were before `calls` replaced them. They see the disk, and not the view."""
 
 from io import FileIO
-from os import access, listdir, lstat, mkdir, open, readlink, rename, rmdir, scandir, stat, unlink
+from os import access, getcwd, listdir, lstat, mkdir, open, readlink, rename, rmdir, scandir, stat, unlink
 
 __all__ = [
     "FileIO",
     "access",
+    "getcwd",
     "listdir",
     "lstat",
     "mkdir",
