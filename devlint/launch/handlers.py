@@ -8,8 +8,8 @@ import functools
 import sys
 from collections.abc import Iterable, Iterator
 from traceback import walk_tb
-from types import FrameType, ModuleType
-from typing import Any, Literal
+from types import CodeType, FrameType, ModuleType
+from typing import Any, Literal, NamedTuple
 
 from devlint.live import frames
 
@@ -17,10 +17,19 @@ Outcome = Literal["caught", "excused", "tested"]
 
 _RUNNERS = ("_pytest", "unittest")
 _EXPECTERS = (*_RUNNERS, "pytest", "numpy.testing", "torch.testing")
+_REPORTERS = ("logging", "warnings", "_warnings", "loguru")
 _MOVES = frozenset(["cpu", "cuda", "to"])
 # These tell how large a stand-in for the result must be, and do not compute the result.
 _DESCRIBING = frozenset(["shape", "size", "device", "dtype", "len", "new_zeros", "new_ones", "new_full", "new_tensor"])
 _LONGEST_PROBE = 4  # Statements.
+
+
+class _Attempt(NamedTuple):
+    statement: ast.Try
+    handler: ast.ExceptHandler  # The one that caught the error.
+    following: list[ast.stmt]
+    frame: FrameType
+    line: int  # Where it failed.
 
 
 def judge(error: BaseException, under_test: bool, lacks_gpu: bool) -> Outcome:
@@ -40,8 +49,8 @@ def judge(error: BaseException, under_test: bool, lacks_gpu: bool) -> Outcome:
         if isinstance(statement, ast.With) and any(_expects(item.context_expr, frame) for item in statement.items):
             return "excused"
         if isinstance(statement, ast.Try) and (handler := _handler_for(error, statement, frame)):
-            is_probe = lacks_gpu and len(statement.body) <= _LONGEST_PROBE and not _skips(handler.body)
-            if is_probe or _is_a_test(statement, handler, line) or _falls_back(statement, handler, following, frame):
+            attempt = _Attempt(statement, handler, following, frame, line)
+            if (lacks_gpu and _is_a_probe(attempt)) or _is_a_test(attempt) or _falls_back(attempt):
                 return "excused"
             if not isinstance(handler.body[-1], ast.Raise):
                 break
@@ -96,11 +105,31 @@ def _handler_for(error: BaseException, statement: ast.Try, frame: FrameType) -> 
     return None
 
 
-def _is_a_test(statement: ast.Try, handler: ast.ExceptHandler, line: int) -> bool:
-    """It fails if there is no error, or it asserts something about the error."""
-    next_up = [*(each for each in statement.body if each.lineno > line), *statement.orelse][:1]
-    insists = [each for each in next_up if isinstance(each, ast.Raise) or _is_assert_false(each) or _is_fail(each)]
-    return bool(insists) or all(isinstance(each, ast.Assert) for each in handler.body)
+def _is_a_probe(attempt: _Attempt) -> bool:
+    """It is short, and either chooses something else or has called none of the program's own code."""
+    body, rescue = attempt.statement.body, attempt.handler.body
+    does_work = any(_own_code(call, attempt.frame) for call in _calls(body))
+    return len(body) <= _LONGEST_PROBE and not _skips(rescue) and (bool(_results(rescue)) or not does_work)
+
+
+def _is_a_test(attempt: _Attempt) -> bool:
+    """It fails if there is no error, or it asserts something about the error, at once or just afterwards."""
+    statement, handler, following, frame, line = attempt
+    next_up = [*(each for each in statement.body if each.lineno > line), *statement.orelse]
+    next_up += following if isinstance(handler.body[-1], ast.Return) else []
+    if any(isinstance(each, ast.Raise) or _is_assert_false(each) or _is_fail(each) for each in next_up[:1]):
+        return True
+    noted = set(_results(handler.body))
+    is_checked_later = any(_asserts(each, frame) and _read([each]) & noted for each in following[:1])
+    return is_checked_later or all(_asserts(each, frame) for each in handler.body)
+
+
+def _asserts(statement: ast.stmt, frame: FrameType) -> bool:
+    """`assert`, or one of unittest's methods."""
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        method = _value(statement.value.func, frame)
+        return _is_in(getattr(method, "__module__", None), ["unittest"]) and method.__name__.startswith("assert")
+    return isinstance(statement, ast.Assert)
 
 
 def _is_assert_false(statement: ast.stmt) -> bool:
@@ -117,15 +146,20 @@ def _skips(block: list[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Continue | ast.Break) for node in _nodes(block))
 
 
-def _falls_back(statement: ast.Try, handler: ast.ExceptHandler, following: list[ast.stmt], frame: FrameType) -> bool:
+def _falls_back(attempt: _Attempt) -> bool:
     """Whether the handler works on what the attempt worked on: it moves it, gives the result, or calls again."""
-    attempt, rescue = statement.body, handler.body
-    if isinstance(attempt[-1], ast.Return) and not isinstance(rescue[-1], ast.Return | ast.Raise | ast.Continue):
-        rescue = [*rescue, *following]
-    inputs = {name for name in _read(attempt) if not isinstance(_value(ast.Name(name), frame), ModuleType | type)}
-    inputs -= vars(builtins).keys()
-    results = _results(attempt)
-    for target, value in _results(rescue).items():
+    body, rescue, frame = attempt.statement.body, attempt.handler.body, attempt.frame
+    deferred: list[ast.stmt] = []
+    if not isinstance(rescue[-1], ast.Return | ast.Raise | ast.Continue):
+        if isinstance(body[-1], ast.Return):
+            rescue = [*rescue, *attempt.following]
+        else:  # `out = None`, and then `if out is None:`.
+            tests = [each for each in attempt.following[:1] if isinstance(each, ast.If)]
+            deferred = [each for each in tests if _read([each.test]) & _results(rescue).keys()]
+    inputs = {name for name in _read(body) - vars(builtins).keys() if _may_be_data(_value(ast.Name(name), frame))}
+    results = _results(body)
+    later = {target: value for target, value in _results(deferred).items() if target not in _read([value])}
+    for target, value in [*_results(rescue).items(), *later.items()]:
         sources = _read([value]) & inputs
         if (target in inputs and _moves(value, sources)) or (
             target in results and _computes(value) and sources - {target} and not _skips(rescue)
@@ -133,9 +167,28 @@ def _falls_back(statement: ast.Try, handler: ast.ExceptHandler, following: list[
             return True
     if _skips(rescue):
         return False
-    tried = [node for node in _nodes(attempt) if isinstance(node, ast.Call)]
-    calls = [node for node in _nodes(rescue) if isinstance(node, ast.Call)]
-    return any(_moves(call, inputs) or any(_repeats(call, earlier, frame) for earlier in tried) for call in calls)
+    failed = [call for call in _calls(body) if call.lineno <= attempt.line <= (call.end_lineno or 0)]
+    is_repeated = any(_repeats(call, earlier, frame) for call in _calls(rescue) for earlier in failed)
+    work = [each for each in rescue if not _only_reports(each, frame)]
+    return is_repeated or any(_moves(call, inputs) for call in _calls(work))
+
+
+def _may_be_data(value: object) -> bool:
+    """A stand-in for the result needs the size, the dtype and the device too."""
+    torch = sys.modules["torch"]
+    if isinstance(value, str):
+        return value.partition(":")[0] not in ("cpu", "cuda", "mps")
+    return not isinstance(value, ModuleType | type | int | float | torch.device | torch.dtype)
+
+
+def _only_reports(statement: ast.stmt, frame: FrameType) -> bool:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    function = _value(call.func, frame) if isinstance(call, ast.Call) else None
+    return function is print or _is_in(getattr(function, "__module__", None), _REPORTERS)
+
+
+def _calls(block: list[ast.stmt]) -> list[ast.Call]:
+    return [node for node in _nodes(block) if isinstance(node, ast.Call)]
 
 
 def _nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -179,14 +232,19 @@ def _moves(value: ast.expr, names: set[str]) -> bool:
     return any(isinstance(each, ast.Attribute) and each.attr in _MOVES and _read([each]) & names for each in methods)
 
 
+def _own_code(call: ast.Call, frame: FrameType) -> CodeType | None:
+    """That of the function which is called, if it is the program's."""
+    code = getattr(_value(call.func, frame), "__code__", None)
+    return code if isinstance(code, CodeType) and frames.author(code.co_filename) == "user" else None
+
+
 def _repeats(call: ast.Call, earlier: ast.Call, frame: FrameType) -> bool:
     """The same function, or another of the program's that works with tensors, gets the same arguments."""
     given, given_before = (_read([*each.args, *each.keywords]) for each in (call, earlier))
-    code = getattr(_value(call.func, frame), "__code__", None)
-    is_own = code is not None and frames.author(code.co_filename) == "user"
+    code = _own_code(call, frame)
     if ast.dump(call.func) == ast.dump(earlier.func):
-        return is_own or bool(given_before and given_before <= given)
-    if code is None or not is_own or not given_before <= given:
+        return bool(code or (given_before and given_before <= given))
+    if code is None or not given_before <= given:
         return False
     uses_torch = any(frame.f_globals.get(name) is sys.modules["torch"] for name in code.co_names)
     return not _MOVES.isdisjoint(code.co_names) or (uses_torch and "empty_cache" not in code.co_names)

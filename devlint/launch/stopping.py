@@ -46,12 +46,10 @@ class Stopper:
 
     def before_writing(self) -> None:
         """A loop that writes file after file would give a stop no moment between two, so it stops here."""
-        if threading.current_thread() is threading.main_thread():
-            is_due = self._ledger.control[Control.ENDING] and not self.has_stopped and not self._is_leaving
-            if is_due and not self.writing.is_busy(below=True):
-                raise self.stop()
-        elif self._is_leaving and threading.current_thread().daemon:
-            raise Stop(0)
+        thread = threading.current_thread()
+        is_due = self._ledger.control[Control.ENDING] and not self.has_stopped
+        if (is_due or (self._is_leaving and thread.daemon)) and not self.writing.is_busy(below=True):
+            raise self.stop() if thread is threading.main_thread() else Stop(0)
 
     def stop(self) -> Stop:
         self._ledger.control[Control.LIMIT_REACHED] = 1

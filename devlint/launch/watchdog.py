@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from devlint.launch import writing
+from devlint.launch import program, writing
 from devlint.launch.ledger import Control, Count
 from devlint.launch.member import Member
 from devlint.launch.stopping import Stop
@@ -43,7 +43,7 @@ class Watchdog:
 
     def start(self) -> None:
         signal.signal(_SIGNAL, self._on_signal)
-        threading.Thread(target=self._watch, name="devlint-watchdog", daemon=True).start()
+        _thread.start_new_thread(self._watch, ())  # Not through `threading`: a program may join every thread it lists.
 
     def cancel(self) -> None:
         self._done.set()
@@ -116,7 +116,7 @@ class Watchdog:
         return not self._done.is_set()
 
     def _on_signal(self, *_: object) -> None:
-        self.unwinding = self.unwinding or isinstance(sys.exc_info()[1], Stop)
+        self.unwinding = self.unwinding or any(isinstance(link, Stop) for link in program.chain(sys.exc_info()[1]))
         if self.unwinding or self._done.is_set():
             return
         if not self._stopper.writing.is_busy(below=False):

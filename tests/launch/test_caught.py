@@ -5,13 +5,16 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_start")
+
 SETUP = """
 import concurrent.futures, contextlib, logging, unittest
 import numpy as np, pytest, torch
 from pytest import raises as fails
 model, x, skipped = torch.nn.Linear(2, 1).cuda(), torch.ones(2), []
-on_gpu = x.cuda()
+on_gpu, device, size, test = x.cuda(), 'cuda', 2, unittest.TestCase()
 def note(batch): skipped.append(batch)
+def train(where): model(x.to(where))
 def carefully(batch): return model(batch.to("cuda"))
 """
 
@@ -31,8 +34,21 @@ LOST = [
     "for _ in range(2):\n    try: x.to('cuda:5')\n    except RuntimeError: continue",
     "try:\n    try: model(x)\n    except KeyError: model(x.cuda())\nexcept RuntimeError: pass",
     "try: torch.nn.DataParallel(torch.nn.Linear(2, 1))(x[None])\nexcept RuntimeError: pass",
+    "try: loss = model(x).to(device)\nexcept RuntimeError: loss = torch.tensor(0.0, device=device)",
+    "try: out = model(x[:size])\nexcept RuntimeError: out = torch.zeros(size)",
+    "try:\n    print(size)\n    model(x)\nexcept RuntimeError: print(size, 'failed')",
+    "try:\n    model(x)\n    note('done')\nexcept RuntimeError: note('failed')",
+    "try: model(x)\nexcept RuntimeError: logging.info('bad batch %s', x.cpu())",
+    "try: loss = model(x)\nexcept RuntimeError: loss = None\nif loss is not None: loss = loss + x.sum()",
+    "try: train('cuda:5')\nexcept RuntimeError as error: print(error)",
 ]
 MADE_GOOD = [
+    "try: out = on_gpu.numpy()\nexcept TypeError: out = None\nif out is None: out = on_gpu.tolist()",
+    "try: print(on_gpu.numpy())\nexcept TypeError: print(on_gpu.cpu().numpy())",
+    "try: train('cpu')\nexcept RuntimeError: train('cuda')",
+    "try: model(x); raised = False\nexcept RuntimeError: raised = True\nassert raised",
+    "try: model(x)\nexcept RuntimeError as error: test.assertIn('device', str(error))",
+    "def check():\n    try: model(x)\n    except RuntimeError: return\n    pytest.fail('no error')\ncheck()",
     "try: array = on_gpu.numpy()\nexcept TypeError: array = on_gpu.cpu().numpy()",
     "try: array = np.asarray(on_gpu)\nexcept TypeError: array = np.array(on_gpu.tolist())",
     "def host():\n    try: return on_gpu.numpy()\n    except TypeError: pass\n    return on_gpu.tolist()\nhost()",
