@@ -50,6 +50,6 @@ class Options:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Options:
-        """The reverse of `dataclasses.asdict`."""
-        links = tuple(map(tuple, fields["faulty_links"]))
-        return cls(**{**fields, "faulty_links": links, "model": GpuModel(**fields["model"])})
+        """The reverse of `dataclasses.asdict`. What is left out has its default."""
+        links = tuple(map(tuple, fields.get("faulty_links", ())))
+        return cls(**{**fields, "faulty_links": links, "model": GpuModel(**fields.get("model", {}))})
