@@ -51,7 +51,7 @@ class Member:
 
     def install(self) -> None:
         patches = Patches()
-        patches.wrap(threading, "excepthook", self._in_thread)
+        patches.wrap(threading, "_make_invoke_excepthook", self._for_thread)  # Programs replace `excepthook` itself.
         # multiprocessing prints the error itself, and skips atexit.
         patches.on_import("multiprocessing.process", lambda it: patches.wrap(it.BaseProcess, "_bootstrap", self._work))
         atexit.register(self._at_exit)
@@ -83,10 +83,15 @@ class Member:
             self.watch.leaving()
         self.stopper.leaving()
 
-    def _in_thread(self, original: Callable[..., None], failure: threading.ExceptHookArgs) -> None:
-        original(failure)
-        if failure.exc_value is not None:
-            self.escaped(failure.exc_value, from_worker=True)
+    def _for_thread(self, make_hook: Callable[..., Any]) -> Callable[[threading.Thread], None]:
+        show = make_hook()
+
+        def ended(thread: threading.Thread) -> None:
+            if (error := sys.exc_info()[1]) is not None and not isinstance(error, Stop):
+                show(thread)
+                self.escaped(error, from_worker=True)
+
+        return ended
 
     def _work(self, bootstrap: Callable[..., int], process: BaseProcess, /, *args: Any, **kwargs: Any) -> int:
         run = process.run
