@@ -71,14 +71,17 @@ def _is_in(module: object, packages: Iterable[str]) -> bool:
 def _enclosing(place: frames.Place) -> list[tuple[ast.stmt, list[ast.stmt]]]:
     """The statements of one function whose own body has this line, innermost first, each with those after it."""
     found: list[tuple[ast.stmt, list[ast.stmt]]] = []
-    siblings: list[ast.stmt] = []
-    for statement in frames.statements_at(place):
-        body = getattr(statement, "body", [])
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-            found.clear()
-        elif body and body[0].lineno <= place.line <= body[-1].end_lineno:
-            found.insert(0, (statement, siblings[siblings.index(statement) + 1 :] if statement in siblings else []))
-        siblings = body
+    nodes = ast.walk(frames.tree_of(place.filename))
+    blocks = [value for node in nodes for _, value in ast.iter_fields(node) if isinstance(value, list)]
+    for block in blocks:
+        for at, statement in enumerate(block):
+            body = getattr(statement, "body", None) if isinstance(statement, ast.stmt) else None
+            if not body or not body[0].lineno <= place.line <= body[-1].end_lineno:
+                continue
+            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+                found.clear()
+            else:
+                found.insert(0, (statement, block[at + 1 :]))
     return found
 
 

@@ -11,10 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from devlint.launch import program, writing
+from devlint.launch import writing
 from devlint.launch.ledger import Control, Count
 from devlint.launch.member import Member
 from devlint.launch.stopping import Stop
+from devlint.live.raised import chain
 
 _POLL = 0.05
 _TO_REACH_A_STEP = 3.0  # Seconds, and then as long as it takes to see whether the program is idle.
@@ -116,7 +117,7 @@ class Watchdog:
         return not self._done.is_set()
 
     def _on_signal(self, *_: object) -> None:
-        self.unwinding = self.unwinding or any(isinstance(link, Stop) for link in program.chain(sys.exc_info()[1]))
+        self.unwinding = self.unwinding or any(isinstance(link, Stop) for link in chain(sys.exc_info()[1]))
         if self.unwinding or self._done.is_set():
             return
         if not self._stopper.writing.is_busy(below=False):

@@ -123,15 +123,19 @@ def user_place() -> Place | None:
     return site and Place.of(site)
 
 
-def statements_at(place: Place) -> list[ast.stmt]:
-    """Those that span the line, outermost first. There are none if the source is gone, or is not plain Python."""
+def tree_of(filename: str) -> ast.Module:
+    """It is empty if the source is gone, or is not plain Python."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The file's bad escapes were reported when it was imported.
-            tree = ast.parse("".join(linecache.getlines(place.filename)))
+            return ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):
-        return []
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+        return ast.Module([], [])
+
+
+def statements_at(place: Place) -> list[ast.stmt]:
+    """Those that span the line, outermost first."""
+    statements = (node for node in ast.walk(tree_of(place.filename)) if isinstance(node, ast.stmt))
     return [node for node in statements if node.lineno <= place.line <= (node.end_lineno or 0)]
 
 

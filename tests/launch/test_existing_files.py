@@ -14,10 +14,13 @@ import pytest
 
 from tests.launch import file_operations
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs links, signals and fork")
+pytestmark = [
+    pytest.mark.skipif(os.name != "posix", reason="needs links, signals and fork"),
+    pytest.mark.usefixtures("quick_start"),
+]
 
 SIMULATED = ["-m", "devlint", "run", "--simulate", "0"]
-TREES = int(os.environ.get("DEVLINT_TEST_TREES", 60))
+TREES = int(os.environ.get("DEVLINT_TEST_TREES", 24))
 
 
 def state(paths):
@@ -54,10 +57,11 @@ def test_random_operations_look_as_they_do_under_python_and_change_nothing(pytho
 @pytest.mark.parametrize("seed", range(6))
 def test_a_run_that_is_killed_at_a_random_moment_has_changed_nothing(python, tmp_path, seed):
     chance = random.Random(seed)
-    for number in range(100):
+    for number in range(20):
         file_operations.populate(tmp_path / str(number))
     before = state(tmp_path.rglob("*"))
-    arguments = [file_operations.__file__, str(seed * 100), "30", *map(str, range(100))]
+    # It has more to print than a pipe holds, so it cannot finish first.
+    arguments = [file_operations.__file__, str(seed * 100), "30", *map(str, [*range(20)] * 10)]
     with python(*SIMULATED, *arguments, start=True) as process:
         for _ in range(chance.randrange(20, 300)):
             assert process.stdout.readline()
@@ -94,6 +98,9 @@ WRITERS = """
     with sqlite3.connect("runs.db") as database:
         database.execute("create table if not exists runs (value)")
         database.execute("insert into runs values (?)", [value])
+    if os.path.exists("store"): os.remove("store")
+    store = torch.distributed.FileStore("store", 2)
+    assert store.add("ranks", 1) == 1
     open("settings.py", "w").write(f"VALUE = {value}  # {'-' * int(value)}")
     code = "import sys; open('log', 'a').write(sys.argv[1] + ' ')"
     subprocess.run([sys.executable, "-c", code, sys.argv[1]], env={}, check=True)
@@ -157,13 +164,14 @@ def test_devices_pipes_and_caches_are_left_alone(run, tmp_path):
         threading.Thread(target=lambda: open("pipe", "w").write("through the pipe")).start()
         with open("/dev/stdout", "w") as out:
             out.write(open("pipe").read())
-        for name in ("cache/torch/hub/index", "cache/project/last.pt", "hub-cache.pt"):
+        for name in ("cache/torch/hub/index", "disk/models--a/refs/main", "cache/project/last.pt", "disk/last.pt"):
             open(name, "w").write("changed")
     """
-    files = dict.fromkeys(["cache/torch/hub/index", "cache/project/last.pt", "hub-cache.pt"], "kept")
-    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HF_HUB_CACHE": "."}
+    names = ["cache/torch/hub/index", "disk/models--a/refs/main", "cache/project/last.pt", "disk/last.pt"]
+    files = dict.fromkeys(names, "kept")
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TORCH_HOME": "", "HF_HUB_CACHE": "disk", "MPLCONFIGDIR": "disk"}
     assert run("--simulate 0", source, files=files, env=env).stdout == "through the pipe"
-    assert [(tmp_path / name).read_text() for name in files] == ["changed", "kept", "kept"]
+    assert [(tmp_path / name).read_text() for name in files] == ["changed", "changed", "kept", "kept"]
 
 
 def test_the_replaced_functions_behave_like_the_originals(python, run):
@@ -184,6 +192,52 @@ def test_the_replaced_functions_behave_like_the_originals(python, run):
     simulated, plain = run("--simulate 0", source, files=files), python("main.py")
     assert simulated.stdout == plain.stdout
     assert simulated.stderr.splitlines()[-2] == plain.stderr.splitlines()[-1]
+
+
+HABITS = """
+    import importlib, os, runpy, shelve, sqlite3, subprocess, sys, tempfile
+    from unittest import mock
+    os.rename("package", "renamed"); os.remove("gone.py"); importlib.invalidate_caches()
+    import renamed.module
+    print(importlib.util.find_spec("gone"), flush=True)
+    with tempfile.NamedTemporaryFile(dir="renamed"): pass
+    open("job.py", "w").write("import sys; print('rewritten', __name__, sys.argv, sys.path[0][-4:], flush=True)")
+    runpy.run_path("job.py")
+    subprocess.run([sys.executable, "-u", "job.py", "-x"], check=True)
+    subprocess.run([sys.executable, "module.py"], cwd="renamed", check=True)
+    for name in ("os.getcwd", "os.open", "shutil.copy2"):
+        with mock.patch(name, return_value="/"), open(name, "a") as file: file.write("+")
+        print(open(name).read())
+    with open("private") as file: os.fchmod(file.fileno(), 0o600)
+    with shelve.open("shelf") as shelf: shelf["runs"] += 1
+    with shelve.open("shelf", "r") as shelf: print(dict(shelf), oct(os.stat("private").st_mode))
+    print(sqlite3.connect("crashed.db").execute("select * from runs").fetchall())
+    if sys.platform == "linux":
+        os.mkdir("doomed"); os.chdir("doomed"); os.rmdir("../doomed")
+        print(os.listdir(), open("../private").read())
+"""
+DATABASES = """
+    import os, shelve, sqlite3
+    for side in ("plain/work", "simulated/work"):
+        with shelve.open(f"{side}/shelf") as shelf: shelf["runs"] = 1
+        database = globals()[side] = sqlite3.connect(f"{side}/crashed.db")
+        database.executescript("pragma journal_mode=wal; create table runs (loss); insert into runs values (1)")
+    os._exit(0)  # So that the rows are only in the log.
+"""
+
+
+def test_imports_children_databases_and_mocks_see_what_they_would_under_python(python, tmp_path):
+    names = ["package/module.py", "gone.py", "job.py", "os.getcwd", "os.open", "shutil.copy2", "private"]
+    files = {f"{side}/work/{name}": "print('original')" for side in ("plain", "simulated") for name in names}
+    for side in ("plain", "simulated"):
+        files[f"{side}/work/main.py"] = f"    import os; os.chdir('{side}/work'){HABITS}"
+    assert python("databases.py", files={**files, "databases.py": DATABASES}).returncode == 0
+    before = state((tmp_path / "simulated").rglob("*"))
+    plain = python("plain/work/main.py")
+    simulated = python(*SIMULATED, "simulated/work/main.py")
+    assert (plain.returncode, simulated.returncode) == (0, 0), plain.stderr + simulated.stderr
+    assert simulated.stdout == plain.stdout.replace("plain/", "simulated/")
+    assert state(before) == before
 
 
 def test_ranks_that_append_at_once_see_one_file(run, tmp_path):

@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and a shell")
+pytestmark = [
+    pytest.mark.skipif(os.name != "posix", reason="needs fork and a shell"),
+    pytest.mark.usefixtures("quick_start"),
+]
 
 TRAINING = """
 import torch
@@ -43,10 +46,8 @@ def test_nothing_touched_a_gpu(run, gpus, status):
 
 
 def test_backward_passes_without_steps_are_enough(run):
-    source = (
-        "from training import *\nlog = open('log', 'w')\nwhile True: print(model(torch.ones(2)).backward(), file=log)"
-    )
-    result = run("--max-seconds 3", source, files=FILES)
+    source = "import torch\nlog = open('log', 'w')\nwhile True: print(torch.nn.Linear(1, 1).bias.backward(), file=log)"
+    result = run("--max-seconds 3", source)
     assert (result.returncode, "Stopped by --max-seconds 3" in closing(result)) == (0, True)
     assert "incomplete" not in closing(result)
 
@@ -73,7 +74,7 @@ def test_a_deadlock_is_inconclusive_and_each_ranks_line_is_named(run):
 @pytest.mark.parametrize("context", ["fork", "thread"])
 def test_a_workers_own_exception_fails_the_run_though_its_parent_ignores_it(run, context):
     source = f"""
-        import multiprocessing, threading
+        import multiprocessing, threading; threading.excepthook = print
         kind = threading.Thread if {context!r} == "thread" else multiprocessing.get_context("fork").Process
         worker = kind(target=lambda: {{}}["\\x1b[2Jloss"])
         worker.start(); worker.join()
