@@ -57,6 +57,22 @@ def test_a_written_file_can_be_imported(work, user, module):
     ]
 
 
+@pytest.mark.parametrize("indent", ["", "  "])
+@pytest.mark.parametrize(
+    ("declaration", "found"), [("pass", [("DVL016", 2, 4)]), ("global z", [("DVL016", 2, 4), ("DVL016", 3, 2)])]
+)
+def test_names_that_timeit_binds_stay_in_its_cell(work, indent, declaration, found):
+    timed = f"\n{indent}".join(["%%timeit -n 10 -r2", declaration, "z = y.cuda()", "z.numpy()"])
+    work.write("n.ipynb", notebook("import torch\ny = z = torch.ones(2)", timed, "time = !date\nz.numpy()"))
+    assert places(work) == found
+    assert work.check().stderr == ""
+
+
+def test_a_written_script_with_no_suffix_is_python_if_it_says_so(work):
+    work.write("n.ipynb", notebook(f"%%writefile a\n#!/usr/bin/env python3\n{LOAD}", "%%writefile b\n#!/bin/sh\nfi )"))
+    assert places(work) == [("DVL002", 1, 4)]
+
+
 def test_no_fix_changes_what_another_cell_imports(work):
     work.write("n.ipynb", notebook(f"%%writefile saved.py\n{LOAD}", "from saved import state"))
     assert [finding["fix"] for finding in work.findings()] == [None]
@@ -109,8 +125,10 @@ def test_an_exported_databricks_notebook(work):
         (notebook("%time for x in y: x.numpy()"), "cell 1:1:1: not checked"),
         (notebook("%timeit x += 1"), "cell 1:1:1: not checked"),
         (notebook("x <- function(a) {", "}", kernelspec={"language": "R"}), "the notebook's language is R"),
+        (notebook("%%timeit -n 5 y = x.numpy()\ny"), "cell 1:1:1: not checked"),
+        (notebook("x = 1\ntime x.numpy()"), "cell 1:2:1: not checked"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_python_that_is_passed_over_is_named(work, data, warning):
     work.write("n.ipynb", data)

@@ -25,6 +25,7 @@ _NOT_PYTHON = frozenset(
 # In Databricks and Zeppelin, one "%" is enough to give a whole cell its language.
 _LANGUAGES = frozenset({"fs", "md", "md-sandbox", "pyspark", "python", "r", "run", "scala", "sh", "sql"})
 _MAGIC = re.compile(r"\s*(%%?)([\w!-]*)(.*)")
+_WITH_STATEMENT = re.compile(r"\s*%%(?:timeit|memit|prun)(?:\s+-(?:[nrpl]\s*\d+|[coqt]))*\s+[A-Za-z_(\[]")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|\S+""")
 
 
@@ -45,7 +46,7 @@ def read_header(lines: list[str], is_databricks: bool) -> Header:
             break
         marks, name, words = found[1], found[2].lower(), [word.strip("'\"") for word in _WORD.findall(found[3])]
         if marks == "%%":
-            meaning = _cell_magic(row, name, words)
+            meaning = _cell_magic(row, name, words, "".join(lines[row + 1 : row + 2]))
         elif name not in _LANGUAGES or (words and (name.startswith("py") or not is_databricks)):
             break  # A line magic.
         else:
@@ -56,11 +57,16 @@ def read_header(lines: list[str], is_databricks: bool) -> Header:
     return header
 
 
-def _cell_magic(row: int, name: str, words: list[str]) -> Header:
+def has_statement(magic: str) -> bool:
+    """Whether this cell magic is given Python on its own line, such as the setup of `%%timeit`."""
+    return _WITH_STATEMENT.match(magic) is not None
+
+
+def _cell_magic(row: int, name: str, words: list[str], first_line: str) -> Header:
     operands = [word for word in words if not word.startswith("-")]
     if name in ("writefile", "file") and operands:
         path = operands[0]
-        if path.lower().endswith(".py"):
+        if path.lower().endswith(".py") or (first_line.startswith("#!") and "python" in first_line):
             # An absolute path is that of the machine which ran the notebook, and as a rule its working directory.
             path = posixpath.basename(path) if path.startswith(("/", "~")) else posixpath.normpath(path)
             return Header(row, "apart", path, appends="-a" in words or "--append" in words)

@@ -7,8 +7,8 @@ import re
 from typing import NamedTuple
 
 from devlint.static.source import limits
-from devlint.static.source.cell_magics import Header, read_header
-from devlint.static.source.file import Cell, Part, Source
+from devlint.static.source.cell_magics import Header, has_statement, read_header
+from devlint.static.source.file import TIMED, Cell, Part, Source
 from devlint.static.source.magics import holds_python, mask_magics
 
 _OPENING = "if True:"  # IPython runs a cell that is indented as a whole.
@@ -101,7 +101,11 @@ def _read(lines: list[str], is_databricks: bool) -> _Code:
         return _Code(header, nothing, {header.row: why} if _first_code(masked) else {})
     if header.appends and header.name.endswith(".py") and _is_indented(masked):
         return _Code(header, nothing, {header.row: "this cell continues a block of another"})
-    dropped = [row for row in range(top, len(lines)) if holds_python(lines[row], masked[row])]
+    # `%%timeit` keeps the names that its body binds to itself, as a class does.
+    if top and "%%timeit" in lines[header.row] and not re.search(r"\bglobal\b", "\n".join(masked)):
+        masked[header.row] = f"class {TIMED}:" if _is_indented(masked) else f"class {TIMED}: pass"
+    dropped = [row for row in range(top) if has_statement(lines[row])]
+    dropped += [row for row in range(top, len(lines)) if holds_python(lines[row], masked[row])]
     return _Code(header, masked, dict.fromkeys(dropped, "devlint does not read the Python under this magic"))
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from devlint.report.finding import Place
 from devlint.static.source.scan import Scan, scan
 
+TIMED = "_timeit_"  # The class that stands for `%%timeit`. Lowering makes the rest of the cell its body.
+
 _DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
 
 

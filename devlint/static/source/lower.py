@@ -6,12 +6,15 @@ is what lets `positions` find a node from its id.
 
 from __future__ import annotations
 
+import bisect
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import libcst as cst
 
 from devlint.static import ir
+from devlint.static.source.file import TIMED
 from devlint.static.source.lower_expressions import (
     OPERATORS,
     Context,
@@ -29,7 +32,16 @@ from devlint.static.source.numbering import LINE_STEP
 
 def lower(tree: cst.Module, cell_lines: tuple[int, ...] = ()) -> ir.Module:
     """`cell_lines` has the first logical line of each cell of a notebook."""
-    return ir.Module(lower_with_nodes(tree)[0].body, tuple(line * LINE_STEP for line in cell_lines))
+    starts = tuple(line * LINE_STEP for line in cell_lines)
+    cell = functools.partial(bisect.bisect, starts)
+    body: list[ir.Stmt] = []
+    for statement in lower_with_nodes(tree)[0].body:
+        last = body[-1] if starts and body else None
+        if type(last) is ir.ClassDef and last.name == TIMED and cell(last.id) == cell(statement.id):
+            body[-1] = last._replace(body=(*last.body, statement))
+        else:
+            body.append(statement)
+    return ir.Module(tuple(body), starts)
 
 
 def lower_with_nodes(tree: cst.Module) -> tuple[ir.Module, dict[int, cst.CSTNode]]:

@@ -19,7 +19,9 @@ _TIMED_STATEMENT = re.compile(rf"(\s*)%(?:time|python|pyspark)(?=\s+[\w(\[])(?!\
 # These run an expression, and throw away its value and any name that it is given.
 _MEASURED = re.compile(r"(\s*)%(?:timeit|memit|prun)(?:\s+-(?:[nrpl]\s*\d+|[oq]))*\s+(?:\w+\s*=(?!=)\s*)?(?=[\w(\[])")
 _STATEMENT = re.compile(r"(?<![=!<>])=(?!=)|[;:]|^(?:import|from|del|assert|raise)\b")
-_RUNS_PYTHON = re.compile(r"[^%!#]*%(?:time|timeit|memit|prun|lprun|mprun|debug|px|snakeviz|python|pyspark)\s+\S")
+_RUNS_PYTHON = re.compile(
+    r"(?:[^%!#]*%|\s*)(?:time|timeit|memit|prun|lprun|mprun|debug|px|snakeviz|python|pyspark)\s+[^\s=]"
+)
 _ASSIGNED = re.compile(r"""(\s*(?:[\w.,:*()\[\] \t]|'[^'\\]*'|"[^"\\]*")+=\s*)(?:(%time)(?=\s+[\w(\[])|!|%[A-Za-z])""")
 _PROMPT = re.compile(r"\s*>>>(?: |$)")
 _PROMPT_OR_CONTINUATION = re.compile(r"\s*(?:>>>|\.\.\.)(?: |$)")
