@@ -114,6 +114,25 @@ def test_the_hook_fails_a_commit_that_breaks_an_importer(repository, files):
     assert repository.check(*HOOK.split(), "helper.py").exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("link", "target", "module"),
+    [
+        ("helper.py", "../shared/helper.py", "helper"),
+        ("b.py", "../shared/helper.py", "b"),
+        ("s", "../shared", "s.helper"),
+    ],
+)
+def test_the_hook_follows_an_import_through_a_link(repository, link, target, module):
+    repository.write("shared/helper.py", MENDED)
+    repository.write("recipe/train.py", SCRIPT.replace("helper", module))
+    os.symlink(target, f"recipe/{link}")
+    repository.commit()
+    repository.write("shared/helper.py", HELPER)
+    assert hook(repository, "shared/helper.py") == ["recipe/train.py DVL012"]
+    repository.commit()
+    assert hook(repository, "shared/helper.py") == []
+
+
 def test_the_hook_passes_over_old_findings_and_scratch_files(repository):
     repository.write("helper.py", HELPER)
     repository.write("train.py", SCRIPT + LOAD + "x = 1  # devlint: ignore[DVL001]\n")

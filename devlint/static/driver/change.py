@@ -15,15 +15,19 @@ class Change:
         self._history = History(os.getcwd())
         # A hook is not told of deleted files, yet without one an import may lead to another.
         self._paths = {*named, *self._history.deleted()}
-        users = {path for ring in importers.of(self._paths) for path in ring}
+        tracked = self._history.tracked()
+        links = {path for path in tracked if os.path.islink(path) and os.path.realpath(path) in self._paths}
+        users = {path for ring in importers.of(self._paths | links) for path in ring}
         # A scratch file is no part of the commit, and must not hold it up.
-        self.importers = dict.fromkeys(sorted(users & self._history.tracked() if users else ()))
+        self.importers = dict.fromkeys(sorted(users & tracked))
 
     def without_old(self, findings: list[Finding], checker: Checker) -> list[Finding]:
         """Less the findings that the importers had before the change."""
         suspects = sorted({finding.place.path for finding in findings} & self.importers.keys())
         if not suspects:
             return findings
-        before = checker.supposing({path: self._history.content(path) for path in self._paths})
+        contents = {path: self._history.content(path) for path in self._paths}
+        targets = {path: os.path.realpath(path) for path in checker.files_read()}  # An import may lead through a link.
+        before = checker.supposing({path: contents[to] for path, to in targets.items() if to in contents} | contents)
         old = {(one.place, one.code, one.severity) for result in before.results(suspects) for one in result.findings}
         return [one for one in findings if (one.place, one.code, one.severity) not in old]
