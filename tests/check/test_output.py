@@ -225,6 +225,14 @@ def test_the_output_never_overwrites_an_input(work, name, link):
     assert result.exit_code == 2 and "would overwrite" in result.stderr and paths[name].read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["index", "config", "HEAD"])
+def test_the_output_never_overwrites_what_git_reads(sample, name):
+    sample.git("init")
+    sample.commit()
+    assert sample.check("-o", f".git/{name}").exit_code == 2
+    assert sample.git("status", "--short") == ""
+
+
 def test_the_output_replaces_a_report_but_no_swallowed_path_or_new_baseline(sample):
     sample.write("report", "old")
     assert sample.check("-o", "report").exit_code == 1 and "DVL002" in sample.read("report")

@@ -38,12 +38,12 @@ def ignored(folder: str, project: str) -> set[str]:
     return set()
 
 
-def ignore_files(folder: str) -> list[str]:
-    """The lists of patterns that hold for the whole of this folder's repository."""
+def files_read(folder: str) -> list[str]:
+    """What git reads, besides each `.gitignore`, to say what is ignored in this folder's repository."""
     settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    own = _run(folder, "rev-parse", "--git-path", "info/exclude")
-    users = _run(folder, "config", "--path", "core.excludesFile")
-    named = [os.path.join(folder, os.fsdecode(name).rstrip("\n")) for name in (own, users) if name]
+    names = [_run(folder, "rev-parse", "--git-path", name) for name in ("info/exclude", "index", "config", "HEAD")]
+    names.append(_run(folder, "config", "--path", "core.excludesFile"))
+    named = [os.path.join(folder, os.fsdecode(name).rstrip("\n")) for name in names if name]
     return [*named, os.path.join(settings, "git", "ignore")]
 
 

@@ -23,7 +23,7 @@ def refuse_to_overwrite(flag: str, target: str, read: Iterable[str]) -> None:
     if os.path.isfile(real) and not is_input:
         folders = {above for folder in set(map(os.path.dirname, paths)) for above in ancestors(folder)}
         paths.update(os.path.join(folder, name) for folder in folders for name in _SETTINGS)
-        paths.update(git.ignore_files(os.getcwd()))
+        paths.update(git.files_read(os.getcwd()))
         names = [os.path.basename(path).lower() for path in (target, real)]
         is_input = any(name.endswith(SUFFIXES) or name in _SETTINGS for name in names)
         is_input = is_input or any(os.path.exists(path) and os.path.samefile(path, real) for path in paths)
