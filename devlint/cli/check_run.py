@@ -120,12 +120,12 @@ class _Run:
         for path, count in recorded.items():
             self._note(f"Recorded {counted(count, 'finding')} in {shown(path)}.")
         self._protect(checker.files_read())
-        unchecked = self._warn_of_unchecked(project, empty)
+        failures = [result for result in project.results if result.failure]
+        self.style = self.style._replace(unchecked=self._warn_of_unchecked(project, empty), is_complete=not failures)
         if self.options["diff"]:
             has_failed = self._diff(rewriter.changes, findings)
         else:
-            has_failed = self._list(project, rewriter, findings, unchecked)
-        failures = [result for result in project.results if result.failure]
+            has_failed = self._list(project, rewriter, findings)
         for result in failures:
             _report_bug(f"internal error while checking {relative(result.path)}", result.failure)
         for path, why in rewriter.errors:
@@ -146,8 +146,8 @@ class _Run:
         folders = [name for name in self.named if os.path.isdir(name) and os.path.realpath(name) not in real]
         return [name for name in folders if not discovery.is_forced_out(discovery.absolute(name), self.resolver)]
 
-    def _warn_of_unchecked(self, project: Project, empty: list[str]) -> int:
-        """Even with `-q`, since silence would pass for a clean result. Gives the number of places."""
+    def _warn_of_unchecked(self, project: Project, empty: list[str]) -> tuple[str, ...]:
+        """Even with `-q`, since silence would pass for a clean result. Gives the warning for each place."""
         places = [f"{name}: not checked: it has no Python files or notebooks" for name in empty]
         places += [
             f"{where(gap.place)}: not checked: {gap.message}" for result in project.results for gap in result.unchecked
@@ -156,7 +156,7 @@ class _Run:
             say("warning", place)
         if not project.results:
             say("warning", "nothing was checked: no file was given that is not excluded")
-        return len(places)
+        return tuple(places)
 
     def _protect(self, read: Iterable[str]) -> None:
         if self.output_file:
@@ -206,7 +206,7 @@ class _Run:
             rewriter.write()
         return project.findings() if rewriter.errors else findings
 
-    def _list(self, project: Project, rewriter: Rewriter, unmerged: list[Finding], unchecked: int) -> bool:
+    def _list(self, project: Project, rewriter: Rewriter, unmerged: list[Finding]) -> bool:
         """Print the findings, and say whether they fail the run."""
         findings = merged(unmerged)
         fixed = sum(change.fixes for change in rewriter.changes.values())
@@ -217,9 +217,9 @@ class _Run:
             text = statistics(findings, self.style, self.format == "json")
         else:
             text = report.render(self.format, findings, self.style)
-        is_in_doubt = not project.results or any(result.failure for result in project.results)
+        is_in_doubt = not project.results or not self.style.is_complete
         if self.format in report.FOR_PEOPLE and not self.options["quiet"] and (findings or not is_in_doubt):
-            text += summary(findings, self.style, fixed, project.baselined, unchecked)
+            text += summary(findings, self.style, fixed, project.baselined)
         self._output(text)
         if fixed and self.settings.get("exit-non-zero-on-fix"):
             return True

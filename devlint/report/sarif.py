@@ -19,8 +19,10 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 def render(findings: Sequence[Finding], style: Style) -> str:
     codes = sorted({finding.code for finding in findings})
+    notifications = [{"level": "warning", "message": {"text": warning}} for warning in style.unchecked]
     run = {
         "tool": {"driver": {"name": "devlint", "version": __version__, "rules": [_rule(code) for code in codes]}},
+        "invocations": [{"executionSuccessful": style.is_complete, "toolExecutionNotifications": notifications}],
         "columnKind": "unicodeCodePoints",
         "results": [
             _result(finding, codes.index(finding.code), fingerprint)

@@ -18,6 +18,8 @@ class Style(NamedTuple):
     color: bool = False
     unsafe_fixes: bool = False
     named: frozenset[str] | None = None  # The files of the run, which are the only ones that `--fix` edits.
+    unchecked: tuple[str, ...] = ()  # A warning for each place that the run passed over.
+    is_complete: bool = True  # False after an internal error.
 
     def paint(self, text: str, color: str | None = None) -> str:
         return click.style(text, fg=color, bold=True) if self.color and text else text

@@ -11,8 +11,8 @@ from devlint.report.style import Style, rule_name
 from devlint.text import counted
 
 
-def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: int, unchecked: int) -> str:
-    """`unchecked` counts the places that the run has warned of."""
+def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: int) -> str:
+    unchecked = len(style.unchecked)
     errors = sum(finding.severity == "error" for finding in findings)
     kinds = [counted(count, noun) for count, noun in ((errors, "error"), (len(findings) - errors, "warning")) if count]
     lines = [f"Applied {counted(fixed, 'fix')}."] if fixed else []

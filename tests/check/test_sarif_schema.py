@@ -51,3 +51,12 @@ def test_with_fixes_related_places_notebooks_and_unreadable_files(work, validato
 
     results[0]["level"] = "fatal"
     assert not validator.is_valid(log)
+
+
+def test_with_a_place_that_was_not_checked(work, validator):
+    log = sarif(work, {"n.ipynb": notebook("%px x.numpy()")})
+    (invocation,) = log["runs"][0]["invocations"]
+    (notification,) = invocation["toolExecutionNotifications"]
+    assert invocation["executionSuccessful"]
+    assert notification["message"]["text"].startswith("n.ipynb:cell 1:1:1: not checked")
+    validator.validate(log)
