@@ -146,7 +146,7 @@ def _meta(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
 
 def _optimizer_state(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
     optimizer = operand.holding.optimizer
-    if optimizer is None or (other.holding.optimizer is not None and other.is_registered):
+    if optimizer is None:
         return None
     story = StateStory(operand.how is How.STATE_LOADED, operand.how is How.MOVED, operand.was_exposed)
     name = operand.holding.name.partition("[")[0].removesuffix(".state")

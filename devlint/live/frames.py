@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib.util
 import itertools
 import linecache
 import os
@@ -23,8 +22,6 @@ VISIBLE = ("user", "library")  # A report shows no other frames.
 # An instruction. It is cheap to record, and its line is worked out only if it is ever reported.
 Site = tuple[CodeType, int]
 
-_torch = importlib.util.find_spec("torch")
-TORCH = os.path.dirname(_torch.origin) + os.sep if _torch and _torch.origin else "<no torch>"
 _DEVLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A console script is the outermost frame of an installed program, and says nothing.
 _SCRIPTS = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
@@ -70,7 +67,8 @@ class Stop(NamedTuple):
 def author(filename: str) -> Author:
     if filename.startswith(_DEVLINT):
         return "devlint"
-    if filename.startswith(TORCH):
+    # Until torch is imported, no frame can be its own.
+    if any(filename.startswith(folder + os.sep) for folder in getattr(sys.modules.get("torch"), "__path__", ())):
         return "torch"
     if not {"site-packages", "dist-packages"}.isdisjoint(filename.split(os.sep)):
         return "library"

@@ -29,7 +29,7 @@ class Holding(NamedTuple):
     name: str
     value: Any
     modules: tuple[nn.Module, ...] = ()  # Those on the way, outermost first.
-    optimizer: Optimizer | None = None  # Set if the value is kept by an optimizer.
+    optimizer: Optimizer | None = None  # Set if the value is in its `state`.
     left_by: nn.Module | None = None  # A module that holds it where `.to()` does not look.
 
     # Modules and optimizers may define __len__, so they are never tested for truth.
@@ -138,7 +138,7 @@ class Holdings:
             owner = self._holdings.get(id(parameter))
             self._names.pop(id(state), None)
             self._search([kept._replace(name=f"{kept.name}.state[{owner.name if owner else position}]", value=state)])
-        self._search([kept._replace(name=f"{kept.name}.{name}", value=value) for name, value in attributes.items()])
+        self._search([Holding(f"{kept.name}.{name}", value) for name, value in attributes.items()])
 
 
 def running(stack: Sequence[Stop], kind: Any) -> list[Any]:

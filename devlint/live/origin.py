@@ -6,15 +6,15 @@ import enum
 import os
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from devlint.live.frames import TORCH, Site, author
+import torch
 
-if TYPE_CHECKING:
-    import torch
+from devlint.live.frames import Site, author
 
 _CALLERS_KEPT = 4
-_LAYERS = os.path.join(TORCH, "nn", "modules")
+_TORCH = os.path.dirname(torch.__file__)
+_LAYERS = os.path.join(_TORCH, "nn", "modules")
 
 
 class How(enum.Enum):
@@ -44,7 +44,7 @@ class Origin(NamedTuple):
 
 # A function of torch's that is on the stack says more about a placement than the operation itself does.
 _TELLING_FUNCTIONS = {
-    (os.path.join(TORCH, *path.split("/")), function): how
+    (os.path.join(_TORCH, *path.split("/")), function): how
     for path, function, how in [
         ("nn/modules/module.py", "_apply", How.MODULE_MOVED),
         ("optim/optimizer.py", "load_state_dict", How.STATE_LOADED),

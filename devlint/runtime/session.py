@@ -53,9 +53,9 @@ class Session:
         covering = [scope for scope in self.scopes if scope.covers(target)]
         return Policy.of(covering) if covering else None
 
-    def report(self, findings: Iterable[Finding], cause: BaseException | None = None) -> Verdict:
+    def report(self, findings: Iterable[Finding]) -> Verdict:
         """For findings that belong to no guarded object, such as those about a file."""
-        return Policy.of(self.scopes).verdict(findings, cause) if self.scopes else Verdict()
+        return Policy.of(self.scopes).verdict(findings) if self.scopes else Verdict()
 
     def subject(self, optimizer: Optimizer, policy: Policy) -> Subject:
         return Subject(optimizer, policy.models(), policy.optimizers(), self.history, self.census)

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from devlint.launch.ledger import Ledger
+from devlint.live.frames import author
 from devlint.simulator import report_for, simulate
 
 PRELUDE = "import numpy as np, torch; from torch import nn\n"
@@ -144,6 +145,12 @@ CASES = {
         model, average = nn.Linear(2, 2).cuda(), nn.Linear(2, 2).cuda()
         average.cpu()  # cause
         average.bias.data.lerp_(model.bias.data, 0.1)  # fails
+    """),
+    "a copy that an optimizer keeps outside its state": ("DVL011", "`opt.anchor` is on cpu", """
+        model = nn.Linear(2, 2)  # cause
+        opt = torch.optim.SGD(model.parameters())
+        opt.anchor = model.bias.detach().clone()
+        model.cuda().bias - opt.anchor  # fails
     """),
     "the current GPU assumed": ("DVL022", "`target` is on cuda:0", """
         target = torch.ones(2).cuda()  # cause
@@ -333,13 +340,14 @@ def test_a_pinned_batch_names_the_loop_that_took_it(program):
     assert re.search(rf"taken from a DataLoader +main.py:{marks['cause']} ", report_for(error))
 
 
-def test_an_uncaught_error_about_shapes_shows_no_frame_of_the_simulators(monkeypatch, capsys):
+@pytest.mark.parametrize("slip", [lambda x: x @ x, lambda x: x.sum().backward()])
+def test_an_uncaught_error_about_shapes_shows_no_frame_of_the_simulators(monkeypatch, capsys, slip):
     monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
     with simulate(gpus=1):
         with pytest.raises(RuntimeError) as raised:
-            torch.ones(2, 3).cuda() @ torch.ones(2, 3).cuda()
+            slip(torch.ones(2, 3).cuda())
         sys.excepthook(raised.type, raised.value, raised.tb)
-    assert re.findall(r'File "(.*)"', capsys.readouterr().err) == [__file__]
+    assert {author(name) for name in re.findall(r'File "(.*)"', capsys.readouterr().err)} - {"torch"} == {"user"}
 
 
 @pytest.mark.parametrize("options", [{}, {"foreach": False}, {"fused": True}])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 from devlint.knowledge.state_dicts import without_wrappers
 from devlint.live import findings, frames, raised
 from devlint.live.findings import Finding
-from devlint.live.frames import TORCH, Stop
+from devlint.live.frames import Stop
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
@@ -26,7 +25,8 @@ from devlint.simulator.explain.failure import Failure, Suspect, attach, record
 from devlint.simulator.explain.limits import limit_behind
 from devlint.simulator.explain.report import exposed
 
-_PACKAGE = "devlint.simulator"
+_OWN = ("devlint.simulator", "devlint.live")
+_MODULE = nn.Module.__module__
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _KERNEL_ERRORS = (RuntimeError, IndexError, ValueError)
 _QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
@@ -63,7 +63,7 @@ def annotate(error: BaseException) -> str | None:
 def _drop_own_frames(traceback: TracebackType | None) -> None:
     while traceback is not None:
         following = traceback.tb_next
-        while following is not None and following.tb_frame.f_globals.get("__name__", "").startswith(_PACKAGE):
+        while following is not None and following.tb_frame.f_globals.get("__name__", "").startswith(_OWN):
             following = following.tb_next
         traceback.tb_next = following
         traceback = following
@@ -144,7 +144,7 @@ def traceback_omits(report: str, error: BaseException) -> bool:
 def _is_the_programs_own(error: BaseException) -> bool:
     """Whether it only passed through the simulator, as an error about shapes does. A fault of ours keeps its frames."""
     passed = [frame for frame, _ in walk_tb(error.__traceback__)]
-    if not passed or not passed[-1].f_globals.get("__name__", "").startswith(_PACKAGE):
+    if not passed or not passed[-1].f_globals.get("__name__", "").startswith(_OWN):
         return True
     return isinstance(error, _KERNEL_ERRORS) and "__tracebackhide__" in passed[-1].f_locals
 
@@ -163,10 +163,9 @@ def _recognise(error: BaseException) -> Finding | None:
     return None
 
 
-def _variable(stack: list[Stop], module_path: str, name: str) -> Any:
-    """A local variable of the innermost frame in this file of torch's that has one by this name."""
-    filename = os.path.join(TORCH, *module_path.split("/"))
-    scopes = (stop.frame.f_locals for stop in stack if stop.site[0].co_filename == filename)
+def _variable(stack: list[Stop], module: str, name: str) -> Any:
+    """A local variable of the innermost frame in this module of torch's that has one by this name."""
+    scopes = (stop.frame.f_locals for stop in stack if stop.frame.f_globals.get("__name__") == module)
     return next((scope[name] for scope in scopes if name in scope), None)
 
 
@@ -175,7 +174,7 @@ def _wrapping(wrapper: Any) -> tuple[tuple[str, Origin], ...]:
 
 
 def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | None:
-    wrapper, tensor = (_variable(stack, "nn/parallel/data_parallel.py", name) for name in ("self", "t"))
+    wrapper, tensor = (_variable(stack, "torch.nn.parallel.data_parallel", name) for name in ("self", "t"))
     if not isinstance(tensor, Tensor) or wrapper is None:
         return None
     message = f"DataParallel needs its model on {wrapper.src_device_obj}, the first of its device_ids"
@@ -189,7 +188,7 @@ def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | N
 
 
 def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | None:
-    wrapper, name = (_variable(stack[:1], "nn/modules/module.py", name) for name in ("self", "name"))
+    wrapper, name = (_variable(stack[:1], _MODULE, name) for name in ("self", "name"))
     if name == "module" and isinstance(wrapper, nn.Module):
         message = f"this {type(wrapper).__name__} is in no DataParallel or DDP wrapper, so it has no `module`"
         return Failure(message, code="DVL024", advice="keep a name for the model from before it is wrapped")
@@ -201,7 +200,7 @@ def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | Non
 
 def _moved_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
     """An optimizer is given it, or it is assigned to a module."""
-    given = (_variable(stack[:1], "optim/optimizer.py", "param"), _variable(stack[:1], "nn/modules/module.py", "value"))
+    given = (_variable(stack[:1], "torch.optim.optimizer", "param"), _variable(stack[:1], _MODULE, "value"))
     tensor = next((each for each in given if isinstance(each, Tensor)), None)
     origin = None if tensor is None else tag_of(tensor).origin
     if tensor is None or origin is None or origin.how is not How.MOVED or "ToCopy" not in type(tensor.grad_fn).__name__:
@@ -220,7 +219,7 @@ def _meta_tensor(error: BaseException, stack: list[Stop]) -> Failure | None:
 
 
 def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | None:
-    given = _variable(stack, "nn/modules/module.py", "state_dict")
+    given = _variable(stack, _MODULE, "state_dict")
     if not isinstance(given, nn.Module):
         return None
     advice = "pass its .state_dict(), and save that rather than the module"
@@ -228,7 +227,7 @@ def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | 
 
 
 def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
-    missing, unexpected = (_variable(stack[:1], "nn/modules/module.py", f"{n}_keys") for n in ("missing", "unexpected"))
+    missing, unexpected = (_variable(stack[:1], _MODULE, f"{n}_keys") for n in ("missing", "unexpected"))
     if not missing or not unexpected or set(map(without_wrappers, missing)) != set(map(without_wrappers, unexpected)):
         return None
     message = f"the state dict has keys such as {unexpected[0]!r}, where the model has {missing[0]!r}"
