@@ -29,12 +29,6 @@ Entered: TypeAlias = "tuple[Value, Callable[[], object]]"  # What `as` binds, an
 class Call:
     """Evaluated arguments. A method's receiver is passed beside them."""
 
-    name = ""  # The library function being called, if it is one.
-    open_args = False  # A `*` argument of unknown length was left out.
-    spread_args: Value = None  # It and the arguments after it, as one list.
-    open_keywords = False  # So was a `**` argument with unknown keys.
-    spread: Value = None  # That argument.
-
     def __init__(
         self, site: Site, args: list[Value], keywords: dict[str, Value] | None = None, node: ir.Call | None = None
     ) -> None:
@@ -43,6 +37,11 @@ class Call:
         self.keywords = keywords or {}
         self.node = node
         self.nodes = node.args if node is not None and len(node.args) == len(args) else ()
+        self.name = ""  # The library function being called, if it is one.
+        self.open_args = False  # A `*` argument of unknown length was left out.
+        self.spread_args: Value = None  # It and the arguments after it, as one list.
+        self.open_keywords = False  # So was a `**` argument with unknown keys.
+        self.spread: Value = None  # That argument.
 
     def get(self, position: int | None, *names: str, default: Value = None) -> Value:
         if position is not None and position < len(self.args):

@@ -37,7 +37,7 @@ _UNPLACED = ("unknown", "initial")
 def has_view(unknown: Unknown) -> bool:
     if unknown.role in _NEVER_TENSORS:
         return False
-    if about(unknown).view is not None or TENSOR in unknown.cells or unknown.source == "input":
+    if unknown.source == "input" or TENSOR in unknown.cells or about(unknown).view is not None:
         return True
     return unknown.source == "opaque" and "device" in unknown.derived
 
