@@ -52,7 +52,7 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
             fix = None
             if operand.node is not None and event.kind != "pin" and not operand.nested:
                 fix = FixHint(FixKind.ADD_CPU, Site(point.site.path, operand.node.id))
-            name = name_of(operand, tensor, "a list" if operand.nested else "a tensor")
+            name = name_of(operand, "a list" if operand.nested else "a tensor")
             verb = "holds a tensor" if operand.nested else "is"
             where = "can be on a GPU" if doubtful else f"{verb} on {device_text(tensor.device)}"
             operation = event.operation if " " in event.operation else f"`{event.operation}`"
@@ -74,7 +74,7 @@ def _collective(run: Run, event: Collective) -> Diagnostic | None:
         for when, tensor in cpu_alternatives(run, event.point, event.operand) if backend.what == "nccl" else ():
             chosen = tensor.origin.how in ("moved", "chosen") and not tensor.origin.fixed
             if not chosen and run.happens(when, also, has_gpu):
-                name = name_of(event.operand, tensor, "this tensor")
+                name = name_of(event.operand, "this tensor")
                 message = f"{name} is on cpu, but NCCL's `{event.operation}` needs it on cuda"
                 related = [why(tensor), (backend.site, "the backend is NCCL")]
                 remedy = "make it on this rank's GPU, with `device=`"

@@ -51,11 +51,11 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
 
 def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     stray, other = clash.stray, clash.other
-    first = name_of(clash.stray_operand, stray, "one operand")
+    first = name_of(clash.stray_operand, "one operand")
     model = _unmoved_model(event.point, clash)
     first = _is_on(f"{first} in `{model}`" if model else first, stray)
     fallback = "its input" if clash.stray_operand.role == "weights" else "the other operand"
-    second = _is_on(name_of(clash.other_operand, other, fallback), other)
+    second = _is_on(name_of(clash.other_operand, fallback), other)
     cause = _cause(run, event.point, clash)
     if any(made.site == stray.origin.site for made in run.events(MadeOfTensors)):
         # Adding `device=` would stop the crash, and leave a model that silently does not train.
@@ -225,7 +225,7 @@ def _meta(run: Run, event: Meeting) -> Diagnostic | None:
                 if (real or symbol_kind(other.device) == "chosen") and run.happens(
                     reach, firm, when, also, is_real(run, reach, other)
                 ):
-                    message = f"{_is_on(name_of(hollow, tensor, 'one operand'), tensor)}, where tensors hold no data"
+                    message = f"{_is_on(name_of(hollow, 'one operand'), tensor)}, where tensors hold no data"
                     related = [(tensor.origin.site, "made on meta, and never given real values")]
                     remedy = "load with `assign=True`, or call `to_empty(device=...)` and then load or initialise"
                     return run.report("DVL027", message, event.point, "used with real data here", related, remedy)
@@ -250,7 +250,7 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
             reach = run.reach(point)
             meets = run.all_of(reach, when, on_cuda, is_real(run, reach, other))
             input_elsewhere = run.logic.negate(is_kind(run, other.device, "cuda"))
-            operand, origin = _is_on(name_of(fixed, tensor, "one operand"), tensor), tensor.origin
+            operand, origin = _is_on(name_of(fixed, "one operand"), tensor), tensor.origin
             remedy = "take the device from the input, as in `device=x.device`"
             if fixed.tensor == tensor and run.happens(meets, run.logic.negate(run.file.has_gpu), input_elsewhere):
                 related = [

@@ -213,7 +213,7 @@ def device_text(device: Device) -> str:
     return {"module": "the module's device", "input": "the input's device"}.get(kind, device.kind)
 
 
-def name_of(operand: Operand, tensor: Tensor, fallback: str) -> str:
+def name_of(operand: Operand, fallback: str) -> str:
     text = operand.text
     if operand.role == "weights":
         text = re.sub(r"\.(forward|generate|update)$", "", text)

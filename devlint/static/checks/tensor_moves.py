@@ -34,7 +34,7 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
         unproven = tensor.claim is not None and tensor.claim.role is roles.SHAPED
         if not unproven and point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
             name, method = event.operand.name or "x", event.method
-            moved = name_of(event.operand, tensor, "the tensor")
+            moved = name_of(event.operand, "the tensor")
             message = f"the result of `.{method}()` is thrown away, so {moved} does not move"
             label = "a tensor's move returns a copy; only a module moves in place"
             remedy = f"assign it: `{name} = {name}.{method}({'...' if event.has_arguments else ''})`"

@@ -13,7 +13,10 @@ _TEST_LIBRARIES = frozenset(["pytest", "unittest", "hypothesis", "expecttest", "
 _RUNS_A_JOB = words("parse_args parse_known_args backward zero_grad DataLoader init_process_group")
 _PLACES = words("to cuda type_as device")
 # They work on the host's memory.
-_HOST_LIBRARIES = words("PIL cv2 skimage imageio albumentations librosa soundfile matplotlib torchvision.transforms")
+_HOST_LIBRARIES = words(
+    """PIL cv2 skimage imageio albumentations librosa soundfile matplotlib pandas h5py torchvision.transforms
+    torch.utils.data"""
+)
 _READS_FILES = words("open load_file imread")
 _BATCHING = words("stack pad_sequence default_collate")
 
@@ -31,9 +34,8 @@ def is_program(m: Machine, function: Function) -> bool:
 
 def is_test(m: Machine, function: Function) -> bool:
     outer = function.closure.function
-    if outer is not None and is_test(m, outer):
-        return True
-    return _ends_in_assertion(function.node.body) or _imports(m, _TEST_LIBRARIES)
+    in_test = outer is not None and is_test(m, outer)
+    return in_test or _ends_in_assertion(function.node.body) or _imports(m, _TEST_LIBRARIES)
 
 
 def _ends_in_assertion(block: ir.Block) -> bool:
@@ -90,11 +92,15 @@ def _renames_weights(body: ir.Block) -> bool:
 
 
 def _is_data_class(m: Machine, cls: Class) -> bool:
-    indexable = "__getitem__" in cls.cells and "__len__" in cls.cells and not {"to", "device"} & cls.cells.keys()
-    return indexable or any(base.startswith(libraries.DATA_BASES) for base in classes.lineage(m, cls).libraries)
+    own = cls.cells.keys()
+    is_source = "__len__" in own and bool(own & {"__getitem__", "__iter__"}) and not own & {"to", "device"}
+    return is_source or any(base.startswith(libraries.DATA_BASES) for base in classes.lineage(m, cls).libraries)
 
 
 def _is_transform(cls: Class) -> bool:
-    """A plain callable of one sample that knows nothing of devices, as is given to a dataset."""
+    """A plain callable that knows nothing of devices, and takes one sample or gives back as many parts as it takes."""
     call = cls.cells.get("__call__")
-    return isinstance(call, Function) and len(call.node.params) == 2 and not syntax.mentions(cls.node.body, _PLACES)
+    if not isinstance(call, Function) or syntax.mentions(cls.node.body, _PLACES):
+        return False
+    results = [step.value for step in call.node.body if isinstance(step, ir.Return)]
+    return len(call.node.params) - 1 in [1, *(len(one.items) for one in results if isinstance(one, ir.Display))]
