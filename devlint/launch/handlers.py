@@ -45,13 +45,17 @@ def judge(error: BaseException, under_test: bool, lacks_gpu: bool) -> Outcome:
     # not the user's to mend.
     if authors[0] in ("devlint", "torch") or (authors[0] == "library" and "user" not in authors):
         return "excused"
-    for statement, following in _enclosing(frames.Place(frame.f_code.co_filename, line)):
+    enclosing = _enclosing(frames.Place(frame.f_code.co_filename, line))
+    is_over_devices = any(_loops_over_devices(statement, frame) for statement, _ in enclosing)
+    for statement, following in enclosing:
         if isinstance(statement, ast.With) and any(_expects(item.context_expr, frame) for item in statement.items):
             return "excused"
         if isinstance(statement, ast.Try) and (handler := _handler_for(error, statement, frame)):
             attempt = _Attempt(statement, handler, following, frame, line)
             if (lacks_gpu and _is_a_probe(attempt)) or _is_a_test(attempt) or _falls_back(attempt):
                 return "excused"
+            if is_over_devices and isinstance((statement.orelse or statement.body)[-1], ast.Break | ast.Return):
+                return "excused"  # It tries one device after another, until one works.
             if not isinstance(handler.body[-1], ast.Raise):
                 break
             if under_test:
@@ -106,6 +110,16 @@ def _handler_for(error: BaseException, statement: ast.Try, frame: FrameType) -> 
         if any(not isinstance(kind, type | tuple) or isinstance(error, kind) for kind in kinds):
             return handler
     return None
+
+
+def _loops_over_devices(statement: ast.stmt, frame: FrameType) -> bool:
+    return isinstance(statement, ast.For) and _is_device(_value(statement.target, frame))
+
+
+def _is_device(value: object) -> bool:
+    if isinstance(value, str):
+        return value.partition(":")[0] in ("cpu", "cuda", "mps")
+    return isinstance(value, sys.modules["torch"].device)
 
 
 def _is_a_probe(attempt: _Attempt) -> bool:
@@ -178,10 +192,8 @@ def _falls_back(attempt: _Attempt) -> bool:
 
 def _may_be_data(value: object) -> bool:
     """A stand-in for the result needs the size, the dtype and the device too."""
-    torch = sys.modules["torch"]
-    if isinstance(value, str):
-        return value.partition(":")[0] not in ("cpu", "cuda", "mps")
-    return not isinstance(value, ModuleType | type | int | float | torch.device | torch.dtype)
+    is_plain = isinstance(value, ModuleType | type | int | float | sys.modules["torch"].dtype)
+    return not is_plain and not _is_device(value)
 
 
 def _only_reports(statement: ast.stmt, frame: FrameType) -> bool:

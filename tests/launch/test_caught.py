@@ -43,6 +43,7 @@ LOST = [
     "try: train('cuda:5')\nexcept RuntimeError as error: print(error)",
 ]
 MADE_GOOD = [
+    "for where in ('cpu', 'cuda'):\n    try: model(x.to(where)); break\n    except RuntimeError: continue",
     "try: out = on_gpu.numpy()\nexcept TypeError: out = None\nif out is None: out = on_gpu.tolist()",
     "try: print(on_gpu.numpy())\nexcept TypeError: print(on_gpu.cpu().numpy())",
     "try: train('cpu')\nexcept RuntimeError: train('cuda')",
