@@ -124,5 +124,4 @@ def delete(m: Machine, owner: Value, name: str) -> None:
 
 
 def named(m: Machine, owner: Hashable, name: str) -> Unknown:
-    unknown: Unknown = m.memo.setdefault(("attribute", owner, name), Unknown(name=name))
-    return unknown
+    return m.once(("attribute", owner, name), lambda: Unknown(name=name))

@@ -157,11 +157,8 @@ def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
     if isinstance(param.default, ir.Const):
         return expressions.evaluate(m, param.default)
     if param.id not in function.cells and param.default is not None:
-        outer, guard = m.frame, m.guard
-        m.frame, m.guard = function.closure, TRUE
         function.cells[param.id] = Unknown()  # In case the default calls this very function.
-        function.cells[param.id] = expressions.evaluate(m, param.default)
-        m.frame, m.guard = outer, guard
+        function.cells[param.id] = expressions.evaluate_in(m, function.closure, param.default)
     return m.read(function, param.id)
 
 

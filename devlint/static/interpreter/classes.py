@@ -5,7 +5,6 @@ from __future__ import annotations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, expressions, imports, names, statements, syntax
-from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import CONTENTS, Class, Frame, Function, Instance, Lineage, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call
@@ -83,10 +82,8 @@ def lineage(m: Machine, cls: Class) -> Lineage:
     if cls.lineage is not None:
         return cls.lineage
     found = cls.lineage = Lineage([cls], [], True)  # Set first, so that a cycle of bases ends.
-    outer, guard = m.frame, m.guard
-    m.frame, m.guard = cls.frame, TRUE
-    bases = [expressions.evaluate(m, base.value if isinstance(base, ir.Subscript) else base) for base in cls.node.bases]
-    m.frame, m.guard = outer, guard
+    written = [base.value if isinstance(base, ir.Subscript) else base for base in cls.node.bases]
+    bases = [expressions.evaluate_in(m, cls.frame, base) for base in written]
     decorators = {names.library_name(names.referent(m, one, cls.frame)) for one in cls.node.decorators}
     if "NamedTuple" in map(names.library_name, bases):
         found.record = "tuple"

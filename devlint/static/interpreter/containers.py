@@ -154,8 +154,7 @@ def length(m: Machine, value: Value) -> Value:
     if isinstance(value, Seq):
         entries = value.contents[0]
         given = all(isinstance(one, Unknown) and one.source == "option" for _, one in entries)
-        size: Value = m.memo.setdefault(("length", entries), facts.count("option" if given else "opaque"))
-        return size
+        return m.once(("length", entries), lambda: facts.count("option" if given else "opaque"))
     return facts.count("opaque" if isinstance(value, Table) else "data")
 
 
@@ -190,7 +189,7 @@ def _add_default(m: Machine, table: Table, key: Value, site: Site) -> None:
 def _list_item(m: Machine, seq: Seq, key: Value) -> Value:
     entries, exact = seq.contents
     if isinstance(key, Seq) and key.kind == "slice":
-        bounds: list[Any] = [bound for _, bound in key.contents[0]]
+        bounds: list[Any] = key.values()
         if exact and all(bound is None or isinstance(bound, int) for bound in bounds) and bounds[2] != 0:
             return Seq(m.guard, seq.kind, entries[slice(*bounds)], True)
         return Seq(m.guard, seq.kind, some_of(m, entries), False)
@@ -254,8 +253,8 @@ def update(m: Machine, table: Table, other: Value) -> None:
         for key, value in list(other.cells.items()):
             present = m.where(value, lambda one: one is not MISSING)
             m.write(table, key, m.choose(present, m.narrow(value), table.cells.get(key, MISSING)))
-    elif isinstance(other, Seq) and all(isinstance(pair, Seq) for _, pair in other.contents[0]):
-        for _, pair in other.contents[0]:
+    elif isinstance(other, Seq) and all(isinstance(pair, Seq) for pair in other.values()):
+        for pair in other.values():
             key, value = unpack(m, pair, 2, None)
             put(m, table, key, value)
     else:
@@ -268,7 +267,7 @@ def delete(m: Machine, owner: Value, key: Value, site: Site) -> None:
     if isinstance(owner, Table) and is_constant(key):
         m.write(owner, key, MISSING)
     elif isinstance(owner, Seq):
-        everything = isinstance(key, Seq) and all(bound is None for _, bound in key.contents[0])
+        everything = isinstance(key, Seq) and all(bound is None for bound in key.values())
         m.set(owner, CONTENTS, (() if everything else some_of(m, owner.contents[0]), False))
     elif not isinstance(owner, Scope):
         model_of(owner).store_item(m, key, MISSING, site, None)

@@ -30,7 +30,7 @@ def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
     elif isinstance(value, Bound):
         inside = [value.receiver]
     elif isinstance(value, Seq):
-        inside = [one for _, one in value.contents[0]]
+        inside = value.values()
         if value.kind == "list" and any(m.places(one) for one in inside):
             m.set(value, CONTENTS, (m.seq([Unknown()]).contents[0], False))
     elif isinstance(value, Table):

@@ -18,7 +18,7 @@ from devlint.static.interpreter import (
     truth,
 )
 from devlint.static.interpreter.conditions import TRUE, Condition
-from devlint.static.interpreter.heap import PLAIN, Function, Seq, Table, Unknown
+from devlint.static.interpreter.heap import PLAIN, Frame, Function, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Operator
 from devlint.static.interpreter.values import MISSING, Api, Value
@@ -30,6 +30,15 @@ def evaluate(m: Machine, node: ir.Expr) -> Value:
     value = names.look_up(m, node.name) if type(node) is ir.Name else _EVALUATORS[type(node)](m, node)
     if m.program.observer is not None:
         m.program.observer(m, m.site(node), value)
+    return value
+
+
+def evaluate_in(m: Machine, frame: Frame, node: ir.Expr, guard: Condition = TRUE) -> Value:
+    """Evaluate an expression that belongs to another frame, such as a default or a base class."""
+    outside = m.frame, m.guard
+    m.frame, m.guard = frame, guard
+    value = evaluate(m, node)
+    m.frame, m.guard = outside
     return value
 
 

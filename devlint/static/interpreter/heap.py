@@ -115,11 +115,17 @@ class Seq(Scope):
         contents: tuple[Alternatives, bool] = self.cells[CONTENTS]
         return contents
 
+    def values(self) -> list[Value]:
+        return [value for _, value in self.contents[0]]
+
 
 class Table(Scope):
     """A dict. Constant keys are cells, and REST is whatever the other keys hold."""
 
     factory: Value = None  # A defaultdict's.
+
+    def values(self) -> list[Value]:
+        return list(self.cells.values())
 
 
 class Function(Scope):

@@ -61,11 +61,8 @@ def resolve(m: Machine, value: Value) -> Value:
 
 
 def _find(m: Machine, importer: Unit, module: str, level: int) -> Value:
-    key = ("module", importer.path, module, level)
-    if key not in m.memo:
-        m.memo[key] = _search(m, os.path.dirname(importer.path), module.split(".") if module else [], level)
-    found: Value = m.memo[key]
-    return found
+    key, parts = ("module", importer.path, module, level), module.split(".") if module else []
+    return m.once(key, lambda: _search(m, os.path.dirname(importer.path), parts, level))
 
 
 def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
@@ -77,7 +74,8 @@ def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
             return _library(m, inside + parts)
         return _descend(m, _package(m, folder), parts) or Unknown()
     if parts[0] not in m.domain.never_read and parts[0] not in sys.stdlib_module_names:
-        found = (_descend(m, Package(None, root), parts) for root in _roots(m, folder))
+        roots = m.once(("roots", folder), lambda: _roots(m, folder))
+        found = (_descend(m, Package(None, root), parts) for root in roots)
         # As in Python, a folder without `__init__.py` counts only if nothing else has the name.
         namespace = None
         for package in found:
@@ -104,33 +102,26 @@ def _top(m: Machine, folder: str) -> str:
 
 
 def _roots(m: Machine, folder: str) -> list[str]:
-    key = ("roots", folder)
-    if key not in m.memo:
-        script = os.path.dirname(m.checked.path)
-        roots = [_top(m, folder), _top(m, script)]
-        current = roots[0]
-        for _ in range(_MAX_ANCESTORS):
-            parent = os.path.dirname(current)
-            roots += [current, os.path.join(current, "src")]
-            marked = any(m.program.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
-            if marked or m.program.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
-                break
-            current = parent
-        roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
-        # Last, since a file in a package is seldom run as a script.
-        roots.append(folder)
-        m.memo[key] = [root for root in dict.fromkeys(roots) if root == folder or m.program.sources.is_dir(root)]
-    found: list[str] = m.memo[key]
-    return found
+    script = os.path.dirname(m.checked.path)
+    roots = [_top(m, folder), _top(m, script)]
+    current = roots[0]
+    for _ in range(_MAX_ANCESTORS):
+        parent = os.path.dirname(current)
+        roots += [current, os.path.join(current, "src")]
+        marked = any(m.program.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
+        if marked or m.program.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
+            break
+        current = parent
+    roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
+    # Last, since a file in a package is seldom run as a script.
+    roots.append(folder)
+    return [root for root in dict.fromkeys(roots) if root == folder or m.program.sources.is_dir(root)]
 
 
 def _added_to_path(module: ir.Module) -> Iterator[str]:
     """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
-    aliases: dict[str, str] = {}
+    aliases = _named_by(module)
     for statement in module.body:
-        if isinstance(statement, (ir.Import, ir.ImportFrom)):
-            prefix = f"{statement.module}." if isinstance(statement, ir.ImportFrom) else ""
-            aliases.update((alias or name, prefix + name) for name, alias in statement.names)
         if not isinstance(statement, ir.ExprStmt) or not isinstance(call := statement.value, ir.Call):
             continue
         first, _, rest = syntax.dotted(call.func).partition(".")
@@ -142,13 +133,23 @@ def _added_to_path(module: ir.Module) -> Iterator[str]:
                 yield os.path.join(*parts)
 
 
-def named_by(module: ir.Module) -> Iterator[str]:
-    """The full name of each thing that a file imports, outside its functions and classes."""
+def _named_by(module: ir.Module) -> dict[str, str]:
+    """The full name of each thing that a file imports outside its functions and classes, by its name there."""
     steps = tuple(step for step in module.body if isinstance(step, (ir.Import, ir.ImportFrom, ir.If, ir.Try)))
+    found = {}
     for node in syntax.walk(steps):
         if isinstance(node, (ir.Import, ir.ImportFrom)):
             prefix = f"{node.module}." if isinstance(node, ir.ImportFrom) else ""
-            yield from (prefix + name for name, _ in node.names)
+            found.update({alias or (prefix if name == "*" else name): prefix + name for name, alias in node.names})
+    return found
+
+
+def any_of(m: Machine, unit: Unit, packages: frozenset[str]) -> bool:
+    """Whether a file imports from one of these packages."""
+    prefixes = tuple(f"{package}." for package in packages)
+    return m.once(
+        (unit, packages), lambda: any(f"{one}.".startswith(prefixes) for one in _named_by(unit.module).values())
+    )
 
 
 def _package(m: Machine, folder: str) -> Package:

@@ -118,7 +118,7 @@ def _iterate(
 
 def _counters(value: Value) -> list[Unknown]:
     if isinstance(value, Seq):
-        return [one for _, part in value.contents[0] for one in _counters(part)]
+        return [one for part in value.values() for one in _counters(part)]
     return [value] if isinstance(value, Unknown) and value.source == "data" and value.role is NUMBER else []
 
 

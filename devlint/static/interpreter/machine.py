@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from devlint.static import ir
 from devlint.static.diagnostic import Label, Site, Sources
@@ -12,6 +12,8 @@ from devlint.static.interpreter.facts import Asker
 from devlint.static.interpreter.heap import Class, Frame, Function, Scope, Seq, Unit, Unknown
 from devlint.static.interpreter.protocol import Domain
 from devlint.static.interpreter.values import MISSING, Alternatives, Calls, Choice, Ended, Value, alternatives
+
+T = TypeVar("T")
 
 MAX_ALTERNATIVES = 8
 
@@ -78,6 +80,13 @@ class Machine(Asker):
 
     def site(self, node: ir.Expr | ir.Stmt | ir.Param) -> Site:
         return Site(self.frame.unit.path, node.id)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """An answer that does not depend on what has run, worked out the first time."""
+        if key not in self.memo:
+            self.memo[key] = make()
+        found: T = self.memo[key]
+        return found
 
     def emit(self, event: object, even_if_expected: bool = False) -> None:
         """Record an event for the rules. Where a failure is expected there is none to report."""

@@ -46,8 +46,7 @@ def _unbound(m: Machine, name: str) -> Value:
         return _BUILTINS[name]
     if (meaning := m.domain.unbound(m, name)) is not MISSING:
         return meaning
-    unknown: Value = m.memo.setdefault(("unbound", m.frame.unit.path, name), Unknown(name=name))
-    return unknown
+    return m.once(("unbound", m.frame.unit.path, name), lambda: Unknown(name=name))
 
 
 def referent(m: Machine, node: ir.Expr | None, frame: Frame) -> Value:
@@ -56,9 +55,7 @@ def referent(m: Machine, node: ir.Expr | None, frame: Frame) -> Value:
         node = node.func if isinstance(node, ir.Call) else node.value
     if node is None or not syntax.dotted(node):
         return Unknown(name=syntax.last_name(node))
-    outer, m.frame = m.frame, frame
-    value = expressions.evaluate(m, node)
-    m.frame = outer
+    value = expressions.evaluate_in(m, frame, node, m.guard)
     # Where an import has a fallback, the fallback does the same job.
     found = [one for _, one in alternatives(value)]
     return next((one for one in found if isinstance(one, Api)), found[0])

@@ -42,7 +42,7 @@ def _plain(m: Machine, op: str, a: Value, b: Value, site: Site) -> Value:
             return _ARITHMETIC[op](a, b)
         return Unknown("data", role=NUMBER)
     if isinstance(a, str) and op == "%":
-        return strings.interpolate(m, a, [one for _, one in b.contents[0]] if isinstance(b, Seq) else [b])
+        return strings.interpolate(m, a, b.values() if isinstance(b, Seq) else [b])
     if op == "+" and (isinstance(a, str) or isinstance(b, str)):
         return strings.join(m, [a, b])
     if op == "|" and isinstance(a, Api) and isinstance(b, Api):

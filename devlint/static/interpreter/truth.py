@@ -51,10 +51,7 @@ def of(m: Machine, value: Value) -> Condition:
 
 def unknown_for(m: Machine, api: Api) -> Unknown:
     """A library's attribute, when it is used as data."""
-    unknown: Unknown | None = m.memo.get(api)
-    if unknown is None:
-        unknown = m.memo[api] = Unknown("suspect" if m.domain.is_suspect(api) else "opaque", names.library_name(api))
-    return unknown
+    return m.once(api, lambda: Unknown("suspect" if m.domain.is_suspect(api) else "opaque", names.library_name(api)))
 
 
 def as_value(m: Machine, when: Condition) -> Value:
@@ -136,7 +133,7 @@ def _contains(m: Machine, item: Value, container: Value) -> Condition:
         return int(item in container)
     if isinstance(container, Seq) and container.contents[1]:
         found = FALSE
-        for _, member in container.contents[0]:
+        for member in container.values():
             found = m.logic.either(found, _relate(m, "==", item, member))
         return found
     if isinstance(container, Table) and is_constant(item) and (item in container.cells or REST not in container.cells):

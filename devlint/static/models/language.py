@@ -35,8 +35,7 @@ class _ApiModel(ValueModel[Api]):
         if full == "os.environ":
             return environment.of(m)
         if full in libraries.OPTION_VALUES:
-            option: Value = m.memo.setdefault(full, Unknown("option", name))
-            return option
+            return m.once(full, lambda: Unknown("option", name))
         return True if full == "typing.TYPE_CHECKING" else Api(canonical(full))
 
     def call(self, m: Machine, call: Call) -> Value:

@@ -35,7 +35,7 @@ def is_program(m: Machine, function: Function) -> bool:
 def is_test(m: Machine, function: Function) -> bool:
     outer = function.closure.function
     in_test = outer is not None and is_test(m, outer)
-    return in_test or _ends_in_assertion(function.node.body) or _imports(m, _TEST_LIBRARIES)
+    return in_test or _ends_in_assertion(function.node.body) or imports.any_of(m, m.checked, _TEST_LIBRARIES)
 
 
 def _ends_in_assertion(block: ir.Block) -> bool:
@@ -44,13 +44,6 @@ def _ends_in_assertion(block: ir.Block) -> bool:
         return _ends_in_assertion(last.body)
     called = syntax.last_name(last.value) if isinstance(last, ir.ExprStmt) else ""
     return isinstance(last, ir.Assert) or called.startswith("assert")
-
-
-def _imports(m: Machine, packages: frozenset[str]) -> bool:
-    if packages not in m.memo:
-        modules = [f"{name}." for name in imports.named_by(m.checked.module)]
-        m.memo[packages] = any(name.startswith(f"{package}.") for name in modules for package in packages)
-    return bool(m.memo[packages])
 
 
 def prepares_data(m: Machine, function: Function) -> bool:
@@ -62,7 +55,7 @@ def prepares_data(m: Machine, function: Function) -> bool:
         return False
     if _collates(function) or _renames_weights(node.body) or _reads_files(m, node.body):
         return True
-    return _imports(m, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
+    return imports.any_of(m, m.checked, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
 
 
 def _reads_files(m: Machine, body: ir.Block) -> bool:

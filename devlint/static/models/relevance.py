@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import cuda, layers, operations, words
 from devlint.static import ir
@@ -80,16 +82,11 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     return False
 
 
-def makes_bare_tensor(m: Machine, cls: Class) -> bool:
+def _makes_bare_tensor(cls: Class) -> bool:
     """Whether the class, or a helper beside it, seems to make a tensor that has no device and is not registered."""
-    key = ("makes a bare tensor", cls)
-    if key not in m.memo:
-        called = (
-            cls.frame.unit.cells.get(name) for owner, name in syntax.summarise(cls.node.body).callees if not owner
-        )
-        bodies = [cls.node.body, *(helper.node.body for helper in called if isinstance(helper, Function))]
-        m.memo[key] = any(map(_has_bare_factory, bodies))
-    return bool(m.memo[key])
+    called = [cls.frame.unit.cells.get(name) for owner, name in syntax.summarise(cls.node.body).callees if not owner]
+    bodies = [cls.node.body, *(helper.node.body for helper in called if isinstance(helper, Function))]
+    return any(map(_has_bare_factory, bodies))
 
 
 def _has_bare_factory(body: ir.Block) -> bool:
@@ -116,7 +113,7 @@ def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
 def may_trade_cpu_tensors(m: Machine, child: Class) -> bool:
     """Whether this submodule, or the module that is building it, makes a tensor that the other could get."""
     parent = m.frame.receiver.cls if isinstance(m.frame.receiver, Instance) else None
-    return any(cls is not None and makes_bare_tensor(m, cls) for cls in (child, parent))
+    return any(m.once(("makes", cls), functools.partial(_makes_bare_tensor, cls)) for cls in (child, parent) if cls)
 
 
 def worth_following(m: Machine, function: Function, given: list[Value], often_idle: bool) -> bool:
@@ -141,7 +138,7 @@ def _concerns_devices(value: Value) -> bool:
 
 
 def _holds_any(holder: Seq | Table | Instance) -> bool:
-    parts = (part for _, part in holder.contents[0]) if isinstance(holder, Seq) else holder.cells.values()
+    parts = holder.values() if isinstance(holder, Seq) else holder.cells.values()
     return any(
         isinstance(part, (Tensor, Parameter, DeviceValue, Choice, Instance, Seq, Table, StateDict)) for part in parts
     )

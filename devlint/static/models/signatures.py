@@ -42,10 +42,7 @@ def role_of(m: Machine, function: Function, annotation: ir.Expr | None) -> Role 
     if annotation is None:
         return None
     key = (role_of, function.closure.unit.path, annotation.id)
-    if key not in m.memo:
-        m.memo[key] = _role(set(_types(m, function.closure, annotation)))
-    role: Role | None = m.memo[key]
-    return role
+    return m.once(key, lambda: _role(set(_types(m, function.closure, annotation))))
 
 
 def _types(m: Machine, frame: Frame, node: ir.Expr) -> Iterator[str]:

@@ -72,7 +72,7 @@ def _result(name: str, arguments: Call) -> Array | None:
     typed = arguments.has(1 if name in ("zeros", "ones", "empty", "array", "asarray") else None, "dtype")
     if name in ("array", "asarray"):
         if isinstance(first, Seq):
-            return Array(SOME, not typed and any(isinstance(one, float) for _, one in first.contents[0]))
+            return Array(SOME, not typed and any(isinstance(one, float) for one in first.values()))
         if isinstance(first, Array):
             return Array(first.rank, first.float64 and not typed)
         return Array(0 if isinstance(first, (int, float)) else None, False)

@@ -56,7 +56,7 @@ def _dataset(m: Machine, call: Call) -> Value:
 )
 def _transform(m: Machine, call: Call) -> Value:
     given = call.get(0, "transforms", "lambd")
-    steps = [step for _, step in given.contents[0]] if isinstance(given, Seq) else [given]
+    steps = given.values() if isinstance(given, Seq) else [given]
     transform = _Transform(m.guard, call.site)
     transform.may_move = any(_may_move(m, step) for step in steps)
     converts = call.name.endswith("ToTensor") or any(isinstance(step, _Transform) for step in steps)

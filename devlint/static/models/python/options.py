@@ -24,7 +24,7 @@ def _has_items(call: Call, default: Value) -> bool:
 class _Parser(Handle):
     def method(self, m: Machine, name: str, call: Call) -> Value:
         # A parser that is built again at the same place reads the same command line.
-        options: Unknown = m.memo.setdefault(("options", self.site), Unknown("option"))
+        options = m.once(("options", self.site), lambda: Unknown("option"))
         defaults = about(options).defaults = about(options).defaults or {}
         if name == "add_argument":
             flags = [flag for flag in call.args if isinstance(flag, str)]
@@ -39,7 +39,7 @@ class _Parser(Handle):
                 defaults[key] = default
                 choices = call.get(None, "choices")
                 if isinstance(choices, Seq) and choices.contents[1] and "nargs" not in call.keywords:
-                    texts = [choice for _, choice in choices.contents[0] if isinstance(choice, str)]
+                    texts = [choice for choice in choices.values() if isinstance(choice, str)]
                     if default in texts and not any(text.startswith("cuda:") for text in texts):
                         facts.restrict(m, facts.derive(options, key, key), texts)
         elif name in ("parse_args", "parse_known_args"):

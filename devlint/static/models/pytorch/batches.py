@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from devlint.knowledge import guesses
+from devlint.knowledge.torch_api import words
 from devlint.static import ir
 from devlint.static.interpreter import classes, imports, syntax
 from devlint.static.interpreter.heap import Instance, Seq, Unknown
@@ -15,7 +16,7 @@ from devlint.static.trace.evidence import about
 from devlint.static.trace.values import CPU, SOME, DeviceValue, Module, Origin, Tensor
 
 # Their loaders give batches on the device, and code that uses them often moves a part again to no effect.
-_PLACING_LIBRARIES = ("accelerate", "lightning", "pytorch_lightning", "torch_xla", "deepspeed")
+_PLACING_LIBRARIES = words("accelerate lightning lightning_fabric pytorch_lightning torch_xla deepspeed")
 
 
 def note_loop(m: Machine, loop: ir.For, elements: Seq) -> None:
@@ -37,10 +38,9 @@ def _runs_a_model(m: Machine, body: ir.Block) -> bool:
 
 
 def _may_be_placed(m: Machine) -> bool:
-    imported = (name for unit in (m.checked, m.frame.unit) for name in imports.named_by(unit.module))
-    return any(name.startswith(_PLACING_LIBRARIES) for name in imported) or any(
-        isinstance(value, Unknown) and guessed(m, guesses.LAUNCHER, value.name) for value in m.frame.cells.values()
-    )
+    if any(imports.any_of(m, unit, _PLACING_LIBRARIES) for unit in (m.checked, m.frame.unit)):
+        return True
+    return any(isinstance(one, Unknown) and guessed(m, guesses.LAUNCHER, one.name) for one in m.frame.cells.values())
 
 
 def note_move(m: Machine, part: Value, target: Value) -> None:

@@ -145,7 +145,7 @@ def _note_wrappers(m: Machine, value: Value, call: Call, depth: int) -> None:
         m.emit(Saved(point(m, call.site), found), even_if_expected=True)
     for _, one in alternatives(value) if depth < 3 else ():
         if isinstance(one, (Seq, Table)):
-            for part in one.cells.values() if isinstance(one, Table) else (part for _, part in one.contents[0]):
+            for part in one.values():
                 _note_wrappers(m, part, call, depth + 1)
         elif isinstance(one, Module) and not wrappers.kind_of(one):
             for part in filter(wrappers.kind_of, weights.tree(one)):

@@ -92,7 +92,7 @@ def sample(m: Machine, dataset: Value, site: Site) -> Value:
     if classes.method_of(m, dataset, "__iter__") is not None:
         return m.one_of(containers.elements(m, dataset, site)[0])
     if isinstance(columns := dataset.cells.get("tensors"), Seq):
-        return m.seq([indexing.row(m, column) for _, column in columns.contents[0]], "tuple")
+        return m.seq([indexing.row(m, column) for column in columns.values()], "tuple")
     if isinstance(dataset, CpuDataset):
         image = Unknown(role=roles.BATCH)
         about(image).view = Tensor(CPU, SOME, Origin("loader", dataset.site, dataset.site))
@@ -183,7 +183,7 @@ def _collate(m: Machine, value: Value, default: Tensor, on_cpu: bool, depth: int
     if isinstance(value, (int, Array)) or (isinstance(value, Unknown) and value.role in (NUMBER, roles.HOST)):
         return default
     if isinstance(value, Seq) and value.contents[1] and depth < 3:
-        return m.seq([_collate(m, one, default, on_cpu, depth + 1) for _, one in value.contents[0]])
+        return m.seq([_collate(m, one, default, on_cpu, depth + 1) for one in value.values()])
     if isinstance(value, Table) and depth < 3:
         table = Table(m.guard)
         table.cells = {key: _collate(m, one, default, on_cpu, depth + 1) for key, one in value.cells.items()}
@@ -208,10 +208,8 @@ def _stacked(tensor: Tensor, default: Tensor, on_cpu: bool) -> Value:
 
 
 def _tensors_in(value: Value) -> list[Value]:
-    if isinstance(value, Seq):
-        return [part for _, one in value.contents[0] for part in _tensors_in(one)]
-    if isinstance(value, Table):
-        return [part for one in value.cells.values() for part in _tensors_in(one)]
+    if isinstance(value, (Seq, Table)):
+        return [part for one in value.values() for part in _tensors_in(one)]
     return [value] if devices_of(value) else []
 
 

@@ -43,8 +43,7 @@ class _Environment(Handle):
 
 
 def of(m: Machine) -> Value:
-    found: Value = m.memo.setdefault(_Environment, _Environment(TRUE, Site("", 0)))
-    return found
+    return m.once(_Environment, lambda: _Environment(TRUE, Site("", 0)))
 
 
 def _variable(m: Machine, key: Value, default: Value) -> Value:
@@ -52,7 +51,7 @@ def _variable(m: Machine, key: Value, default: Value) -> Value:
         return Unknown("option")
     if key in _RANKS:
         return process.rank(m, _RANKS[key])
-    option: Unknown = m.memo.setdefault(("environment", key), Unknown("option", key.lower()))
+    option = m.once(("environment", key), lambda: Unknown("option", key.lower()))
     if isinstance(default, str):
         option.default = default
     return option

@@ -129,7 +129,7 @@ def _from_data(m: Machine, call: Call) -> Value:
                 like = tensors.view(m, data)
             elif maybe or (maybe is None and call.name != "torch.tensor" and data.source != "option"):
                 like = SOME_TENSOR
-        if isinstance(data, Seq) and data.contents[0] and all(may_be_on_gpu(one) for _, one in data.contents[0]):
+        if isinstance(data, Seq) and data.contents[0] and all(may_be_on_gpu(one) for one in data.values()):
             m.emit(MadeOfTensors(call.site), even_if_expected=True)
         return make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
 

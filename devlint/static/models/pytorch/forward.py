@@ -197,7 +197,7 @@ def _trace(m: Machine, arguments: Call) -> Value:
     position, keyword = libraries.TRACERS[arguments.name]
     inputs = arguments.get(position, keyword)
     if not isinstance(inputs, Seq) or inputs.contents[1]:
-        given = [value for _, value in inputs.contents[0]] if isinstance(inputs, Seq) else [inputs]
+        given = inputs.values() if isinstance(inputs, Seq) else [inputs]
         module = arguments.get(0, "model", "func", "mod")
         call_any(m, module, Call(arguments.site, given))
     return Unknown()

@@ -56,7 +56,7 @@ def _operands(m: Machine, call: Call, name: str, operation: Operation) -> list[O
         if slot not in operation.operands:
             continue
         if isinstance(value, Seq) and name == "einsum":
-            operands += [Operand(tensors.view(m, one), None, "scalar") for _, one in value.contents[0]]
+            operands += [Operand(tensors.view(m, one), None, "scalar") for one in value.values()]
             continue
         if slot == 0 or slot in operation.only_tensors:
             tensors.learn_tensor(value)
@@ -160,7 +160,7 @@ def _each_part(m: Machine, call: Call) -> Value:
     if call.open_args:
         return Unknown()
     if isinstance(listed, Seq):
-        parts = [value for _, value in listed.contents[0]]
+        parts = listed.values()
     if call.name == "torch.meshgrid":
         tensors.combine(m, call.site, "`meshgrid`", [Operand(tensors.view(m, part), None) for part in parts])
     return m.seq([tensors.reshape(m, tensors.view(m, part), lambda rank: SOME) for part in parts], "tuple")

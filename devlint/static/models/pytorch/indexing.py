@@ -31,7 +31,7 @@ def row(m: Machine, value: Value) -> Value:
 def _parts(key: Value, node: ir.Expr) -> list[tuple[Value, ir.Expr | None]]:
     if not isinstance(key, Seq) or key.kind != "tuple":
         return [(key, node)]
-    values = [value for _, value in key.contents[0]]
+    values = key.values()
     nodes = node.items if isinstance(node, ir.Display) and len(node.items) == len(values) else [None] * len(values)
     return list(zip(values, nodes, strict=True))
 

@@ -22,7 +22,7 @@ _MAPPINGS = ("dict", "Dict", "Mapping", "MutableMapping", "Iterable", "Collectio
 def is_instance(m: Machine, value: Value, kinds: Value) -> Condition:
     if isinstance(kinds, Seq):
         found = FALSE
-        for _, kind in kinds.contents[0]:
+        for kind in kinds.values():
             found = m.logic.either(found, is_instance(m, value, kind))
         return found
     return m.where(value, lambda one: m.where(kinds, lambda kind: _is_instance(m, one, kind)))

@@ -138,7 +138,7 @@ def _initialise(m: Machine, optimizer: Optimizer, call: Call, confirmed: bool) -
     on_gpu = call.open_keywords or any(call.keywords.get(flag, False) for flag in ("fused", "capturable"))
     optimizer.cpu_step, optimizer.frame = kind in layers.CPU_STEP and not on_gpu, m.frame
     if isinstance(given, Seq):
-        optimizer.leaves = frozenset(one.origin.made for _, one in given.contents[0] if isinstance(one, Tensor))
+        optimizer.leaves = frozenset(one.origin.made for one in given.values() if isinstance(one, Tensor))
     if not held and not optimizer.leaves:
         m.note(call.site, "lost track of an optimizer: whose parameters it holds is not known")
     for earlier in _holding(m, held) if confirmed else ():

@@ -54,11 +54,9 @@ def holding(m: Machine, slot: Slot[T], value: T) -> Iterator[None]:
 
 
 def gpu_count(m: Machine) -> Unknown:
-    if gpu_count not in m.memo:
-        count = m.memo[gpu_count] = facts.count("option")
-        count.name, count.optional = "device_count", False
-    found: Unknown = m.memo[gpu_count]
-    return found
+    count = m.once(gpu_count, lambda: Unknown("option", "device_count", NUMBER))
+    count.least, count.optional = 0, False
+    return count
 
 
 def has_gpu(m: Machine) -> Condition:
@@ -87,5 +85,4 @@ def default_device(m: Machine) -> Value:
 
 
 def rank(m: Machine, name: str) -> Unknown:
-    found: Unknown = m.memo.setdefault(("rank", name), Unknown("rank", name, NUMBER))
-    return found
+    return m.once(("rank", name), lambda: Unknown("rank", name, NUMBER))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from devlint.static.diagnostic import Site
@@ -71,12 +70,10 @@ def note_called(m: Machine, own: Parameter | None, site: Site) -> None:
         CALLED.set(m, own, site)
 
 
-def members(value: Value) -> Iterator[Value]:
-    if isinstance(value, Seq):
-        return (one for _, entry in value.contents[0] for _, one in alternatives(entry))
-    if isinstance(value, Table):
-        return (one for entry in value.cells.values() for _, one in alternatives(entry))
-    return (one for _, one in alternatives(value))
+def members(value: Value) -> list[Value]:
+    """What a list or dict may hold, or else what the value may be."""
+    wholes = value.values() if isinstance(value, (Seq, Table)) else [value]
+    return [one for whole in wholes for _, one in alternatives(whole)]
 
 
 def registered(module: AnyModule) -> list[AnyModule | Parameter]:
