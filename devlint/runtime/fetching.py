@@ -13,6 +13,7 @@ from devlint.runtime.compiling import StepHook, never_a_frame_of_its_own
 
 # Their wrappers pass a step on and leave the state where it is.
 _FORWARDING_PACKAGES = frozenset({"torch", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"})
+_FETCHING_STEPS = frozenset({"transformers.optimization.Adafactor.step"})  # They move the state to the gradient.
 _ALONE = "devlint"  # The guard's key among an optimizer's hooks, if it has no other. torch's keys are numbers.
 
 
@@ -20,6 +21,11 @@ def has_torchs_step(optimizer: Optimizer) -> bool:
     """Then it is known where each tensor of the state has to be when the step starts."""
     step = type(optimizer).step
     return str(getattr(step, "__module__", "")).startswith("torch.optim.") and not _is_foreign(step)
+
+
+def is_known_to_fetch(optimizer: Optimizer) -> bool:
+    step = type(optimizer).step
+    return f"{getattr(step, '__module__', '')}.{getattr(step, '__qualname__', '')}" in _FETCHING_STEPS
 
 
 def precedes_step(optimizer: Optimizer, wrappers: Iterable[object]) -> bool:

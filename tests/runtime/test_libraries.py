@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import devlint
-from tests.runtime.support import network, trained
+from tests.runtime.support import network, train, trained
 
 ROWS = [{"x": torch.full((4,), index / 8), "labels": torch.ones(2)} for index in range(8)]
 
@@ -80,3 +80,10 @@ def test_lightning(device, guard, tmp_path):
             trainer.fit(task, DataLoader(ROWS, batch_size=2), ckpt_path=checkpoint)
             trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
     assert trainer.global_step == 8
+
+
+def test_adafactor_brings_its_state_after_the_model(gpu, guard):
+    model, opt = trained(kind=pytest.importorskip("transformers.optimization").Adafactor)
+    with guard(model, opt):
+        train(model.to(gpu), opt)
+    assert opt.state[model.head.bias]["exp_avg_sq"].device == gpu

@@ -81,6 +81,8 @@ def _may_be_fetched(subject: Subject, stranded: list[Slot], moment: Moment) -> b
         return True
     if subject.has_torchs_step:
         return False
+    if fetching.is_known_to_fetch(subject.optimizer):
+        return True
     move = _move(subject, stranded)
     return move is None or move.undoes > subject.history.state(subject.optimizer).sound_at
 
