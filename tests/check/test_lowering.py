@@ -8,7 +8,7 @@ from devlint.static import ir
 from devlint.static.driver.workspace import IR
 from devlint.static.fixes.outline import walk
 from devlint.static.source.file import Source
-from devlint.static.source.lower import lower, lower_with_nodes
+from devlint.static.source.lower import lower, nodes_by_id
 from devlint.static.source.parse import parse
 from devlint.static.source.positions import Locator
 
@@ -138,7 +138,7 @@ def test_positions_are_those_that_libcst_gives_for_the_whole_file():
     tree = parse(source)
     ranges = MetadataWrapper(tree, unsafe_skip_copy=True).resolve(PositionProvider)
     locator = Locator(source)
-    for node_id, node in lower_with_nodes(tree)[1].items():
+    for node_id, node in nodes_by_id(tree).items():
         place, expected = source.place(*locator.span(node_id)), ranges[node]
         assert (place.row, place.column - 1) == (expected.start.line, expected.start.column)
         if not isinstance(node, cst.BaseCompoundStatement | cst.MatchCase):

@@ -16,7 +16,6 @@ import libcst as cst
 from devlint.static import ir
 from devlint.static.source.file import TIMED
 from devlint.static.source.lower_expressions import (
-    OPERATORS,
     Context,
     Scope,
     argument,
@@ -25,6 +24,7 @@ from devlint.static.source.lower_expressions import (
     identifier,
     optional,
     parameters,
+    symbol,
 )
 from devlint.static.source.lower_patterns import SUBJECT, captures, pattern_test
 from devlint.static.source.numbering import LINE_STEP
@@ -35,7 +35,7 @@ def lower(tree: cst.Module, cell_lines: tuple[int, ...] = ()) -> ir.Module:
     starts = tuple(line * LINE_STEP for line in cell_lines)
     cell = functools.partial(bisect.bisect, starts)
     body: list[ir.Stmt] = []
-    for statement in lower_with_nodes(tree)[0].body:
+    for statement in _block(Context(0), tree):
         last = body[-1] if starts and body else None
         if type(last) is ir.ClassDef and last.name == TIMED and cell(last.id) == cell(statement.id):
             body[-1] = last._replace(body=(*last.body, statement))
@@ -44,16 +44,23 @@ def lower(tree: cst.Module, cell_lines: tuple[int, ...] = ()) -> ir.Module:
     return ir.Module(tuple(body), starts)
 
 
-def lower_with_nodes(tree: cst.Module) -> tuple[ir.Module, dict[int, cst.CSTNode]]:
-    """The IR, and for each of its ids the libcst node that gives it a position."""
-    cx = Context()
-    return ir.Module(_block(cx, tree)), cx.nodes
+def nodes_by_id(tree: cst.Module, first_line: int = 0) -> dict[int, cst.CSTNode]:
+    """For each id in the IR, the libcst node that gives it a position. The tree starts at this logical line."""
+    cx = Context(first_line)
+    _block(cx, tree)
+    return cx.nodes
 
 
-def _block(cx: Context, node: cst.Module | cst.BaseSuite) -> ir.Block:
+def _block(cx: Context, node: cst.Module | cst.BaseSuite | cst.SimpleStatementLine) -> ir.Block:
     out: list[ir.Stmt] = []
     for statement in node.body:
-        _LOWER[type(statement)](cx, statement, out)
+        if type(statement) is cst.SimpleStatementLine:
+            cx.next_line()
+            out += _block(cx, statement)
+        elif type(statement) is cst.Match:
+            out += _match(cx, statement)
+        elif lowered := _LOWER[type(statement)](cx, statement):
+            out.append(lowered)
     return tuple(out)
 
 
@@ -80,35 +87,28 @@ def _bind(cx: Context, target: ir.Expr) -> None:
             _bind(cx, item)
 
 
-def _line(cx: Context, node: cst.SimpleStatementLine, out: list[ir.Stmt]) -> None:
-    cx.next_line()
-    for statement in node.body:
-        _LOWER[type(statement)](cx, statement, out)
+def _expression(cx: Context, node: cst.Expr) -> ir.Stmt | None:
+    return None if type(node.value) is cst.SimpleString else ir.ExprStmt(cx.mark(node), expression(cx, node.value))
 
 
-def _expression(cx: Context, node: cst.Expr, out: list[ir.Stmt]) -> None:
-    if type(node.value) is not cst.SimpleString:
-        out.append(ir.ExprStmt(cx.mark(node), expression(cx, node.value)))
-
-
-def _assign(cx: Context, node: cst.Assign, out: list[ir.Stmt]) -> None:
+def _assign(cx: Context, node: cst.Assign) -> ir.Stmt:
     targets = tuple([_target(cx, target.target) for target in node.targets])
-    out.append(ir.Assign(cx.mark(node), targets, expression(cx, node.value)))
+    return ir.Assign(cx.mark(node), targets, expression(cx, node.value))
 
 
-def _annotated(cx: Context, node: cst.AnnAssign, out: list[ir.Stmt]) -> None:
+def _annotated(cx: Context, node: cst.AnnAssign) -> ir.Stmt:
     target, annotation = _target(cx, node.target), expression(cx, node.annotation.annotation)
-    out.append(ir.AnnAssign(cx.mark(node), target, annotation, optional(cx, node.value)))
+    return ir.AnnAssign(cx.mark(node), target, annotation, optional(cx, node.value))
 
 
-def _augmented(cx: Context, node: cst.AugAssign, out: list[ir.Stmt]) -> None:
-    op = OPERATORS[type(node.operator)]
-    out.append(ir.AugAssign(cx.mark(node), op, _target(cx, node.target), expression(cx, node.value)))
+def _augmented(cx: Context, node: cst.AugAssign) -> ir.Stmt:
+    op = symbol(type(node.operator)).removesuffix("=")
+    return ir.AugAssign(cx.mark(node), op, _target(cx, node.target), expression(cx, node.value))
 
 
-def _delete(cx: Context, node: cst.Del, out: list[ir.Stmt]) -> None:
+def _delete(cx: Context, node: cst.Del) -> ir.Stmt:
     target = _target(cx, node.target)
-    out.append(ir.Delete(cx.mark(node), target.items if type(target) is ir.Display else (target,)))
+    return ir.Delete(cx.mark(node), target.items if type(target) is ir.Display else (target,))
 
 
 def _dotted(node: cst.BaseExpression) -> str:
@@ -124,50 +124,46 @@ def _alias(cx: Context, node: cst.ImportAlias) -> tuple[str, str | None]:
     return name, alias
 
 
-def _import(cx: Context, node: cst.Import, out: list[ir.Stmt]) -> None:
-    out.append(ir.Import(cx.mark(node), tuple([_alias(cx, alias) for alias in node.names])))
+def _import(cx: Context, node: cst.Import) -> ir.Stmt:
+    return ir.Import(cx.mark(node), tuple([_alias(cx, alias) for alias in node.names]))
 
 
-def _import_from(cx: Context, node: cst.ImportFrom, out: list[ir.Stmt]) -> None:
+def _import_from(cx: Context, node: cst.ImportFrom) -> ir.Stmt:
     names = [("*", None)] if isinstance(node.names, cst.ImportStar) else [_alias(cx, alias) for alias in node.names]
     module = _dotted(node.module) if node.module else ""
-    out.append(ir.ImportFrom(cx.mark(node), module, len(node.relative), tuple(names)))
+    return ir.ImportFrom(cx.mark(node), module, len(node.relative), tuple(names))
 
 
-def _global(cx: Context, node: cst.Global, out: list[ir.Stmt]) -> None:
+def _global(cx: Context, node: cst.Global) -> None:
     cx.scope.global_names.update(identifier(item.name) for item in node.names)
 
 
-def _nonlocal(cx: Context, node: cst.Nonlocal, out: list[ir.Stmt]) -> None:
+def _nonlocal(cx: Context, node: cst.Nonlocal) -> None:
     cx.scope.nonlocal_names.update(identifier(item.name) for item in node.names)
 
 
-def _if(cx: Context, node: cst.If, out: list[ir.Stmt]) -> None:
+def _if(cx: Context, node: cst.If) -> ir.Stmt:
     cx.next_line()
     node_id, test, body = cx.mark(node), expression(cx, node.test), _block(cx, node.body)
-    if isinstance(node.orelse, cst.If):
-        chain: list[ir.Stmt] = []
-        _if(cx, node.orelse, chain)
-        out.append(ir.If(node_id, test, body, tuple(chain)))
-    else:
-        out.append(ir.If(node_id, test, body, _clause(cx, node.orelse)))
+    orelse = (_if(cx, node.orelse),) if isinstance(node.orelse, cst.If) else _clause(cx, node.orelse)
+    return ir.If(node_id, test, body, orelse)
 
 
-def _while(cx: Context, node: cst.While, out: list[ir.Stmt]) -> None:
+def _while(cx: Context, node: cst.While) -> ir.Stmt:
     cx.next_line()
-    out.append(ir.While(cx.mark(node), expression(cx, node.test), _block(cx, node.body), _clause(cx, node.orelse)))
+    return ir.While(cx.mark(node), expression(cx, node.test), _block(cx, node.body), _clause(cx, node.orelse))
 
 
-def _for(cx: Context, node: cst.For, out: list[ir.Stmt]) -> None:
+def _for(cx: Context, node: cst.For) -> ir.Stmt:
     cx.next_line()
     node_id, target, iterable = cx.mark(node), _target(cx, node.target), expression(cx, node.iter)
-    out.append(ir.For(node_id, target, iterable, _block(cx, node.body), _clause(cx, node.orelse)))
+    return ir.For(node_id, target, iterable, _block(cx, node.body), _clause(cx, node.orelse))
 
 
-def _with(cx: Context, node: cst.With, out: list[ir.Stmt]) -> None:
+def _with(cx: Context, node: cst.With) -> ir.Stmt:
     cx.next_line()
     items = [(expression(cx, item.item), _target(cx, item.asname.name) if item.asname else None) for item in node.items]
-    out.append(ir.With(cx.mark(node), tuple(items), _block(cx, node.body)))
+    return ir.With(cx.mark(node), tuple(items), _block(cx, node.body))
 
 
 def _handler(cx: Context, node: cst.ExceptHandler | cst.ExceptStarHandler) -> ir.Handler:
@@ -176,18 +172,18 @@ def _handler(cx: Context, node: cst.ExceptHandler | cst.ExceptStarHandler) -> ir
     return ir.Handler(optional(cx, node.type), name, _block(cx, node.body))
 
 
-def _try(cx: Context, node: cst.Try | cst.TryStar, out: list[ir.Stmt]) -> None:
+def _try(cx: Context, node: cst.Try | cst.TryStar) -> ir.Stmt:
     cx.next_line()
     node_id, body = cx.mark(node), _block(cx, node.body)
     handlers = tuple([_handler(cx, handler) for handler in node.handlers])
-    out.append(ir.Try(node_id, body, handlers, _clause(cx, node.orelse), _clause(cx, node.finalbody)))
+    return ir.Try(node_id, body, handlers, _clause(cx, node.orelse), _clause(cx, node.finalbody))
 
 
-def _match(cx: Context, node: cst.Match, out: list[ir.Stmt]) -> None:
+def _match(cx: Context, node: cst.Match) -> ir.Block:
     cx.next_line()
     cx.scope.bound.add(SUBJECT)
-    out.append(ir.Assign(cx.mark(node), (ir.Name(cx.mark(node.subject), SUBJECT),), expression(cx, node.subject)))
-    out += _cases(cx, node, 0)
+    subject = ir.Assign(cx.mark(node), (ir.Name(cx.mark(node.subject), SUBJECT),), expression(cx, node.subject))
+    return (subject, *_cases(cx, node, 0))
 
 
 def _cases(cx: Context, node: cst.Match, index: int) -> ir.Block:
@@ -217,35 +213,34 @@ def _decorators(cx: Context, node: cst.FunctionDef | cst.ClassDef) -> tuple[ir.E
     return tuple(found)
 
 
-def _function(cx: Context, node: cst.FunctionDef, out: list[ir.Stmt]) -> None:
+def _function(cx: Context, node: cst.FunctionDef) -> ir.Stmt:
     decorators = _decorators(cx, node)
     node_id, params = cx.mark(node.name), parameters(cx, node.params)
     returns = optional(cx, node.returns and node.returns.annotation)
-    out.append(function(cx, node_id, cx.bind(node.name), params, returns, decorators, lambda: _block(cx, node.body)))
+    return function(cx, node_id, cx.bind(node.name), params, returns, decorators, lambda: _block(cx, node.body))
 
 
-def _class(cx: Context, node: cst.ClassDef, out: list[ir.Stmt]) -> None:
+def _class(cx: Context, node: cst.ClassDef) -> ir.Stmt:
     decorators = _decorators(cx, node)
     node_id, bases = cx.mark(node.name), tuple([argument(cx, base) for base in node.bases if base.star != "**"])
     outer, cx.scope = cx.scope, Scope()
     body = _block(cx, node.body)
     cx.scope = outer
-    out.append(ir.ClassDef(node_id, cx.bind(node.name), bases, body, decorators))
+    return ir.ClassDef(node_id, cx.bind(node.name), bases, body, decorators)
 
 
-_LOWER: dict[type, Callable[[Context, Any, list[ir.Stmt]], object]] = {
-    cst.SimpleStatementLine: _line,
+_LOWER: dict[type, Callable[[Context, Any], ir.Stmt | None]] = {
     cst.Expr: _expression,
     cst.Assign: _assign,
     cst.AnnAssign: _annotated,
     cst.AugAssign: _augmented,
-    cst.Return: lambda cx, node, out: out.append(ir.Return(cx.mark(node), optional(cx, node.value))),
-    cst.Raise: lambda cx, node, out: out.append(ir.Raise(cx.mark(node), optional(cx, node.exc))),
-    cst.Assert: lambda cx, node, out: out.append(ir.Assert(cx.mark(node), expression(cx, node.test))),
-    cst.Break: lambda cx, node, out: out.append(ir.Break(cx.mark(node))),
-    cst.Continue: lambda cx, node, out: out.append(ir.Continue(cx.mark(node))),
-    cst.Pass: lambda cx, node, out: None,
-    cst.TypeAlias: lambda cx, node, out: None,
+    cst.Return: lambda cx, node: ir.Return(cx.mark(node), optional(cx, node.value)),
+    cst.Raise: lambda cx, node: ir.Raise(cx.mark(node), optional(cx, node.exc)),
+    cst.Assert: lambda cx, node: ir.Assert(cx.mark(node), expression(cx, node.test)),
+    cst.Break: lambda cx, node: ir.Break(cx.mark(node)),
+    cst.Continue: lambda cx, node: ir.Continue(cx.mark(node)),
+    cst.Pass: lambda cx, node: None,
+    cst.TypeAlias: lambda cx, node: None,
     cst.Del: _delete,
     cst.Import: _import,
     cst.LazyImport: _import,
@@ -259,7 +254,6 @@ _LOWER: dict[type, Callable[[Context, Any, list[ir.Stmt]], object]] = {
     cst.With: _with,
     cst.Try: _try,
     cst.TryStar: _try,
-    cst.Match: _match,
     cst.FunctionDef: _function,
     cst.ClassDef: _class,
 }

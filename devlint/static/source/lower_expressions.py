@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 import sys
 import unicodedata
@@ -20,48 +21,10 @@ _new = tuple.__new__
 # Python warns of a backslash that starts no escape it knows. Doubled, it means the same.
 _ESCAPE = re.compile(r"""(\\(?![4-7][0-7]{2})[\n\\'"abfnrtvxNuU0-7])|\\""")
 _KEYWORD_CONSTANTS = {"None": None, "True": True, "False": False}
-OPERATORS: dict[type, str] = {
-    getattr(cst, name + suffix): symbol
-    for name, symbol in {
-        "Add": "+",
-        "Subtract": "-",
-        "Multiply": "*",
-        "Divide": "/",
-        "FloorDivide": "//",
-        "Modulo": "%",
-        "Power": "**",
-        "MatrixMultiply": "@",
-        "LeftShift": "<<",
-        "RightShift": ">>",
-        "BitOr": "|",
-        "BitAnd": "&",
-        "BitXor": "^",
-    }.items()
-    for suffix in ("", "Assign")
-} | {
-    cst.Not: "not",
-    cst.Minus: "-",
-    cst.Plus: "+",
-    cst.BitInvert: "~",
-    cst.And: "and",
-    cst.Or: "or",
-    cst.Equal: "==",
-    cst.NotEqual: "!=",
-    cst.LessThan: "<",
-    cst.LessThanEqual: "<=",
-    cst.GreaterThan: ">",
-    cst.GreaterThanEqual: ">=",
-    cst.In: "in",
-    cst.NotIn: "not in",
-    cst.Is: "is",
-    cst.IsNot: "is not",
-}
 
 
 class Scope:
     """What the body of one function, class or module binds."""
-
-    __slots__ = ("bound", "global_names", "nonlocal_names", "yields")
 
     def __init__(self) -> None:
         self.bound: set[str] = set()
@@ -73,12 +36,10 @@ class Scope:
 class Context:
     """The state of one module's lowering."""
 
-    __slots__ = ("last_id", "line", "nodes", "scope")
-
-    def __init__(self) -> None:
+    def __init__(self, first_line: int) -> None:
         self.nodes: dict[int, cst.CSTNode] = {}
         self.scope = Scope()
-        self.line = -1
+        self.line = first_line - 1
         self.last_id = 0
 
     def next_line(self) -> None:
@@ -100,6 +61,12 @@ class Context:
 def identifier(node: cst.Name) -> str:
     name = node.value
     return sys.intern(name if name.isascii() else unicodedata.normalize("NFKC", name))
+
+
+@functools.cache
+def symbol(operator: type[cst.CSTNode]) -> str:
+    """How an operator is written, as in "//" or "not in"."""
+    return cst.Module(()).code_for_node(operator()).strip()
 
 
 def expression(cx: Context, node: cst.CSTNode) -> ir.Expr:
@@ -142,7 +109,7 @@ def function(
     )
 
 
-def argument(cx: Context, node: cst.Arg) -> ir.Expr:
+def argument(cx: Context, node: cst.Arg | cst.Index) -> ir.Expr:
     value = _LOWER[type(node.value)](cx, node.value)
     return ir.Starred(cx.mark(node), value) if node.star else value
 
@@ -197,33 +164,18 @@ def _unescape(literal: str) -> str | None:
 
 
 def _string(cx: Context, node: cst.SimpleString) -> ir.Expr:
-    literal = node.value
-    quote = literal[-1]
-    start = literal.index(quote)
-    prefix = literal[:start].lower()
-    if "b" in prefix:
-        return _opaque(cx, node)
-    if "\\" in literal and "r" not in prefix:
-        text = _unescape(literal)
-        return _opaque(cx, node) if text is None else ir.Const(cx.mark(node), text)
-    width = 3 if literal.startswith(quote * 3, start) else 1
-    return _new(ir.Const, (cx.mark(node), literal[start + width : -width]))
+    prefix = node.prefix
+    text = _unescape(node.value) if "\\" in node.value and prefix in ("", "u") else node.raw_value
+    return _opaque(cx, node) if text is None or "b" in prefix else _new(ir.Const, (cx.mark(node), text))
 
 
 def _concatenation(cx: Context, node: cst.ConcatenatedString) -> ir.Expr:
-    node_id = cx.mark(node)
-    pieces: list[ir.Expr] = []
-    rest: cst.BaseExpression = node
-    while type(rest) is cst.ConcatenatedString:
-        pieces.append(expression(cx, rest.left))
-        rest = rest.right
-    pieces.append(expression(cx, rest))
-    texts = [str(piece.value) for piece in pieces if type(piece) is ir.Const]
-    if len(texts) == len(pieces):
-        return ir.Const(node_id, "".join(texts))
-    if any(type(piece) is ir.Opaque for piece in pieces):
-        return ir.Opaque(node_id, tuple(pieces))
-    parts = [part for piece in pieces for part in (piece.parts if type(piece) is ir.FString else (piece,))]
+    node_id, left, right = cx.mark(node), expression(cx, node.left), expression(cx, node.right)
+    if type(left) is ir.Const and type(right) is ir.Const:
+        return ir.Const(node_id, f"{left.value}{right.value}")
+    if ir.Opaque in (type(left), type(right)):
+        return ir.Opaque(node_id, (left, right))
+    parts = [part for piece in (left, right) for part in (piece.parts if type(piece) is ir.FString else (piece,))]
     return ir.FString(node_id, tuple(parts))
 
 
@@ -257,9 +209,7 @@ def _formatted(cx: Context, node: cst.FormattedString) -> ir.Expr:
 def _index(cx: Context, node: cst.BaseSlice) -> ir.Expr:
     if type(node) is cst.Slice:
         return ir.Slice(cx.mark(node), optional(cx, node.lower), optional(cx, node.upper), optional(cx, node.step))
-    assert type(node) is cst.Index
-    value = expression(cx, node.value)
-    return ir.Starred(cx.mark(node), value) if node.star else value
+    return argument(cx, cst.ensure_type(node, cst.Index))
 
 
 def _subscript(cx: Context, node: cst.Subscript) -> ir.Expr:
@@ -271,18 +221,13 @@ def _subscript(cx: Context, node: cst.Subscript) -> ir.Expr:
     return ir.Subscript(node_id, value, ir.Display(cx.mark(node), "tuple", tuple(keys)))
 
 
-def _binary(cx: Context, node: cst.BinaryOperation) -> ir.Expr:
-    op = OPERATORS[type(node.operator)]
-    return ir.BinOp(cx.mark(node), op, expression(cx, node.left), expression(cx, node.right))
-
-
-def _boolean(cx: Context, node: cst.BooleanOperation) -> ir.Expr:
-    op = OPERATORS[type(node.operator)]
-    return ir.BoolOp(cx.mark(node), op, expression(cx, node.left), expression(cx, node.right))
+def _binary(cx: Context, node: cst.BinaryOperation | cst.BooleanOperation) -> ir.Expr:
+    kind = ir.BinOp if type(node) is cst.BinaryOperation else ir.BoolOp
+    return kind(cx.mark(node), symbol(type(node.operator)), expression(cx, node.left), expression(cx, node.right))
 
 
 def _unary(cx: Context, node: cst.UnaryOperation) -> ir.Expr:
-    node_id, op, operand = cx.mark(node), OPERATORS[type(node.operator)], expression(cx, node.expression)
+    node_id, op, operand = cx.mark(node), symbol(type(node.operator)), expression(cx, node.expression)
     if op == "-" and type(operand) is ir.Const and isinstance(operand.value, int | float):
         return ir.Const(node_id, -operand.value)
     return ir.UnaryOp(node_id, op, operand)
@@ -297,7 +242,7 @@ def _comparison(cx: Context, node: cst.Comparison) -> ir.Expr:
             repeatable = type(left) in (ir.Name, ir.Const)
             left = left._replace(id=cx.mark(cx.nodes[left.id])) if repeatable else _opaque(cx, cx.nodes[left.id])
         right = expression(cx, target.comparator)
-        link = ir.Compare(cx.mark(node), OPERATORS[type(target.operator)], left, right)
+        link = ir.Compare(cx.mark(node), symbol(type(target.operator)), left, right)
         chain = link if chain is None else ir.BoolOp(cx.mark(node), "and", chain, link)
         left = right
     assert chain is not None
@@ -380,7 +325,7 @@ _LOWER: dict[type, Callable[[Context, Any], ir.Expr]] = {
     cst.TemplatedString: lambda cx, node: ir.Opaque(cx.mark(node), _fields(cx, node.parts)),
     cst.Subscript: _subscript,
     cst.BinaryOperation: _binary,
-    cst.BooleanOperation: _boolean,
+    cst.BooleanOperation: _binary,
     cst.UnaryOperation: _unary,
     cst.Comparison: _comparison,
     cst.IfExp: _conditional,

@@ -12,8 +12,3 @@ LINE_STEP = 1 << 24  # More nodes than a file of the largest size can put on one
 def logical_line(node_id: int) -> int:
     """The logical line of this node, counted from 0."""
     return node_id // LINE_STEP
-
-
-def on_line(node_id: int, line: int) -> int:
-    """The id that this node would have if its logical line had another number."""
-    return line * LINE_STEP + node_id % LINE_STEP

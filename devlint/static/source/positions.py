@@ -11,7 +11,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from devlint.static.source import numbering
 from devlint.static.source.file import Source
-from devlint.static.source.lower import lower_with_nodes
+from devlint.static.source.lower import nodes_by_id
 from devlint.static.source.scan import Span
 
 _FIRST_WORD = re.compile(r"@|\w*")
@@ -29,15 +29,14 @@ class Line:
         before, after = _surroundings(source, number)
         text = before + source.text[self.start : self.end] + after + "\n"
         self.tree = cst.parse_module(text)
-        self._number = 1 if before else 0
-        self._nodes = lower_with_nodes(self.tree)[1]
+        self._nodes = nodes_by_id(self.tree, number - 1 if before else number)
         self._ranges = MetadataWrapper(self.tree, unsafe_skip_copy=True).resolve(PositionProvider)
         lengths = (len(row) + 1 for row in text.split("\n"))
         self._row_starts = list(itertools.accumulate(lengths, initial=self.start - len(before)))
         self._text = source.text
 
     def node(self, node_id: int) -> cst.CSTNode:
-        return self._nodes[numbering.on_line(node_id, self._number)]
+        return self._nodes[node_id]
 
     def span(self, node: cst.CSTNode) -> Span:
         """Without the node's own parentheses. Of a compound statement, only the header."""
@@ -65,13 +64,10 @@ class Locator:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._lines: dict[int, Line] = {}
+        self._line = functools.cache(functools.partial(Line, source))
 
     def line(self, node_id: int) -> Line:
-        number = numbering.logical_line(node_id)
-        if number not in self._lines:
-            self._lines[number] = Line(self.source, number)
-        return self._lines[number]
+        return self._line(numbering.logical_line(node_id))
 
     def span(self, node_id: int) -> Span:
         line = self.line(node_id)
