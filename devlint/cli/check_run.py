@@ -7,19 +7,20 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from devlint import report
 from devlint.cli.streams import say, wants_color, write
+from devlint.report.errors import UsageError, explained, require_working_directory
 from devlint.report.finding import UNREADABLE, Finding
+from devlint.report.progress import ProgressBar
 from devlint.report.style import Style, relative, shown, where
 from devlint.report.summary import statistics, summary
 from devlint.static.driver import config, discovery
 from devlint.static.driver.cache import Cache
-from devlint.static.driver.checker import Checker, Progress, available_cores
-from devlint.static.driver.errors import UsageError, reason, require_working_directory
-from devlint.static.driver.globs import ancestors
+from devlint.static.driver.checker import Checker, available_cores
+from devlint.static.driver.globs import folders_above
 from devlint.static.driver.inputs import refuse_to_overwrite
 from devlint.static.driver.project import Project, merged
 from devlint.static.driver.rewrite import Change, Rewriter
@@ -48,9 +49,8 @@ def run(options: dict[str, Any]) -> int:
     gc.disable()
     try:
         return _Run(options).finish()
-    except UsageError as error:
-        say("error", str(error))
-        return TROUBLE
+    except UsageError:
+        raise
     except Exception:
         import traceback
 
@@ -103,10 +103,10 @@ class _Run:
         if self.stdin_path and sys.__stdin__ is None:
             raise UsageError("standard input is closed")
         stdin = {self.stdin_path: sys.stdin.buffer.read()} if self.stdin_path else {}
-        with self._progress() as progress:
-            checker = Checker(
-                self._cache(), self.settings.get("jobs", available_cores()), self.options["verbose"], progress
-            )
+        is_watched = sys.stderr.isatty() and not self.options["quiet"]
+        with contextlib.closing(ProgressBar(sys.stderr, is_shown=is_watched)) as bar:
+            jobs = self.settings.get("jobs", available_cores())
+            checker = Checker(self._cache(), jobs, self.options["verbose"], bar.update)
             checker.overlay(stdin)
             changed = [*paths, *map(discovery.absolute, self.named)] if self.options["changed"] else None
             project = Project(paths, self.resolver, checker, changed)
@@ -141,8 +141,7 @@ class _Run:
 
     def _empty_folders(self, paths: list[str]) -> list[str]:
         """Those that were named and gave no file, such as a submodule that is not checked out."""
-        holders = {above for folder in set(map(os.path.dirname, paths)) for above in ancestors(folder)}
-        real = set(map(os.path.realpath, holders))
+        real = set(map(os.path.realpath, folders_above(paths)))
         folders = [name for name in self.named if os.path.isdir(name) and os.path.realpath(name) not in real]
         return [name for name in folders if not discovery.is_forced_out(discovery.absolute(name), self.resolver)]
 
@@ -168,16 +167,6 @@ class _Run:
         # An editor runs in any folder, and should not leave a cache in each.
         is_unwanted = self.settings.get("no-cache") or (self.stdin_path and not os.path.isdir(folder))
         return None if is_unwanted else Cache(folder)
-
-    @contextlib.contextmanager
-    def _progress(self) -> Iterator[Progress | None]:
-        if self.options["quiet"] or not sys.stderr.isatty():
-            yield None
-            return
-        from devlint.report.progress import ProgressBar
-
-        with contextlib.closing(ProgressBar(sys.stderr)) as bar:
-            yield bar.update
 
     def _open_baselines(self, project: Project) -> dict[str, int]:
         """Gives the size of each baseline that was updated."""
@@ -260,15 +249,13 @@ class _Run:
 
     def _output(self, text: str) -> None:
         path = self.output_file
-        try:
+        with explained(f"cannot write to {path or 'standard output'}"):
             if path is None:
                 write(self.stream, text)
                 return
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             with open(path, "wb") as file:
                 file.write(text.encode("utf-8", "backslashreplace"))
-        except OSError as error:
-            raise UsageError(f"cannot write to {path or 'standard output'}: {reason(error)}") from None
 
 
 def _report_bug(title: str, details: str) -> None:

@@ -8,8 +8,9 @@ import tempfile
 
 import click
 
-from devlint.cli.streams import say, write
+from devlint.cli.streams import write
 from devlint.live.writes import scratch
+from devlint.report.errors import UsageError, reason, require_working_directory
 from devlint.report.style import relative, shown
 
 
@@ -21,7 +22,6 @@ def command(cache_dir: str | None) -> None:
     Only devlint's own files are deleted.
     """
     from devlint.static.driver import cache
-    from devlint.static.driver.errors import UsageError, reason, require_working_directory
     from devlint.static.driver.settings import DEFAULT_EXCLUDE, Resolver
 
     try:
@@ -35,13 +35,6 @@ def command(cache_dir: str | None) -> None:
                 removed += scratch.remove_all(os.path.join(parent, scratch.PARENT))
             names[:] = [name for name in names if name not in DEFAULT_EXCLUDE]
         removed += [folder for folder in dict.fromkeys(folders) if cache.remove(folder)]
-    except UsageError as error:
-        say("error", str(error))
-        raise SystemExit(2) from None
     except OSError as error:
-        say("error", f"cannot delete {relative(str(error.filename))}: {reason(error)}")
-        raise SystemExit(2) from None
-    write(
-        sys.stdout,
-        "".join(f"Removed {shown(folder)}\n" for folder in removed) or "There is no cache.\n",
-    )
+        raise UsageError(f"cannot delete {relative(str(error.filename))}: {reason(error)}") from None
+    write(sys.stdout, "".join(f"Removed {shown(folder)}\n" for folder in removed) or "There is no cache.\n")

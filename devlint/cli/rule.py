@@ -6,8 +6,9 @@ import sys
 
 import click
 
-from devlint.cli.streams import say, write
+from devlint.cli.streams import write
 from devlint.knowledge import catalog
+from devlint.report.errors import UsageError, explained
 
 
 @click.command("rule")
@@ -22,8 +23,7 @@ def command(rule: str | None, every_page: bool, output_format: str) -> None:
         if found is None:
             from devlint.static.driver.selection import unknown_rule
 
-            say("error", f"{unknown_rule(rule)}; `devlint rule` lists the rules")
-            raise SystemExit(2)
+            raise UsageError(f"{unknown_rule(rule)}; `devlint rule` lists the rules")
         rules = [found]
     if output_format == "json":
         from devlint.report.json import document
@@ -35,8 +35,5 @@ def command(rule: str | None, every_page: bool, output_format: str) -> None:
     else:
         width = max(len(one.name) for one in rules)
         text = "".join(f"{one.code}  {one.severity:<7}  {one.name:<{width}}  {one.summary}\n" for one in rules)
-    try:
+    with explained("cannot write to standard output"):
         write(sys.stdout, text)
-    except OSError as error:
-        say("error", f"cannot write to standard output: {str(error.strerror).lower()}")
-        raise SystemExit(2) from None

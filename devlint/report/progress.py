@@ -12,9 +12,9 @@ _INTERVAL = 0.1
 
 
 class ProgressBar:
-    def __init__(self, stream: TextIO, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, stream: TextIO, clock: Callable[[], float] = time.monotonic, is_shown: bool = True) -> None:
         self._stream, self._clock = stream, clock
-        self._due = clock() + _DELAY
+        self._due = clock() + _DELAY if is_shown else float("inf")
         self._drawn = 0
 
     def update(self, done: int, total: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from collections.abc import Iterator
 
@@ -41,7 +40,7 @@ def _insertion(source: Source, existing: Suppressions, finding: Finding) -> tupl
         in_string = source.scan.code.startswith(STRING, row_end)
         if not in_string and not source.scan.code.endswith("\\", 0, row_end) and not _in_field(source, row_end):
             return source.row_starts[row] + len(source.written_lines[row].rstrip()), "  " + comment
-    statement = source.scan.lines[bisect.bisect_right(source.scan.lines, (start, len(source.text))) - 1][0]
+    statement = source.scan.lines[source.line_at(start)][0]
     row_start = source.row_starts[source.row(statement)]
     indent = source.text[row_start:statement]
     if source.written_lines[source.row(statement)].startswith(_EXPORTED):
@@ -57,7 +56,7 @@ def _is_magic(source: Source, row: int) -> bool:
 def _in_field(source: Source, offset: int) -> bool:
     """Within the braces of an f-string, where a comment is an error before Python 3.12."""
     code, depth = source.scan.code, 0
-    line_start = source.scan.lines[bisect.bisect_right(source.scan.lines, (offset, 0)) - 1][0]
+    line_start = source.scan.lines[source.line_at(offset)][0]
     for at in reversed(range(line_start, offset)):
         depth += {")": 1, "(": -1}.get(code[at], 0)
         if depth < 0:

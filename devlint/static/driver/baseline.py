@@ -11,13 +11,13 @@ import json
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from devlint.report.errors import UsageError, explained, reason
 from devlint.report.finding import UNREADABLE, Finding
 from devlint.static.driver.disk import write_atomically
-from devlint.static.driver.errors import UsageError, reason
 
 VERSION = 2
 
@@ -32,10 +32,10 @@ class Entry(NamedTuple):
     scope: str
     source: str  # From the start of the row, which tells like findings apart.
 
-    def may_be(self, found: Entry) -> bool:
+    def matches(self, old: Entry) -> bool:
         """A formatter may have broken the row before the flagged code, or joined it to the row above."""
-        shorter, longer = sorted((self.source, found.source), key=len)
-        return self.scope in (found.scope, _ANY_SCOPE) and longer.endswith(shorter)
+        shorter, longer = sorted((self.source, old.source), key=len)
+        return old.scope in (self.scope, _ANY_SCOPE) and longer.endswith(shorter)
 
 
 class Baseline:
@@ -46,32 +46,25 @@ class Baseline:
 
     def new_among(self, findings: Iterable[Finding]) -> list[Finding]:
         left = self._counts.copy()
-        unmatched = []
-        for finding in findings:
-            entry = self._entry(finding)
-            exact = entry if left[entry] else entry._replace(scope=_ANY_SCOPE)
-            if left[exact]:
-                left[exact] -= 1
-            else:
-                unmatched.append((finding, entry))
-        spare: dict[tuple[str, str], list[Entry]] = {}
-        for entry in +left:
-            spare.setdefault((entry.path, entry.code), []).append(entry)
-        new = []
-        for finding, entry in unmatched:
-            match = next(
-                (old for old in spare.get((entry.path, entry.code), ()) if left[old] and old.may_be(entry)), None
-            )
-            if match is None:
-                new.append(finding)
-            else:
-                left[match] -= 1
-        return new
+
+        def use_up(candidates: Iterable[Entry]) -> bool:
+            for old in candidates:
+                if left[old]:
+                    left[old] -= 1
+                    return True
+            return False
+
+        found = [(finding, self._entry(finding)) for finding in findings]
+        unmatched = [(one, entry) for one, entry in found if not use_up([entry, entry._replace(scope=_ANY_SCOPE)])]
+        spare: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
+        for old in +left:
+            spare[old.path, old.code].append(old)
+        return [one for one, entry in unmatched if not use_up(filter(entry.matches, spare[entry.path, entry.code]))]
 
     def update(self, findings: Iterable[Finding], was_checked: Callable[[str, str], bool]) -> int:
         """Replace the entries for which `was_checked(path, code)`, and drop those of files that are gone."""
         counts = Counter(self._entry(finding) for finding in findings if finding.code != UNREADABLE)
-        try:
+        with explained(f"{self.path}: the baseline cannot be written"):
             os.makedirs(self._folder, exist_ok=True)
             with _locked(self.path):
                 for entry, count in _read(self.path, may_be_new=True).items():  # Another run may have added some.
@@ -81,8 +74,6 @@ class Baseline:
                 entries = [{**entry._asdict(), "count": count} for entry, count in sorted(counts.items())]
                 text = json.dumps({"version": VERSION, "findings": entries}, indent=2)
                 write_atomically(self.path, text.encode() + b"\n")
-        except OSError as error:
-            raise UsageError(f"{self.path}: the baseline cannot be written: {reason(error)}") from None
         self._counts = counts
         return counts.total()
 
@@ -127,10 +118,9 @@ def _read(path: str, may_be_new: bool) -> Counter[Entry]:
             raise UsageError(f"{path}: this baseline has version {version}, and devlint reads 1 and {VERSION}")
         for item in document["findings"]:
             scope = _ANY_SCOPE if version == 1 else item["scope"]
-            if item["code"] != UNREADABLE:  # A file that was not checked never passes as clean.
-                counts[Entry(str(item["path"]), str(item["code"]), str(scope), str(item["source"]))] += int(
-                    item["count"]
-                )
+            entry = Entry(str(item["path"]), str(item["code"]), str(scope), str(item["source"]))
+            if entry.code != UNREADABLE:  # A file that was not checked never passes as clean.
+                counts[entry] += int(item["count"])
     except FileNotFoundError:
         raise UsageError(f"{path}: there is no such baseline; make it with --update-baseline") from None
     except OSError as error:

@@ -3,48 +3,51 @@
 from __future__ import annotations
 
 import gc
-import os
-import re
 import traceback
+from collections.abc import Callable, Iterable
 
 from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Place, Related
 from devlint.static import analysis
 from devlint.static.diagnostic import Diagnostic, Label
 from devlint.static.driver.cache import Cache
+from devlint.static.driver.deep import run_deep
 from devlint.static.driver.disk import Disk
 from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
-from devlint.static.source.file import Source
-
-_IMPORT = re.compile(r"\b(?:from|import)\b(?:\([^)]*\)|\\\n|.)*")
 
 
-class FileChecker:
-    """Expects to be under `run_deep`. It collects garbage between files."""
+def check_files(
+    paths: Iterable[str],
+    on_result: Callable[[FileResult], None],
+    overlays: dict[str, bytes | None],
+    cache: Cache | None,
+    store: Cache | None,
+    notes: bool,
+) -> None:
+    """Check these in turn, in this process. Results go to `cache`, and the IR to `store`."""
+    workspace = Workspace(Disk(overlays), store)
 
-    def __init__(
-        self, overlays: dict[str, bytes | None], cache: Cache | None, store: Cache | None, notes: bool
-    ) -> None:
-        self._workspace = Workspace(Disk(overlays), store)
-        self._cache = cache
-        self._notes = notes
-
-    def check(self, path: str) -> FileResult:
+    def check(path: str) -> FileResult:
         # Only what is new since the last file is examined, so the IR in memory is walked once and not again and again.
-        gc.collect(2 if self._workspace.trim() else 0)
+        gc.collect(2 if workspace.trim() else 0)
         try:
             # A store that lasts only for this run is of use only for the files that others import.
-            view = View(self._workspace, not_to_store=None if self._cache else path)
-            result = _check(path, view, self._notes)
+            result = _check(path, View(workspace, not_to_store=None if cache else path), notes)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in libcst's native parser is not an Exception.
             return failed(path, traceback.format_exc(limit=-20))
         # Why a file cannot be opened may change while its content, being unknown, does not.
-        if self._cache is not None and result.read.digests[path]:
+        if cache is not None and result.read.digests[path]:
             imports = [name for name, content in result.read.digests.items() if content]
-            self._cache.put("result", path, RESULTS.dump(result), imports=imports)
+            cache.put("result", path, RESULTS.dump(result), imports=imports)
         return result
+
+    def check_all() -> None:
+        for path in paths:
+            on_result(check(path))
+
+    run_deep(check_all)
 
 
 def _check(path: str, view: View, with_notes: bool) -> FileResult:
@@ -121,13 +124,4 @@ def _with_fix(finding: Finding, diagnostic: Diagnostic, view: View) -> Finding:
 
     path = diagnostic.fix.site.path
     locator, module = view.locator(path), view.module(path)
-    fix = module and plan(diagnostic.fix, locator, module)
-    # A fix is proved within its module, and other cells may use the names of one that `%%writefile` makes.
-    if fix and fix.private and path != locator.source.path and _is_imported(path, locator.source):
-        return finding
-    return finding._replace(fix=fix or None)
-
-
-def _is_imported(path: str, source: Source) -> bool:
-    name = os.path.basename(path.removesuffix(".py").removesuffix(os.sep + "__init__"))
-    return name in re.findall(r"\w+", " ".join(_IMPORT.findall(source.scan.code)))
+    return finding._replace(fix=plan(diagnostic.fix, locator, module) if module else None)

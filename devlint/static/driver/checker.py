@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 
@@ -18,7 +19,7 @@ Progress = Callable[[int, int], None]  # Files done, and files in all.
 
 class Checker:
     def __init__(
-        self, cache: Cache | None = None, jobs: int = 1, notes: bool = False, progress: Progress | None = None
+        self, cache: Cache | None = None, jobs: int = 1, notes: bool = False, progress: Progress = lambda *_: None
     ) -> None:
         self.disk = Disk()
         self.from_cache = 0
@@ -60,28 +61,19 @@ class Checker:
         return True
 
     def _check(self, paths: list[str]) -> None:
-        from devlint.static.driver.check_file import FileChecker
-        from devlint.static.driver.deep import run_deep
+        from devlint.static.driver.check_file import check_files
 
-        done = 0
+        done = itertools.count(1)
 
         def record(result: FileResult) -> None:
-            nonlocal done
-            done += 1
             self._known[result.path] = result
-            if self._progress:
-                self._progress(done, len(paths))
+            self._progress(next(done), len(paths))
 
         cache = self._cache if self._may_store else None
+        check = functools.partial(check_files, overlays=self.disk.overlays, cache=cache, notes=self._notes)
         jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
         if jobs == 1:
-            checker = FileChecker(self.disk.overlays, cache, cache, self._notes)
-
-            def check_all() -> None:
-                for path in paths:
-                    record(checker.check(path))
-
-            run_deep(check_all)
+            check(paths, record, store=cache)
             return
 
         from devlint.static.driver.pool import check_in_parallel
@@ -89,8 +81,7 @@ class Checker:
         with contextlib.ExitStack() as stack:
             # Workers share what they have lowered through a folder, even where there is to be no cache.
             store = cache or _temporary_store(stack)
-            make_checker = functools.partial(FileChecker, self.disk.overlays, cache, store, self._notes)
-            check_in_parallel(make_checker, paths, jobs, record)
+            check_in_parallel(functools.partial(check, store=store), paths, jobs, record)
 
 
 def available_cores() -> int:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from devlint.report import COLOR_CHOICES, FORMATS
+from devlint.report.errors import UsageError, explained
 from devlint.static.driver import selection
-from devlint.static.driver.errors import UsageError, reason
 
 Table = dict[str, Any]
 
@@ -45,10 +45,8 @@ def _selectors_by_glob(value: object) -> None:
     if not isinstance(value, dict):
         raise UsageError('expected a table, such as { "tests/*" = ["DVL002"] }')
     for pattern, selectors in value.items():
-        try:
+        with explained(f"for `{pattern}`", UsageError):
             _selectors(selectors)
-        except UsageError as error:
-            raise UsageError(f"for `{pattern}`: {error}") from None
 
 
 def _one_of(*choices: str) -> Callable[[object], None]:
@@ -103,18 +101,14 @@ def read_named(path: str) -> Table:
 
 def validate_flags(flags: Table) -> None:
     for key, value in flags.items():
-        try:
+        with explained(f"--{key}", UsageError):
             KEYS[key](value)
-        except UsageError as error:
-            raise UsageError(f"--{key}: {error}") from None
 
 
 def _read(path: str) -> str:
     try:
-        with open(path, "rb") as file:
+        with explained(f"{path}: cannot be read"), open(path, "rb") as file:
             return file.read().decode("utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {reason(error)}") from None
     except UnicodeError:
         raise UsageError(f"{path}: TOML must be UTF-8, and this file is not") from None
 
@@ -144,8 +138,6 @@ def _validated(table: Table, path: str) -> Table:
         if key not in KEYS:
             hint = selection.suggestion(key, KEYS) or f" (the keys are {', '.join(KEYS)})"
             raise UsageError(f"{path}: unknown key `{key}`{hint}")
-        try:
+        with explained(f"{path}: `{key}`", UsageError):
             KEYS[key](value)
-        except UsageError as error:
-            raise UsageError(f"{path}: `{key}`: {error}") from None
     return table

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
+from devlint.report.errors import explained
 from devlint.static.driver import git
-from devlint.static.driver.errors import UsageError, reason
 from devlint.static.driver.globs import Globs
 from devlint.static.driver.settings import Resolver, Settings
 
@@ -18,10 +18,8 @@ _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 def discover(named: Sequence[str], resolver: Resolver) -> list[str]:
     """Absolute paths, sorted, with each file once however many links lead to it."""
     for name in named:
-        try:
+        with explained(name):
             os.lstat(name)
-        except OSError as error:
-            raise UsageError(f"{name}: {reason(error)}") from None
     found: set[str] = set()
     for path in map(absolute, named):
         if not is_forced_out(path, resolver):

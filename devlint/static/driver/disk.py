@@ -10,8 +10,8 @@ import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devlint.static.driver.errors import reason
-from devlint.static.driver.globs import ancestors
+from devlint.report.errors import reason
+from devlint.static.driver.globs import folders_above
 from devlint.static.source import limits, notebook
 from devlint.static.source.file import Unreadable
 
@@ -30,7 +30,7 @@ class Disk:
     def __init__(self, overlays: Mapping[str, bytes | None] | None = None) -> None:
         self.overlays = dict(overlays or {})
         present = {path for path, content in self.overlays.items() if content is not None}
-        folders = {folder for path in present for folder in ancestors(os.path.dirname(path))}
+        folders = folders_above(present)
         self.is_file = functools.cache(lambda path: path in present if path in self.overlays else os.path.isfile(path))
         self.is_dir = functools.cache(lambda path: path in folders or os.path.isdir(path))
         self.digest = functools.cache(self._digest)

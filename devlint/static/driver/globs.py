@@ -70,3 +70,7 @@ def ancestors(folder: str) -> Iterator[str]:
     while (parent := os.path.dirname(folder)) != folder:
         folder = parent
         yield folder
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    return {above for folder in set(map(os.path.dirname, paths)) for above in ancestors(folder)}

@@ -11,9 +11,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from devlint.report.errors import UsageError
 from devlint.static.driver.discovery import SUFFIXES, discover
 from devlint.static.driver.disk import Disk
-from devlint.static.driver.errors import UsageError
 from devlint.static.driver.git import repository_root
 from devlint.static.driver.globs import ancestors
 from devlint.static.driver.settings import Resolver

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from devlint.report.errors import UsageError
 from devlint.static.driver import git
 from devlint.static.driver.discovery import SUFFIXES
-from devlint.static.driver.errors import UsageError
-from devlint.static.driver.globs import ancestors
+from devlint.static.driver.globs import folders_above
 
 _SETTINGS = ("pyproject.toml", ".gitignore")
 
@@ -21,8 +21,7 @@ def refuse_to_overwrite(flag: str, target: str, read: Iterable[str]) -> None:
     real, paths = os.path.realpath(target), set(read)
     is_input = os.path.abspath(target) in paths or real in paths
     if os.path.isfile(real) and not is_input:
-        folders = {above for folder in set(map(os.path.dirname, paths)) for above in ancestors(folder)}
-        paths.update(os.path.join(folder, name) for folder in folders for name in _SETTINGS)
+        paths |= {os.path.join(folder, name) for folder in folders_above(paths) for name in _SETTINGS}
         paths.update(git.files_read(os.getcwd()))
         names = [os.path.basename(path).lower() for path in (target, real)]
         is_input = any(name.endswith(SUFFIXES) or name in _SETTINGS for name in names)

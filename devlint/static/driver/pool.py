@@ -8,26 +8,27 @@ import multiprocessing
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from devlint.static.driver.check_file import FileChecker
-from devlint.static.driver.deep import run_deep
 from devlint.static.driver.result import FileResult, failed
 
 _FORKS = sys.platform == "linux"  # Forking hands on the imports, which are slow. Elsewhere it is not safe.
 _AHEAD = 2  # Files that a worker holds at once, so that it never waits for the next.
 
+OnResult = Callable[[FileResult], None]
+Check = Callable[[Iterable[str], OnResult], None]
+
 
 class _Worker:
-    def __init__(self, make_checker: Callable[[], FileChecker], share: deque[str], others: list[_Worker]) -> None:
+    def __init__(self, check: Check, share: deque[str], others: list[_Worker]) -> None:
         context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
         self.share = share
         self.held: deque[str] = deque()
         self.pipe, theirs = context.Pipe()
         inherited = [worker.pipe for worker in (self, *others)] if _FORKS else []
-        self.process = context.Process(target=_serve, args=(make_checker, theirs, inherited), daemon=True)
+        self.process = context.Process(target=_serve, args=(check, theirs, inherited), daemon=True)
         with _interrupts_held():
             self.process.start()
         theirs.close()
@@ -44,15 +45,13 @@ class _Worker:
         self.pipe.close()
 
 
-def check_in_parallel(
-    make_checker: Callable[[], FileChecker], paths: Sequence[str], jobs: int, on_result: Callable[[FileResult], None]
-) -> None:
+def check_in_parallel(check: Check, paths: Sequence[str], jobs: int, on_result: OnResult) -> None:
     """Each worker takes a run of neighbouring files, which share their imports, and then helps the others."""
     shares = [deque(paths[len(paths) * index // jobs : len(paths) * (index + 1) // jobs]) for index in range(jobs)]
     workers: list[_Worker] = []
     try:
         for share in shares:
-            workers.append(_Worker(make_checker, share, workers))
+            workers.append(_Worker(check, share, workers))
             workers[-1].feed(shares)
         while busy := {worker.pipe: worker for worker in workers if worker.held}:
             for pipe in wait(list(busy)):
@@ -65,7 +64,7 @@ def check_in_parallel(
                     result = failed(path, _death(worker.process.exitcode))
                     worker.share.extendleft(worker.held)
                     workers.remove(worker)
-                    worker = _Worker(make_checker, worker.share, workers)
+                    worker = _Worker(check, worker.share, workers)
                     workers.append(worker)
                 worker.feed(shares)
                 on_result(result)
@@ -74,19 +73,13 @@ def check_in_parallel(
             worker.stop()
 
 
-def _serve(make_checker: Callable[[], FileChecker], pipe: Connection, inherited: list[Connection]) -> None:
+def _serve(check: Check, pipe: Connection, inherited: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the run.
     for other in inherited:
         other.close()  # Or this worker would outlive a parent that is killed.
     gc.freeze()  # Collecting what was inherited would copy its pages.
-
-    def loop() -> None:
-        checker = make_checker()
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                pipe.send(checker.check(pipe.recv()))
-
-    run_deep(loop)
+    with contextlib.suppress(EOFError, OSError):
+        check(iter(pipe.recv, None), pipe.send)
 
 
 @contextlib.contextmanager

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from devlint.report.finding import Edit, Finding, Fix
+from devlint.report.errors import reason
+from devlint.report.finding import Finding, Fix
 from devlint.static.driver.disk import digest, write_atomically
-from devlint.static.driver.errors import reason
 from devlint.static.driver.project import Project, was_checked
 from devlint.static.source.edits import apply_edits
 from devlint.static.source.file import Unreadable
@@ -31,17 +31,15 @@ class Rewriter:
 
     def settle(self, fixes_for: Callable[[list[Finding]], Iterable[Fix]]) -> list[Finding]:
         """Apply fixes until none is left, and give the findings that remain."""
-        findings = self._project.findings()
         for _ in range(MAX_ROUNDS):
+            findings = self._project.findings()
             batches = self._batches(fixes_for(findings))
             if not batches:
                 return findings
             self._apply(batches)
-            self._project.findings()
-            checked = {result.path for result in self._project.results if was_checked(result)}
-            for path in sorted((batches.keys() & self._open) - checked):
-                self._give_up(path, "it could not be checked after the change, which is a bug in devlint")
-            findings = self._project.findings()
+            for result in self._project.checker.results(sorted(batches.keys() & self._open)):
+                if not was_checked(result):
+                    self._give_up(result.path, "it could not be checked after the change, which is a bug in devlint")
         for path in sorted(batches.keys() & self._open):
             self._give_up(path, f"the fixes had not settled after {MAX_ROUNDS} rounds, which is a bug in devlint")
         return self._project.findings()
@@ -92,27 +90,12 @@ class Rewriter:
 
 
 def _compatible(fixes: set[Fix]) -> list[Fix]:
-    """As many as can be applied together. The others get their turn in the next round."""
+    """Each starts after the one before it has ended. The others get their turn in the next round."""
     chosen: list[Fix] = []
-    by_row: dict[tuple[int, int], list[Edit]] = {}
+    reached = (0, 0, 0)
     for fix in sorted(fixes, key=lambda fix: (fix.edits, fix.message)):
-        rows = [
-            ((edit.place.cell, row), edit)
-            for edit in fix.edits
-            for row in range(edit.place.row, edit.place.end_row + 1)
-        ]
-        if not any(_touch(edit, other) for row, edit in rows for other in by_row.get(row, ())):
+        first, last = fix.edits[0].place, fix.edits[-1].place
+        if (first.cell, first.row, first.column) > reached:
             chosen.append(fix)
-            for row, edit in rows:
-                by_row.setdefault(row, []).append(edit)
+            reached = (last.cell, last.end_row, last.end_column)
     return chosen
-
-
-def _touch(one: Edit, other: Edit) -> bool:
-    """Whether two edits overlap, or their order would be in doubt."""
-    (start, end), (other_start, other_end) = (
-        ((place.row, place.column), (place.end_row, place.end_column)) for place in (one.place, other.place)
-    )
-    if start == end or other_start == other_end:
-        return start <= other_end and other_start <= end
-    return start < other_end and other_start < end

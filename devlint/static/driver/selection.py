@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from devlint.knowledge import catalog
-from devlint.static.driver.errors import UsageError
+from devlint.report.errors import UsageError
 
 
 def matching(selector: str) -> frozenset[str]:
@@ -18,13 +18,11 @@ def matching(selector: str) -> frozenset[str]:
     return codes
 
 
-def apply(
-    enabled: frozenset[str], select: Sequence[str] | None, extend_select: Sequence[str], ignore: Sequence[str]
-) -> frozenset[str]:
+def apply(enabled: frozenset[str], layer: Mapping[str, Sequence[str]]) -> frozenset[str]:
     """One layer of settings, over the rules that the layer below left on."""
-    steps = [(_specificity(name), False, name) for name in (*(select or ()), *extend_select)]
-    steps += [(_specificity(name), True, name) for name in ignore]
-    if select is not None:
+    keys = ("select", "extend-select", "ignore")
+    steps = [(_specificity(name), key == "ignore", name) for key in keys for name in layer.get(key, ())]
+    if "select" in layer:
         enabled = frozenset()
     for _, is_ignored, name in sorted(steps):
         enabled = enabled - matching(name) if is_ignored else enabled | matching(name)

@@ -65,12 +65,8 @@ class Settings:
 
     @functools.cached_property
     def _enabled(self) -> frozenset[str]:
-        enabled = frozenset(catalog.rules())
-        for layer in (self._table, self._flags):
-            enabled = selection.apply(
-                enabled, layer.get("select"), layer.get("extend-select", ()), layer.get("ignore", ())
-            )
-        return enabled
+        from_file = selection.apply(frozenset(catalog.rules()), self._table)
+        return selection.apply(from_file, self._flags)
 
     @functools.cached_property
     def _per_file_ignores(self) -> list[tuple[Globs, bool, frozenset[str]]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -99,7 +98,7 @@ class Suppressions:
         code, lines, row = source.scan.code, source.scan.lines, source.row(comment_start)
         if code[source.row_starts[row] : comment_start].strip():
             return range(row, row + 1)
-        following = bisect.bisect_left(lines, (comment_start, 0))
+        following = source.line_at(comment_start) + 1
         if following and lines[following - 1][1] > comment_start:  # Within brackets: the next row that has code.
             rest = code[comment_start : lines[following - 1][1]]
             return range(row, source.row(comment_start + len(rest) - len(rest.lstrip())) + 1)

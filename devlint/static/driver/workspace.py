@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from devlint.report.finding import Place
 from devlint.static import ir
@@ -14,7 +16,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.codec import Codec
 from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest
-from devlint.static.driver.globs import ancestors
+from devlint.static.driver.globs import folders_above
 from devlint.static.driver.suppression import Suppressions
 from devlint.static.source.decode import read_source
 from devlint.static.source.file import Source, Unreadable
@@ -27,31 +29,26 @@ IR = Codec(vars(ir).values())  # Reading it back is several times faster than pa
 _KEPT_CHARACTERS = 24_000_000  # Of source whose IR stays in memory. The IR takes about ten bytes for each.
 
 
+@dataclasses.dataclass
 class File:
-    def __init__(self, content_digest: str, source: Source, module: ir.Module, is_stored: bool) -> None:
-        self.digest, self.source, self.module, self.is_stored = content_digest, source, module, is_stored
+    digest: str
+    source: Source
+    module: ir.Module
+    is_stored: bool
 
     @functools.cached_property
     def suppressions(self) -> Suppressions:
         return Suppressions(self.source)
 
-    def split(self) -> tuple[ir.Module, list[ir.Module]]:
-        """What runs in the notebook itself, and each of its parts."""
-        source = self.source
-        owners: dict[int, int] = {}
-        for index, part in enumerate(source.parts):
-            for rows in part.rows:
-                owners |= dict.fromkeys(range(source.line_from(rows.start), source.line_from(rows.stop)), index)
-        bodies: dict[int | None, list[ir.Stmt]] = {}
-        for statement in self.module.body:
-            bodies.setdefault(owners.get(logical_line(statement.id)), []).append(statement)
-        own = self.module._replace(body=tuple(bodies.get(None, ())))
-        return own, [ir.Module(tuple(bodies.get(index, ()))) for index in range(len(source.parts))]
+    def in_rows(self, rows: set[int]) -> ir.Module:
+        """The statements that start in these rows."""
+        lines = {number for number, (start, _) in enumerate(self.source.scan.lines) if self.source.row(start) in rows}
+        return ir.Module(tuple(statement for statement in self.module.body if logical_line(statement.id) in lines))
 
 
-class Broken:
-    def __init__(self, content_digest: str, error: Unreadable) -> None:
-        self.digest, self.error = content_digest, error.with_traceback(None)
+class Broken(NamedTuple):
+    digest: str
+    error: Unreadable
 
 
 class Workspace:
@@ -60,17 +57,13 @@ class Workspace:
     def __init__(self, disk: Disk, store: Cache | None) -> None:
         self.disk = disk
         self._store = store
-        self._files: OrderedDict[str, File | Broken] = OrderedDict()
+        self._files: dict[str, File | Broken] = {}
         self._characters = 0
 
     def file(self, path: str) -> File | Broken:
-        found = self._files.get(path)
-        if found is None:
-            found = self._files[path] = self._load(path)
-            self._characters += len(found.source.text) if isinstance(found, File) else 0
-        else:
-            self._files.move_to_end(path)
-        return found
+        if path not in self._files:
+            self._files[path] = self._load(path)
+        return self._files[path]
 
     def store(self, file: File) -> None:
         """Spare other processes the parsing of this file."""
@@ -80,12 +73,10 @@ class Workspace:
                 self._store.put("ir", file.source.path, IR.dump(file.module), file.digest)
 
     def trim(self) -> bool:
-        """Forget the files that were used longest ago, if there are too many. Says whether it did."""
+        """Forget all files if there are too many. Says whether it did."""
         if self._characters <= _KEPT_CHARACTERS:
             return False
-        while self._characters > _KEPT_CHARACTERS * 2 // 3:
-            oldest = self._files.popitem(last=False)[1]
-            self._characters -= len(oldest.source.text) if isinstance(oldest, File) else 0
+        self._files, self._characters = {}, 0
         return True
 
     def _load(self, path: str) -> File | Broken:
@@ -94,10 +85,11 @@ class Workspace:
             data = self.disk.read(path)
             content_digest = digest(data)
             source = read_source(path, data)
+            self._characters += len(source.text)
             stored = self._stored(path, content_digest)
             return File(content_digest, source, stored or lower(parse(source), source.cell_lines), stored is not None)
         except Unreadable as error:
-            return Broken(content_digest, error)
+            return Broken(content_digest, error.with_traceback(None))
 
     def _stored(self, path: str, content_digest: str) -> ir.Module | None:
         data = self._store.get("ir", path, content_digest) if self._store else None
@@ -125,13 +117,15 @@ class View:
         if not file.source.parts:
             yield path
             return
-        own, modules = file.split()
+        modules = [file.in_rows(part.rows) for part in file.source.parts]
+        apart = {statement.id for module in modules for statement in module.body}
+        own = file.module._replace(body=tuple(step for step in file.module.body if step.id not in apart))
         paths = [os.path.normpath(os.path.join(os.path.dirname(path), part.name)) for part in file.source.parts]
         # Of a file that is written twice, nobody can say which version an import gets.
         times = Counter(paths)
         importable = {name: module if times[name] == 1 else None for name, module in zip(paths, modules, strict=True)}
         self._notebook = path
-        self._folders = {folder for name in paths for folder in ancestors(os.path.dirname(name))}
+        self._folders = folders_above(paths)
         for name, module in [(path, own), *zip(paths, modules, strict=True)]:
             self._parts = importable | {name: module}
             yield name

@@ -98,7 +98,7 @@ class Target:
     def _is_named_in_other_cells(self) -> bool:
         """A file that a notebook writes and the rest of the notebook may use each other, as two files do."""
         row, lines = self.source.row(self.line.start), self.source.written_lines
-        files = [{at for rows in part.rows for at in rows} for part in self.source.parts if part.name.endswith(".py")]
+        files = [part.rows for part in self.source.parts if part.name.endswith(".py")]
         own = next((rows for rows in files if row in rows), None)
         others = set().union(*files) if own is None else set(range(len(lines))) - own
         named = {word for at in others for word in re.findall(r"\w+", lines[at])}

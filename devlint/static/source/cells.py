@@ -63,7 +63,8 @@ class Joiner:
     def source(self, path: str) -> Source:
         text, written = "\n".join(self._code), "\n".join(self._written)
         limits.check_size(len(text))
-        return Source(path, text, written, tuple(self._cells), tuple(self._parts), tuple(self._unchecked.items()))
+        cells = tuple(self._cells) or Source.cells
+        return Source(path, text, written, cells, tuple(self._parts), tuple(self._unchecked.items()))
 
     def _append(self, start: int, lines: list[str], code: _Code) -> None:
         self._unchecked |= {len(self._code) + row: why for row, why in code.unchecked.items()}
@@ -72,9 +73,9 @@ class Joiner:
         if code.header.body == "apart":
             earlier = [part for part in self._parts if part.name == code.header.name]
             if code.header.appends and earlier:
-                earlier[-1].rows.append(range(start, len(self._code)))
+                earlier[-1].rows.update(range(start, len(self._code)))
             else:
-                self._parts.append(Part(code.header.name, [range(start, len(self._code))]))
+                self._parts.append(Part(code.header.name, set(range(start, len(self._code)))))
 
 
 def is_exported(text: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import re
@@ -33,27 +34,19 @@ class Part(NamedTuple):
     """Cells that run apart from the rest of their notebook, and share no names with it."""
 
     name: str  # The relative path of the file that they write, or else their magic.
-    rows: list[range]
+    rows: set[int]
 
 
+@dataclasses.dataclass(eq=False)
 class Source:
     """Python text with "\\n" for every line end. For a notebook: its code cells joined, with the magics masked."""
 
-    def __init__(
-        self,
-        path: str,
-        text: str,
-        written: str | None = None,
-        cells: tuple[Cell, ...] = (),
-        parts: tuple[Part, ...] = (),
-        unchecked: tuple[tuple[int, str], ...] = (),
-    ) -> None:
-        self.path = path
-        self.text = text
-        self.cells = cells or (Cell(0, 0),)
-        self.parts = parts
-        self.unchecked = unchecked  # The rows where Python was left out, each with the reason.
-        self._written = text if written is None else written
+    path: str
+    text: str
+    written: str = ""  # The text before it was masked, if it was.
+    cells: tuple[Cell, ...] = (Cell(0, 0),)
+    parts: tuple[Part, ...] = ()
+    unchecked: tuple[tuple[int, str], ...] = ()  # The rows where Python was left out, each with the reason.
 
     @functools.cached_property
     def scan(self) -> Scan:
@@ -62,7 +55,7 @@ class Source:
     @functools.cached_property
     def written_lines(self) -> list[str]:
         """The rows of `text` as the user wrote them. Whatever is code in a row keeps its column."""
-        return self._written.split("\n")
+        return (self.written or self.text).split("\n")
 
     @functools.cached_property
     def row_starts(self) -> list[int]:
@@ -71,16 +64,17 @@ class Source:
     @property
     def cell_lines(self) -> tuple[int, ...]:
         """The number of the first logical line of each cell."""
-        return tuple(self.line_from(cell.first_row) for cell in self.cells if cell.number)
+        starts = (self.row_starts[cell.first_row] for cell in self.cells if cell.number)
+        return tuple(self.line_at(start - 1) + 1 for start in starts)
 
-    def line_from(self, row: int) -> int:
-        """The number of the first logical line that starts in this row or below it."""
-        return bisect.bisect_left(self.scan.lines, (self.row_starts[row], 0))
+    def line_at(self, offset: int) -> int:
+        """The number of the last logical line that starts at this offset or before it, and -1 if none does."""
+        return bisect.bisect_right(self.scan.lines, (offset, len(self.text))) - 1
 
     def scope(self, place: Place) -> str:
         """The function or class that holds this place, as in "Net.forward". Empty at the top level."""
-        line = bisect.bisect_right(self.scan.lines, (self.offsets(place)[0], len(self.text)))
-        return self._scopes[line - 1] if line else ""
+        line = self.line_at(self.offsets(place)[0])
+        return self._scopes[line] if line >= 0 else ""
 
     @functools.cached_property
     def _scopes(self) -> list[str]:

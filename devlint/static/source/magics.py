@@ -24,7 +24,7 @@ _RUNS_PYTHON = re.compile(
 )
 _ASSIGNED = re.compile(r"""(\s*(?:[\w.,:*()\[\] \t]|'[^'\\]*'|"[^"\\]*")+=\s*)(?:(%time)(?=\s+[\w(\[])|!|%[A-Za-z])""")
 _PROMPT = re.compile(r"\s*>>>(?: |$)")
-_PROMPT_OR_CONTINUATION = re.compile(r"\s*(?:>>>|\.\.\.)(?: |$)")
+_PROMPT_OR_CONTINUATION = re.compile(r"^\s*(?:>>>|\.\.\.)(?: |$)")
 _ESCAPED = re.compile(
     rf"""\s*(?:
         [%!?] | [/,;]\w                                   # A magic, a shell line, help, or an automatic call.
@@ -62,10 +62,7 @@ def holds_python(line: str, masked: str) -> bool:
 
 def _without_prompts(lines: list[str]) -> list[str]:
     """IPython runs code that was pasted with its `>>>`. Spaces keep the columns, and make it an indented cell."""
-    prompts = map(_PROMPT_OR_CONTINUATION.match, lines)
-    return [
-        " " * found.end() + line[found.end() :] if found else line for line, found in zip(lines, prompts, strict=True)
-    ]
+    return [_PROMPT_OR_CONTINUATION.sub(lambda found: " " * found.end(), line) for line in lines]
 
 
 def _mask(line: str) -> tuple[str, bool] | None:

@@ -13,7 +13,6 @@ from devlint.static.source.file import Source, Unreadable, with_plain_newlines
 _DATABRICKS = "application/vnd.databricks.v1+notebook"
 _LANGUAGE_KEYS = ((_DATABRICKS, "language"), ("kernelspec", "language"), ("language_info", "name"))
 _LFS_POINTER = b"version https://git-lfs."
-_SPACE = re.compile(r"[ \t\r\n]*")
 _SEPARATOR = re.compile(r"[ \t\r\n,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half a character; the parser cannot.
 
@@ -41,7 +40,7 @@ def rewrite(data: bytes, change: Callable[[int, str], str]) -> bytes:
     encoding = json.detect_encoding(data)
     text = data.decode(encoding, "surrogatepass")
     old_cells = dict(_code_cells(json.loads(text)))
-    cells_at = {key: start for key, start, _ in _members(text, _after(_SPACE, text, 0))}["cells"]
+    cells_at = {key: start for key, start, _ in _members(text, _next_value(text, 0))}["cells"]
     escaped = text.isascii() and re.search(r"\\u(?!00[0-7])", text) is not None
     pieces: list[str] = []
     done = 0
@@ -97,23 +96,23 @@ def _code_cells(document: dict[str, Any]) -> Iterator[tuple[int, str]]:
             yield number, "".join(parts)
 
 
-def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
-    found = pattern.match(text, at)
+def _next_value(text: str, at: int) -> int:
+    found = _SEPARATOR.match(text, at)
     return found.end() if found else at
 
 
 def _members(text: str, start: int) -> Iterator[tuple[str | None, int, int]]:
     """The key, start and end of each value in the object or array that opens at `start` of this valid JSON."""
     decode = json.JSONDecoder().raw_decode
-    at = _after(_SPACE, text, start + 1)
+    at = _next_value(text, start + 1)
     while text[at] not in "]}":
         key = None
         if text[start] == "{":
             key, at = decode(text, at)
-            at = _after(_SEPARATOR, text, at)
+            at = _next_value(text, at)
         end = decode(text, at)[1]
         yield key, at, end
-        at = _after(_SEPARATOR, text, end)
+        at = _next_value(text, end)
 
 
 def _written_like(old: str, source: str, escaped: bool) -> str:
