@@ -140,6 +140,10 @@ def test_where_a_device_is_written(before, after):
         ("t = «torch.from_numpy(b)»\nt.add_(1)\nreturn a.detach() + t", None),
         ("t = «torch.from_numpy(b)»\nb.fill(0)\nreturn a.detach() + t", None),
         ("t = «torch.ones(3)»\na = b.detach()\nreturn a + t", None),
+        ("t = «torch.from_numpy(b)»\nb.fill(0)\ndef g(u, v): u.detach() + v\ng(a, t)", None),
+        ("hits = torch.where(b)\nreturn hits[0] + «torch.ones(3)»", None),
+        ("hits = torch.nonzero(b, as_tuple=True)\nreturn hits[0] + «torch.ones(3)»", None),
+        ("h = torch.ones(3)\nreturn torch.cat([b, h, «torch.ones(3)»])", None),
         ("if b: a2 = b.detach()\nt = «torch.ones(3)»\nif b: return a2 + t", None),
     ],
 )
@@ -165,6 +169,8 @@ def test_a_device_that_the_machine_may_lack_is_not_used_earlier_than_before():
         ("keep(«x».numpy())", None),
         ("a = «x».numpy()\nopt.step()\nprint(a)", None),
         ("a = «x».numpy()\nclass A:\n  def f(self): print(a)", None),
+        ("def f(v): print(v)\na = «x».numpy()\nx.add_(1)\nf(a)", None),
+        ("def f():\n  y = x + 1\n  a = «y».numpy()\n  y[0] = 5\n  return a", None),
         ("def f(v): np.mean(«v»)", None),
         ("def f(v): np.mean(«v»)\nf(x)\nf([1])", None),
         ("def f(v): np.mean(«v»)\nf(x)", "def f(v): np.mean(v.cpu())\nf(x)"),
@@ -226,6 +232,12 @@ SCALED = "return self.fc(v) * self.m"
         ("«self.m», b = x * 2, 1", None),
         ("«self.m» = unknown()", None),
         ("«self.m» = x", None),
+        (
+            "t = torch.ones(3)\nt[0] = 2\n«self.m» = t.view(3)\nself.m[1] = 2",
+            't = torch.ones(3)\nt[0] = 2\nself.register_buffer("m", t.view(3), persistent=False)\nself.m[1] = 2',
+        ),
+        ("t = torch.ones(3)\nself.all = [t]\n«self.m» = t", None),
+        ("«self.m» = torch.ones(3)\nself.first = self.m[:1]", None),
     ],
 )
 def test_registering_a_buffer(before, after):
@@ -249,6 +261,11 @@ def test_registering_a_buffer(before, after):
         (SCALED, "net.m = np.ones(3)", False),
         (SCALED, "setattr(net, 'm', 0)", False),
         (SCALED, "net.half()", False),
+        (SCALED, "net.to(d, dtype)", False),
+        (SCALED, "x.to(d, dtype)", True),
+        (SCALED, "nn.parallel.DistributedDataParallel(net)", False),
+        (SCALED, "from torch.nn.parallel import DistributedDataParallel as DDP", False),
+        (SCALED, "from accelerate import Accelerator", False),
         (SCALED, "net.to_empty(device=d)", False),
     ],
 )
@@ -295,6 +312,7 @@ def test_module_list(before, after):
         ("{k: nn.ReLU() for k in sizes}", "", False),
         ("{'a': nn.ReLU()}", "net.load_state_dict(old)", False),
         ("{'a': nn.ReLU()}", "nn.Sequential(*net.children())", False),
+        ("{'a': nn.ReLU()}", "nn.parallel.DistributedDataParallel(net)", False),
         ("{'a': nn.ReLU()}", "zip(net.parameters(), other)", False),
     ],
 )

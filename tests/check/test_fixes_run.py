@@ -104,6 +104,25 @@ def test_a_saved_wrapper_has_no_fix_because_whatever_loads_it_would_break(work):
     assert [(finding["code"], finding["fix"]) for finding in work.findings()] == [("DVL003", None)]
 
 
+@pytest.mark.parametrize(
+    ("text", "applicability"),
+    [
+        ("LOAD", "safe"),
+        ("import contextlib\nwith contextlib.suppress(RuntimeError):\n    LOAD", "unsafe"),
+        ("def load():\n    LOAD\ndef start():\n    load()\ntry:\n    start()\nexcept Exception:\n    pass", "unsafe"),
+    ],
+)
+def test_a_fix_is_not_safe_where_the_failure_may_be_caught(work, text, applicability):
+    work.write("main.py", OPENING + text.replace("LOAD", "nn.Linear(3, 1).load_state_dict(torch.load('w.pt'))"))
+    assert [finding["fix"]["applicability"] for finding in work.findings()] == [applicability]
+
+
+def test_no_buffer_is_registered_where_an_importer_distributes_the_model(work):
+    work.write("nets.py", OPENING + PROGRAMS["buffer"][1])
+    work.write("train.py", "from nets import Net\nfrom torch.nn.parallel import DistributedDataParallel\n")
+    assert [(finding["code"], finding["fix"]) for finding in work.findings()] == [("DVL013", None)]
+
+
 def test_a_registered_buffer_leaves_the_state_dict_as_it_was(work):
     fix(work, PROGRAMS["buffer"][1])
     assert failure(work.root, then="assert list(model.state_dict()) == ['linear.weight', 'linear.bias']") is None

@@ -11,8 +11,8 @@ from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes import contents, kinds, memory
 from devlint.static.fixes.outline import walk
-from devlint.static.fixes.placing import Placing, can_go
-from devlint.static.fixes.proof import Proof, call_of, class_of_self, mentions, method_call, sources
+from devlint.static.fixes.placing import Placing, can_go, destination
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, mentions, method_call
 from devlint.static.fixes.target import Target
 from devlint.static.source.numbering import logical_line
 from devlint.static.source.positions import indentation
@@ -24,6 +24,8 @@ _SEE_LAYERS = words(
     """load_state_dict load_from_checkpoint from_pretrained load_state load_model children named_children modules
     named_modules named_parameters _modules apply script requires_grad_"""
 )
+# Packages that run a module on several ranks. They copy rank 0's buffers over the others', and fail on an unused layer.
+_DISTRIBUTING = words("parallel fsdp accelerate deepspeed lightning pytorch_lightning")
 
 
 class _Attribute(NamedTuple):
@@ -39,13 +41,16 @@ class _Attribute(NamedTuple):
 
 def register_buffer(target: Target) -> Fix | None:
     found, proof, line = _attribute(target, _SEE_BUFFERS), target.proof, target.line
-    if found is None or not kinds.is_tensor(proof, found.value) or not _is_made_here(proof, found.value):
+    if found is None or not kinds.is_tensor(proof, found.value) or _may_be_cast(proof):
+        return None
+    # Whatever else has the tensor's memory could write to it, and the buffer would no longer follow.
+    if not memory.is_temporary(proof, found.value):
         return None
     placing = Placing(found.owner, True, [], [])
     # A tensor cannot be called, so `x.mean()` is another attribute than `self.mean`.
     reads = [read for read in found.reads if not call_of(proof, read)]
     # While the module is being built, it is still where it was.
-    later = [read for read in reads if target.outline.scope(read) is not target.outline.scope(found.store)]
+    later = [read for read in reads if not memory.is_filled_in(proof, read, found.store)]
     if not all(class_of_self(proof, read.value) and can_go(proof, read, placing) for read in later):
         return None
     start, (value_start, value_end) = line.span(found.written)[0], line.outer_span(found.written_value)
@@ -61,18 +66,10 @@ def register_buffer(target: Target) -> Fix | None:
     return target.fix(message, (start, value_start, opening), (value_end, value_end, ", persistent=False)"))
 
 
-def _is_made_here(proof: Proof, value: ir.Expr) -> bool:
-    """A caller that shares the tensor's memory could write to it, and the buffer would no longer follow."""
-    if memory.is_temporary(proof, value):
-        return True
-    if kinds.torch_name(proof, value) in kinds.CPU_FACTORIES and isinstance(value, ir.Call):
-        return all(isinstance(arg, ir.Display) or memory.is_temporary(proof, arg) for arg in value.args)
-    found = kinds.operation(proof, value)
-    earlier = found.operands[:1] if found else sources(proof, value) if isinstance(value, ir.Name) else []
-    at = proof.outline.extent(value)
-    is_above = all(proof.outline.extent(one).stop <= at.stop for one in earlier)
-    is_near = all(proof.outline.scope(one) is proof.outline.scope(value) for one in earlier)
-    return bool(earlier) and is_above and is_near and all(_is_made_here(proof, one) for one in earlier)
+def _may_be_cast(proof: Proof) -> bool:
+    """`module.to(device, dtype)` changes the type of a buffer."""
+    moves = ((method.value, call_of(proof, method)) for method in proof.outline.attributes["to"])
+    return any(call and not destination(call) and not kinds.is_tensor(proof, moved) for moved, call in moves)
 
 
 def use_container(target: Target) -> Fix | None:
@@ -116,7 +113,10 @@ def _attribute(target: Target, observers: frozenset[str]) -> _Attribute | None:
         return None
     if outline.target_of(value) is not store or any(outline.attributes[name] for name in observers):
         return None
-    proof.private.update(f".{name}" for name in observers)
+    imported = {word for one in outline.imports for word in one.imported.split(".")}
+    if any(name in imported or outline.attributes[name] for name in _DISTRIBUTING):
+        return None
+    proof.private.update(_DISTRIBUTING, (f".{name}" for name in observers | _DISTRIBUTING))
     found = mentions(proof, owner, store.attr)
     if found is None or any(outline.is_store(one) and one is not store for one in found):
         return None

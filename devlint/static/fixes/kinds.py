@@ -83,7 +83,8 @@ def is_tensor(proof: Proof, node: ir.Expr) -> bool:
         return True
     if found := operation(proof, node):
         known = operations.OPERATIONS.get(found.name)
-        if found.name in _SEVERAL_RESULTS or (known and known.shape == "parts"):
+        gives_indices = (found.name, len(found.operands)) in (("where", 1), ("nonzero", 2))  # In a tuple.
+        if found.name in _SEVERAL_RESULTS or gives_indices or (known and known.shape == "parts"):
             return False
         return not found.is_method or found.name in _TENSORS_ONLY or is_tensor(proof, found.operands[0])
     if isinstance(node, ir.Call):
@@ -110,7 +111,7 @@ def _is_treated_as_tensor(proof: Proof, name: ir.Name) -> bool:
             return True
     for read in certain_reads(proof, name):
         user = outline.user(read)
-        if isinstance(user, ir.Attribute) and user.attr in _TENSORS_ONLY and call_of(proof, user):
+        if isinstance(user, ir.Attribute) and user.attr in _TENSORS_ONLY - outline.spelt and call_of(proof, user):
             return True
         if is_first_argument(user, read) and is_layer(proof, user.func, layers.WEIGHTED - layers.RECURRENT):
             return True

@@ -8,7 +8,7 @@ from devlint.knowledge.torch_api import layers, operations, words
 from devlint.static import ir
 from devlint.static.fixes import kinds
 from devlint.static.fixes.outline import walk
-from devlint.static.fixes.proof import Proof, call_of, method_call, recursive, sources, uses
+from devlint.static.fixes.proof import Proof, arguments, call_of, method_call, recursive, sources, uses
 
 # Functions of NumPy, which are mostly methods of an array too. Each may take `out` after this many arguments.
 _ARRAY_READERS = {
@@ -17,6 +17,7 @@ _ARRAY_READERS = {
     **dict.fromkeys(words("argsort concatenate stack vstack hstack dot array_equal allclose bincount"), 2),
     **dict.fromkeys(words("clip where append histogram save savez savetxt"), 3),
 }
+_MAY_SHARE = kinds.CPU_FACTORIES | {"as_tensor"}  # With the data that they are given.
 _NEW_ARRAYS = words("ones zeros arange linspace eye hanning hamming")
 _ARRAY_VIEWS = words("asarray transpose reshape squeeze ravel expand_dims")
 _LOOKING = _ARRAY_VIEWS | kinds.MOVES | operations.NUMBER_METHODS | words("numpy size view detach float long")
@@ -39,24 +40,42 @@ _COMPUTING = words(
 
 @recursive
 def is_temporary(proof: Proof, node: ir.Expr) -> bool:
-    """Whether this tensor or array is newly computed, and nothing else has its memory."""
-    if isinstance(node, ir.BinOp | ir.Compare) or (isinstance(node, ir.UnaryOp) and node.op != "+"):
+    """Whether this tensor, array or list is newly made, and nothing else has its memory."""
+    if isinstance(node, ir.BinOp | ir.Compare | ir.Display) or (isinstance(node, ir.UnaryOp) and node.op != "+"):
         return True
     if found := kinds.operation(proof, node):
         return (found.name in _COMPUTING and not found.in_place) or is_temporary(proof, found.operands[0])
     if isinstance(node, ir.Call):
-        numpy_name = kinds.torch_name(proof, node, "numpy")
-        is_made = numpy_name in _NEW_ARRAYS or kinds.torch_name(proof, node) in kinds.FACTORIES - {"as_tensor"}
+        factory = kinds.torch_name(proof, node)
+        if factory in _MAY_SHARE:
+            return all(kinds.is_number(proof, data) or is_temporary(proof, data) for data in arguments(node))
+        is_made = factory in kinds.FACTORIES or kinds.torch_name(proof, node, "numpy") in _NEW_ARRAYS
         return is_made or kinds.is_layer(proof, node.func, layers.WEIGHTED | layers.LOSSES)
     if isinstance(node, ir.Subscript) or (isinstance(node, ir.Attribute) and node.attr in kinds.VIEWS):
         return kinds.is_tensor(proof, node.value) and is_temporary(proof, node.value)
-    earlier = sources(proof, node) if isinstance(node, ir.Name) else []
-    if len(earlier) != 1 or not is_temporary(proof, earlier[0]):
+    return isinstance(node, ir.Name) and _is_handed_on(proof, node)
+
+
+def _is_handed_on(proof: Proof, name: ir.Name) -> bool:
+    """Whether this local was given something new, and is otherwise used only to fill that in beforehand."""
+    outline, earlier = proof.outline, sources(proof, name)
+    if len(earlier) != 1 or not is_temporary(proof, made := earlier[0]):
         return False
-    is_made_each_time = all(proof.outline.holds(loop, earlier[0]) for loop in proof.outline.loops(node))
-    scope = proof.outline.scope(node)
-    is_local = proof.outline.scope(earlier[0]) is scope and isinstance(scope, ir.FunctionDef)
-    return is_made_each_time and is_local and len(uses(proof, earlier[0])) == 1
+    is_made_each_time = all(outline.holds(loop, made) for loop in outline.loops(name))
+    is_local = outline.scope(made) is outline.scope(name) and isinstance(outline.scope(name), ir.FunctionDef)
+    here = outline.extent(name).start
+    others = [
+        use for use in uses(proof, made) if not is_filled_in(proof, use, name) or outline.extent(use).start > here
+    ]
+    return is_made_each_time and is_local and len(others) == 1
+
+
+def is_filled_in(proof: Proof, tensor: ir.Expr, near: ir.Expr) -> bool:
+    """Whether this is `tensor[...] = ...` or `tensor.requires_grad = ...`, in the same function as `near`."""
+    outline = proof.outline
+    part = outline.user(tensor)
+    is_part = isinstance(part, ir.Subscript) or (isinstance(part, ir.Attribute) and part.attr == "requires_grad")
+    return is_part and outline.is_store(part) and outline.scope(tensor) is outline.scope(near)
 
 
 @recursive
@@ -110,10 +129,11 @@ def is_undisturbed(proof: Proof, copy: ir.Expr, reads: list[Any], *, is_input: b
     own = [read for read in reads if outline.scope(read) is scope]
     if not all(outline.statement(read) is first or outline.leads_to(first, read) for read in own):
         return False
-    # A read of an argument is reached by a call that stands between. One of a global may come at any time.
-    elsewhere = (read for read in reads if isinstance(read, ir.Name) and outline.scope(read) is not scope)
-    if any(outline.owner(read.name, read) is scope for read in elsewhere):
-        return False
+    # A module's `forward` runs where it is given the copy. When another function reads it is not known.
+    for read in (read for read in reads if outline.scope(read) is not scope):
+        is_global = isinstance(read, ir.Name) and outline.owner(read.name, read) is scope
+        if is_global or not is_input or getattr(outline.scope(read), "name", "") != "forward":
+            return False
     start, end = outline.extent(first).start, max((outline.extent(read).start for read in own), default=0)
     between = [one for one in outline.block(first) if start <= outline.extent(one).start <= end]
     return all(_writes_nothing(proof, node) or (is_input and _runs_a_module(proof, node)) for node in walk(*between))

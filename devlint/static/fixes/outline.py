@@ -60,7 +60,8 @@ class Outline:
         self.attributes: defaultdict[str, list[ir.Attribute]] = defaultdict(list)
         self.classes: list[ir.ClassDef] = []
         self.returns: list[ir.Return] = []
-        self.guarded: list[ir.Try] = []  # Those with a handler.
+        self.guarded: list[ir.Try | ir.With] = []  # Those that catch exceptions.
+        self.imports: list[Binding] = []
         self.spelt: set[str] = set()  # Attributes that a class body defines, or that `getattr` and its kin name.
         self._parents: dict[int, Any] = {}
         self._extents: dict[int, range] = {}
@@ -202,7 +203,7 @@ class Outline:
     def spelling(self, qualified: str, site: ir.Expr) -> str | None:
         """The shortest way to write this name at the site, with the imports that have certainly run."""
         spellings = []
-        for name in {one.name for group in self._bindings.values() for one in group if one.imported}:
+        for name in {one.name for one in self.imports}:
             read = self.name_at(name, site)
             imported = self.meaning(read)
             is_there = any(self._is_certain(one, read) for one in self.bindings(name, read))
@@ -259,6 +260,8 @@ class Outline:
                 self._bindings[id(owner), binding.name].append(binding)
                 if is_member:
                     self.spelt.add(binding.name)
+                if binding.imported:
+                    self.imports.append(binding)
         for node in nodes:
             self._note(node)
 
@@ -271,6 +274,9 @@ class Outline:
             self.classes.append(node)
         elif isinstance(node, ir.Try) and node.handlers:
             self.guarded.append(node)
+        elif isinstance(node, ir.With):
+            if any(self.meaning(getattr(item, "func", None)) == "contextlib.suppress" for item, _ in node.items):
+                self.guarded.append(node)
         elif isinstance(node, ir.Return):
             self.returns.append(node)
         elif isinstance(node, ir.Call) and dotted(node.func) in ("getattr", "setattr", "hasattr", "delattr"):

@@ -10,7 +10,7 @@ import libcst as cst
 from devlint.report.finding import Edit, Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint
-from devlint.static.fixes.outline import Outline, dotted, walk
+from devlint.static.fixes.outline import Outline, walk
 from devlint.static.fixes.proof import Proof
 from devlint.static.source.positions import Locator
 
@@ -107,9 +107,10 @@ class Target:
     def _may_be_caught(self) -> bool:
         """A program that catches the failure works already, and would take another path without it."""
         outline = self.outline
-        functions = {one.name for one in outline.around(self.node) if isinstance(one, ir.FunctionDef)}
-        tried = (node for statement in outline.guarded for node in walk(*statement.body))
-        return any(node is self.node or dotted(node).rpartition(".")[2] in functions for node in tried)
+        tried = [node for statement in outline.guarded for node in walk(*statement.body)]
+        runs_own_code = any(isinstance(node, ir.Call) and not outline.meaning(node.func) for node in tried)
+        is_in_function = isinstance(outline.scope(self.node), ir.FunctionDef)
+        return (is_in_function and runs_own_code) or any(node is self.node for node in tried)
 
     def _is_echoed(self) -> bool:
         """`f"{x=}"` prints its own source."""

@@ -30,7 +30,7 @@ def add_device(target: Target) -> Fix | None:
     is_moved_after = factory in kinds.CPU_FACTORIES or keyword(call, "generator") is not None
     if is_moved_after and keywords & {"requires_grad", "device"}:
         return None  # The copy would be no leaf, or the author has chosen a device.
-    may_share = factory in (*kinds.CPU_FACTORIES, "as_tensor") and not _is_new_data(proof, call.args[0])
+    may_share = not memory.is_temporary(proof, call)
     for text, device in _devices_in_reach(target, call):
         placing = Placing(device, not may_share, [], [])
         if can_go(proof, call, placing) and placing.meetings:
@@ -38,10 +38,6 @@ def add_device(target: Target) -> Fix | None:
                 return None
             return target.with_suffix(f".to({text})") if is_moved_after else target.with_keyword("device", text)
     return None
-
-
-def _is_new_data(proof: Proof, data: ir.Expr) -> bool:
-    return isinstance(data, ir.Display) or kinds.is_number(proof, data) or memory.is_temporary(proof, data)
 
 
 def _devices_in_reach(target: Target, call: ir.Call) -> Iterator[tuple[str, ir.Expr]]:
@@ -56,9 +52,15 @@ def _devices_in_reach(target: Target, call: ir.Call) -> Iterator[tuple[str, ir.E
             continue
         if text == name.name and _is_device(proof, name) and _is_present(proof, name):
             yield text, name
-        elif text != name.name and kinds.is_tensor(proof, name):
+        elif text != name.name and kinds.is_tensor(proof, name) and not _may_be_left_on_cpu(proof, name):
             tried += 1
             yield text, ir.Attribute(call.id, name, "device")
+
+
+def _may_be_left_on_cpu(proof: Proof, name: ir.Name) -> bool:
+    """It has the same mistake, so to follow it would mend nothing."""
+    calls = (one for one in sources(proof, name) if isinstance(one, ir.Call) and not keyword(one, "device"))
+    return any(kinds.torch_name(proof, call) in kinds.FACTORIES | kinds.CPU_FACTORIES for call in calls)
 
 
 @recursive
@@ -151,5 +153,5 @@ def _rebindable(proof: Proof, move: ir.Expr) -> str:
     placing = Placing(device, False, [], [])
     if not all(can_go(proof, read, placing) for read in reads) or not placing.meetings:
         return ""
-    is_own = found[0].value is not None and kinds.torch_name(proof, found[0].value) in kinds.FACTORIES - {"as_tensor"}
+    is_own = found[0].value is not None and memory.is_temporary(proof, found[0].value)
     return name.name if is_own or memory.is_undisturbed(proof, move, placing.followed, is_input=True) else ""
