@@ -7,7 +7,7 @@ import pytest
 
 from devlint.static.diagnostic import FixHint, FixKind, Site
 from devlint.static.fixes import plan
-from devlint.static.fixes.outline import walk
+from devlint.static.fixes.nodes import walk
 from devlint.static.source.decode import read_source
 from devlint.static.source.edits import apply_edits
 from devlint.static.source.lower import lower
@@ -175,6 +175,8 @@ def test_a_device_that_the_machine_may_lack_is_not_used_earlier_than_before():
         ("def f(v): np.mean(«v»)\nf(x)\nf([1])", None),
         ("def f(v): np.mean(«v»)\nf(x)", "def f(v): np.mean(v.cpu())\nf(x)"),
         ("«x» - other", None),
+        ("f'{«x».numpy().mean():.2f}'", "f'{x.cpu().numpy().mean():.2f}'"),
+        ("f'{«x».numpy().mean() = :.2f}'", None),
     ],
 )
 def test_cpu(before, after):
@@ -224,7 +226,8 @@ SCALED = "return self.fc(v) * self.m"
             "«self.m» = torch.ones(\n  3)  # why",
             'self.register_buffer("m", torch.ones(\n  3), persistent=False)  # why',
         ),
-        ("«self.m»: Tensor = (x * 2)", 'self.m: Tensor\nself.register_buffer("m", (x * 2), persistent=False)'),
+        ("«self.m» = (x * 2)", 'self.register_buffer("m", (x * 2), persistent=False)'),
+        ("«self.m»: Tensor = x * 2", None),
         ("self.m = None\nif a:\n  «self.m» = x * 2", None),
         ("for _ in r: «self.m» = x * 2", None),
         ("«self.m» = x * 2\nsuper().__init__()", None),
@@ -257,6 +260,8 @@ def test_registering_a_buffer(before, after):
         (SCALED, "  def reset(self): self.m = 0", False),
         (SCALED, "  def show(self): print(self.m.numpy())", False),
         (SCALED, "  def _apply(self, fn): pass", False),
+        (SCALED, "  _apply = keep", False),
+        (SCALED, "exec(code)", False),
         (SCALED, "class Heir(Net):\n  def reset(self): self.m = []", False),
         (SCALED, "net.m = np.ones(3)", False),
         (SCALED, "setattr(net, 'm', 0)", False),
@@ -287,7 +292,7 @@ IN_TURN = "for layer in self.h:\n  v = torch.relu(layer(v))\nreturn v"
         ("«self.h» = [nn.ReLU() for _ in r]", "self.h = nn.ModuleList([nn.ReLU() for _ in r])"),
         ("«self.h» = []\nself.h.append(nn.ReLU())", "self.h = nn.ModuleList()\nself.h.append(nn.ReLU())"),
         ("«self.h» = nn.ReLU(), nn.ReLU()", "self.h = nn.ModuleList([nn.ReLU(), nn.ReLU()])"),
-        ("«self.h»: list = [nn.ReLU()]", "self.h: nn.ModuleList = nn.ModuleList([nn.ReLU()])"),
+        ("«self.h»: list = [nn.ReLU()]", None),
         ("«self.h» = [nn.ReLU(), act]", None),
         ("«self.h» = [unknown()]", None),
         ("«self.h» = [teacher]", None),
@@ -345,6 +350,7 @@ OPTIMIZER = "import torch\nfrom torch.optim import SGD\n"
     [
         ("# Train.\no = SGD(m)\n# Move.\n«m.to(d)»  # why\n", "# Move.\nm.to(d)  # why\n# Train.\no = SGD(m)\n"),
         ("o = SGD(m)\n\nm = «m.to(\n  d)»\n\ngo()", "m = m.to(\n  d)\no = SGD(m)\n\ngo()"),
+        ("o = SGD(m)\n\nd = 'cuda'\n«m.to(d)»\n\ngo()", "d = 'cuda'\nm.to(d)\no = SGD(m)\n\ngo()"),
         ("o = SGD(m)\nif gpu:\n  «m.cuda()»", "if gpu:\n  m.cuda()\no = SGD(m)"),
         ("if resume:\n  o = SGD(m)\n«m.cuda()»\n", "m.cuda()\nif resume:\n  o = SGD(m)\n"),
         ("o = SGD(m)\nd = torch.device(n)\n«m.to(d)»\n", "d = torch.device(n)\nm.to(d)\no = SGD(m)\n"),
@@ -389,11 +395,12 @@ def hoisted(data, name="n.ipynb"):
     return apply(FixKind.MOVE_BEFORE, data, "m.cuda()", anchor="SGD(m)", name=name)
 
 
-def test_a_move_keeps_crlf_and_goes_between_cells():
+def test_a_move_keeps_crlf_and_stays_in_its_cell():
     top = OPTIMIZER.encode() + b"def f():\r\n"
     assert hoisted(top + b"\to = SGD(m)\r\n\tm.cuda()\r\n", "a.py") == top + b"\tm.cuda()\r\n\to = SGD(m)\r\n"
-    moved = hoisted(notebook(OPTIMIZER, "o = SGD(m)", "y = 2\nm.cuda()", "go()"))
-    assert moved == notebook(OPTIMIZER, "m.cuda()\no = SGD(m)", "y = 2", "go()")
+    moved = hoisted(notebook(OPTIMIZER, "o = SGD(m)\ny = 2\nm.cuda()", "go()"))
+    assert moved == notebook(OPTIMIZER, "m.cuda()\no = SGD(m)\ny = 2", "go()")
+    assert hoisted(notebook(OPTIMIZER, "o = SGD(m)", "y = 2\nm.cuda()")) is None
 
 
 @pytest.mark.parametrize(

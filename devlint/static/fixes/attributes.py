@@ -10,12 +10,10 @@ from devlint.knowledge.torch_api import layers, words
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes import contents, kinds, memory
-from devlint.static.fixes.outline import walk
+from devlint.static.fixes.nodes import method_call, walk
 from devlint.static.fixes.placing import Placing, can_go, destination
-from devlint.static.fixes.proof import Proof, call_of, class_of_self, mentions, method_call
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, mentions
 from devlint.static.fixes.target import Target
-from devlint.static.source.numbering import logical_line
-from devlint.static.source.positions import indentation
 
 # What treats a buffer otherwise than a plain tensor. A cast of the module changes its type, and `to_empty` wipes it.
 _SEE_BUFFERS = words("buffers named_buffers _buffers to_empty half double bfloat16 float16 float64")
@@ -31,8 +29,7 @@ _DISTRIBUTING = words("parallel fsdp accelerate deepspeed lightning pytorch_ligh
 class _Attribute(NamedTuple):
     """`self.name = value` in `__init__`, where nothing else assigns to that attribute."""
 
-    written: cst.Assign | cst.AnnAssign
-    written_value: cst.BaseExpression
+    written: cst.Assign
     store: ir.Attribute
     value: ir.Expr
     owner: ir.ClassDef
@@ -53,15 +50,10 @@ def register_buffer(target: Target) -> Fix | None:
     later = [read for read in reads if not memory.is_filled_in(proof, read, found.store)]
     if not all(class_of_self(proof, read.value) and can_go(proof, read, placing) for read in later):
         return None
-    start, (value_start, value_end) = line.span(found.written)[0], line.outer_span(found.written_value)
+    start, (value_start, value_end) = line.span(found.written)[0], line.outer_span(found.written.value)
     assert isinstance(target.written, cst.Attribute)
     # Non-persistent, so that the state dict keeps its keys and old checkpoints still load.
     opening = f"{target.text(target.written.value)}.register_buffer({target.quoted(found.store.attr)}, "
-    if isinstance(found.written, cst.AnnAssign):
-        if start != line.start:
-            return None
-        start = line.outer_span(found.written.annotation.annotation)[1]
-        opening = f"\n{indentation(target.source, logical_line(target.hint.site.node))}{opening}"
     message = f"register `{found.store.attr}` as a buffer"
     return target.fix(message, (start, value_start, opening), (value_end, value_end, ", persistent=False)"))
 
@@ -79,16 +71,12 @@ def use_container(target: Target) -> Fix | None:
     container = target.outline.spelling(f"torch.nn.{target.hint.text}", found.store)
     if container is None or not _parameters_are_only_trained(proof):
         return None
-    value = found.written_value
+    value, message = found.written.value, f"use `{container}`"
     start, end = line.outer_span(value)
     if target.source.text[start:end] in ("[]", "{}"):
-        changes = [(start, end, f"{container}()")]
-    else:
-        opening, closing = ("([", "])") if isinstance(value, cst.Tuple) and not value.lpar else ("(", ")")
-        changes = [(start, start, container + opening), (end, end, closing)]
-    if isinstance(found.written, cst.AnnAssign):
-        changes.append((*line.outer_span(found.written.annotation.annotation), container))
-    return target.fix(f"use `{container}`", *changes)
+        return target.fix(message, (start, end, f"{container}()"))
+    opening, closing = ("([", "])") if isinstance(value, cst.Tuple) and not value.lpar else ("(", ")")
+    return target.fix(message, (start, start, container + opening), (end, end, closing))
 
 
 def _parameters_are_only_trained(proof: Proof) -> bool:
@@ -106,12 +94,11 @@ def _attribute(target: Target, observers: frozenset[str]) -> _Attribute | None:
     owner, value = class_of_self(proof, store.value), outline.stored_value(store)
     if owner is None or value is None or not kinds.is_ordinary_module(proof, owner) or not _is_ready(proof, store):
         return None
-    written = target.line.parent(target.written)
-    if isinstance(written, cst.AssignTarget):
-        written = target.line.parent(written)
-    if not isinstance(written, cst.Assign | cst.AnnAssign) or written.value is None:
+    left = target.line.parent(target.written)
+    written = target.line.parent(left)
+    if not isinstance(left, cst.AssignTarget) or not isinstance(written, cst.Assign) or len(written.targets) > 1:
         return None
-    if outline.target_of(value) is not store or any(outline.attributes[name] for name in observers):
+    if any(outline.attributes[name] for name in observers):
         return None
     imported = {word for one in outline.imports for word in one.imported.split(".")}
     if any(name in imported or outline.attributes[name] for name in _DISTRIBUTING):
@@ -120,7 +107,7 @@ def _attribute(target: Target, observers: frozenset[str]) -> _Attribute | None:
     found = mentions(proof, owner, store.attr)
     if found is None or any(outline.is_store(one) and one is not store for one in found):
         return None
-    return _Attribute(written, written.value, store, value, owner, [one for one in found if one is not store])
+    return _Attribute(written, store, value, owner, [one for one in found if one is not store])
 
 
 def _is_ready(proof: Proof, store: ir.Attribute) -> bool:

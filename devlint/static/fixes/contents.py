@@ -7,8 +7,9 @@ from typing import Any
 from devlint.knowledge.torch_api import layers, words
 from devlint.static import ir
 from devlint.static.fixes import kinds
+from devlint.static.fixes.nodes import keyword
 from devlint.static.fixes.placing import is_on
-from devlint.static.fixes.proof import Proof, call_of, class_of_self, keyword, recursive, uses
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, recursive, uses
 
 # A key becomes an attribute of the ModuleDict, so it cannot be one that it has already.
 _TAKEN = layers.MODULE_METHODS | words("clear items keys pop update values training ipu mtia set_submodule")

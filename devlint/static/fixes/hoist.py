@@ -10,10 +10,11 @@ from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes import kinds
-from devlint.static.fixes.outline import dotted, walk
+from devlint.static.fixes.nodes import arguments, is_copying_load, method_call, method_name, walk
 from devlint.static.fixes.placing import destination, modules_go_only_to
-from devlint.static.fixes.proof import Proof, call_of, class_of_self, is_spelt_out, method_call, sources
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, sources
 from devlint.static.fixes.target import Replacement, Target
+from devlint.static.interpreter.syntax import dotted
 from devlint.static.source.file import Source
 from devlint.static.source.numbering import logical_line
 from devlint.static.source.positions import indentation
@@ -69,11 +70,11 @@ def _moved(proof: Proof, statement: ir.Stmt) -> set[str]:
     if not isinstance(statement, ir.ExprStmt | ir.Assign) or not isinstance(move := statement.value, ir.Call):
         return set()
     called = method_call(move)
-    if called is None or called[1] not in kinds.MOVES or len(move.args) + len(move.keywords) > 1:
+    if called is None or called[1] not in kinds.MOVES or len(arguments(move)) > 1:
         return set()
     model = dotted(called[0])
     keeps_its_name = all(dotted(one) == model for one in getattr(statement, "targets", ()))
-    is_timeless = all(_is_timeless(proof, one) for one in (*move.args, *(value for _, value in move.keywords)))
+    is_timeless = all(_is_timeless(proof, one) for one in arguments(move))
     return {model} if model and keeps_its_name and is_timeless else set()
 
 
@@ -114,12 +115,8 @@ def _overlap(names: set[str], others: set[str]) -> bool:
 
 def _is_timeless(proof: Proof, value: ir.Expr) -> bool:
     """Whether only an assignment to one of its names can change it."""
-    return all(
-        proof.outline.meaning(node.func) in _QUERIES
-        if isinstance(node, ir.Call)
-        else not isinstance(node, ir.NamedExpr)
-        for node in walk(value)
-    )
+    acts = (node for node in walk(value) if isinstance(node, ir.Call | ir.NamedExpr))
+    return all(isinstance(node, ir.Call) and proof.outline.meaning(node.func) in _QUERIES for node in acts)
 
 
 def _is_indifferent(proof: Proof, node: Any) -> bool:
@@ -147,33 +144,28 @@ def _is_indifferent_call(proof: Proof, call: ir.Call) -> bool:
     if qualified:
         is_optimizer = kinds.torch_name(proof, call, "torch.optim") in layers.OPTIMIZERS
         is_layer = kinds.torch_name(proof, call, "torch.nn") in _PLAIN_LAYERS
-        is_layer = is_layer and all(kinds.is_number(proof, one) for one in (*call.args, *dict(call.keywords).values()))
+        is_layer = is_layer and all(kinds.is_number(proof, one) for one in arguments(call))
         return is_optimizer or is_layer or qualified in _INDIFFERENT or qualified.startswith(_INDIFFERENT_PACKAGES)
-    if called and called[1] == "load_state_dict":
-        return is_spelt_out(call) and len(call.args) <= 2 and all(name == "strict" for name, _ in call.keywords)
     if called and called[1] in ("train", "eval"):
         return kinds.is_module(proof, called[0])  # A trainer's would run the model.
-    return called is not None and called[1] in _INDIFFERENT_METHODS
+    return is_copying_load(call) or method_name(call) in _INDIFFERENT_METHODS
 
 
 def _holds_settings(proof: Proof, node: ir.Expr) -> bool:
     """Parsed options, or a trainer's `self`. Any other object may be the model under another name."""
     if owner := class_of_self(proof, node):
         return not owner.bases
-    calls = [method_call(one) for one in sources(proof, node)]
-    return bool(calls) and all(called is not None and called[1] == "parse_args" for called in calls)
+    return {method_name(one) for one in sources(proof, node)} == {"parse_args"}
 
 
 def _is_fenced(source: Source, first: ir.Stmt, last: ir.Stmt) -> bool:
-    """Whether a magic, a shell line or a `global` lies on the way. The IR has none of them."""
+    """Whether a cell's end, a magic, a shell line or a `global` lies on the way. The IR has none of them."""
     lines = source.scan.lines
     start, end = lines[logical_line(first.id)][0], lines[logical_line(last.id)][0]
     rows = range(source.row(start), _rows(source, logical_line(last.id)).stop)
-    if source.cell(start) != source.cell(end):  # A cell magic governs its whole cell.
-        rows = range(source.cell(start).first_row, rows.stop)
     if any(source.is_masked(row) or _NOTEBOOK_COMMENT.match(source.written_lines[row]) for row in rows):
         return True
-    return _SCOPE.search(source.scan.code, start, end) is not None
+    return source.cell(start) != source.cell(end) or _SCOPE.search(source.scan.code, start, end) is not None
 
 
 def _relocation(source: Source, nearby: ir.Block, first: ir.Stmt, moving: list[ir.Stmt]) -> list[Replacement] | None:
@@ -183,13 +175,15 @@ def _relocation(source: Source, nearby: ir.Block, first: ir.Stmt, moving: list[i
     if any(numbers.count(line) > 1 or indentation(source, line) != indentation(source, lines[0]) for line in lines):
         return None
     moved = [_rows(source, line) for line in lines[1:]]
-    starts = source.row_starts
+    starts, written = source.row_starts, source.written_lines
     at = starts[_rows(source, lines[0]).start]
-    text = "".join(source.written_lines[row] + "\n" for rows in moved for row in rows)
-    runs = moved[:1]
-    for rows in moved[1:]:
-        runs[-1:] = [range(runs[-1].start, rows.stop)] if runs[-1].stop == rows.start else [runs[-1], rows]
-    return [(at, at, text), *(_removal(source, rows) for rows in runs)]
+    changes = [(at, at, "".join(written[row] + "\n" for rows in moved for row in rows))]
+    # Rows go with the line end before them, as the one after may end the cell. Of two blank rows around them, one goes.
+    blank_follows = moved[-1].stop < len(written) and not written[moved[-1].stop].strip()
+    for rows in moved:
+        top = rows.start - 1 if blank_follows and not written[rows.start - 1].strip() else rows.start
+        changes.append((starts[top] - 1, starts[rows.stop] - 1, ""))
+    return changes
 
 
 def _rows(source: Source, line: int) -> range:
@@ -211,15 +205,3 @@ def _rows(source: Source, line: int) -> range:
 
 def _is_remark(row: str) -> bool:
     return row.lstrip().startswith("#") and not _NOTEBOOK_COMMENT.match(row)
-
-
-def _removal(source: Source, rows: range) -> Replacement:
-    """No edit may reach into another cell, so rows at the end of one go with the line end before them."""
-    starts, lines = source.row_starts, source.written_lines
-    cell = source.cell(starts[rows.start])
-    cell_rows = [row for row in (rows.start - 1, rows.stop, rows.stop + 1) if 0 <= row < len(lines)]
-    neighbours = {row for row in cell_rows if row >= cell.first_row and source.cell(starts[row]) == cell}
-    if rows.stop not in neighbours:
-        return starts[rows.start] - (rows.start - 1 in neighbours), starts[rows.stop] - 1, ""
-    between_blanks = len(neighbours) == 3 and not (lines[rows.start - 1].strip() or lines[rows.stop].strip())
-    return starts[rows.start], starts[rows.stop + between_blanks], ""

@@ -7,22 +7,8 @@ from typing import NamedTuple
 
 from devlint.knowledge.torch_api import layers, operations, words
 from devlint.static import ir
-from devlint.static.fixes.outline import dotted
-from devlint.static.fixes.proof import (
-    Proof,
-    are_related,
-    arguments,
-    call_of,
-    class_of_self,
-    definition,
-    is_first_argument,
-    is_spelt_out,
-    keyword,
-    lineage,
-    method_call,
-    recursive,
-    sources,
-)
+from devlint.static.fixes.nodes import arguments, is_first_argument, is_spelt_out, keyword, method_call, method_name
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, definition, recursive, sources, stands_alone
 
 MOVES = words("to cuda cpu xpu")
 VIEWS = words("T mT data")
@@ -148,8 +134,8 @@ def is_number(proof: Proof, node: ir.Expr) -> bool:
     if isinstance(node, ir.Const) or outline.meaning(node).startswith(("torch.", "math.")):
         return True
     if isinstance(node, ir.Call):
-        called, qualified = method_call(node), outline.meaning(node.func)
-        gives_number = called is not None and called[1] in ("size", *operations.NUMBER_METHODS)
+        qualified = outline.meaning(node.func)
+        gives_number = method_name(node) in ("size", *operations.NUMBER_METHODS)
         return gives_number or qualified in _NUMBERS or qualified.startswith("math.")
     if isinstance(node, ir.Slice) or (isinstance(node, ir.Attribute) and node.attr in METADATA):
         return True
@@ -224,16 +210,8 @@ def is_module(proof: Proof, node: ir.Expr) -> bool:
 
 
 def is_ordinary_module(proof: Proof, owner: ir.ClassDef) -> bool:
-    """Whether all its bases are in view, down to `nn.Module`, and neither they nor its heirs change how one works."""
-    outline = proof.outline
-    if not any(outline.meaning(base) == "torch.nn.Module" for one in lineage(proof, owner) for base in one.bases):
+    """Whether it derives straight from `nn.Module`, has no heir here, and does not change how a module works."""
+    if [proof.outline.meaning(base) for base in owner.bases] != ["torch.nn.Module"] or not stands_alone(proof, owner):
         return False
-    for one in (one for one in outline.classes if are_related(proof, owner, one)):
-        if one.decorators or len(one.bases) != 1:
-            return False
-        for member in one.body:
-            name = member.name if isinstance(member, ir.FunctionDef) else dotted(getattr(member, "target", None))
-            is_special = name in layers.MODULE_METHODS | LOAD_HOOKS or name.endswith("__")
-            if is_special and name not in _HARMLESS_OVERRIDES:
-                return False
-    return True
+    members = proof.outline.members[id(owner)] - _HARMLESS_OVERRIDES
+    return not any(name in layers.MODULE_METHODS | LOAD_HOOKS or name.endswith("__") for name in members)

@@ -9,18 +9,10 @@ from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes import kinds
-from devlint.static.fixes.outline import dotted
-from devlint.static.fixes.proof import (
-    Proof,
-    call_of,
-    is_first_argument,
-    is_spelt_out,
-    method_call,
-    recursive,
-    sources,
-    uses,
-)
+from devlint.static.fixes.nodes import is_copying_load, is_first_argument, is_spelt_out, method_call
+from devlint.static.fixes.proof import Proof, call_of, recursive, sources, uses
 from devlint.static.fixes.target import Target
+from devlint.static.interpreter.syntax import dotted
 
 _PLAIN_RESULTS = words("len int float range isinstance")
 _PLAIN_METHODS = words("keys item tolist size")
@@ -69,15 +61,13 @@ def _is_indifferent(proof: Proof, use: Any, differences: list[Any]) -> bool:
     if builtin == "print" or is_formatted or is_field:
         differences.append(use)
         return True
-    if called and called[1] == "load_state_dict" and is_first_argument(user, use):
+    if called and is_copying_load(user) and is_first_argument(user, use):
         return _copies_from_it(proof, user, called[0], differences)
     return builtin in _PLAIN_RESULTS or isinstance(user, ir.If)
 
 
 def _copies_from_it(proof: Proof, call: ir.Call, receiver: ir.Expr, differences: list[Any]) -> bool:
     """Modules and optimizers copy what they load to their own device. Other objects may keep it as it is."""
-    if not is_spelt_out(call) or len(call.args) > 2 or any(name != "strict" for name, _ in call.keywords):
-        return False
     if not kinds.LOAD_HOOKS.isdisjoint(proof.outline.spelt):
         return False
     if kinds.is_module(proof, receiver):
@@ -92,20 +82,16 @@ def _copies_from_it(proof: Proof, call: ir.Call, receiver: ir.Expr, differences:
 @recursive
 def _is_used_as_module(proof: Proof, node: ir.Expr) -> bool:
     """Its class is not in view, so this allows only an unsafe fix."""
-    outline, name = proof.outline, dotted(node)
-    if isinstance(node, ir.Name):
-        params = [binding.node for binding in outline.reaching(node)]
-        if params and all(outline.meaning(getattr(one, "annotation", None)) == "torch.nn.Module" for one in params):
-            return True
-    weighed = (method.value for known in ("parameters", "named_parameters") for method in outline.attributes[known])
-    evaluated = (method.value for method in outline.attributes["eval"])
-    is_called = isinstance(node, ir.Name) and any(call_of(proof, use) for use in _same_name(proof, node))
-    for receiver in (*weighed, *(evaluated if is_called else ())):
-        if name and dotted(receiver) == name and outline.scope(receiver) is outline.scope(node):
-            return True
+    outline = proof.outline
+    params = [binding.node for binding in outline.reaching(node)] if isinstance(node, ir.Name) else []
+    if params and all(outline.meaning(getattr(one, "annotation", None)) == "torch.nn.Module" for one in params):
+        return True
+    name = dotted(node)
+    # Of a trainer too one may call `eval`, but it cannot be called itself.
+    is_called = any(dotted(call.func) == name for call in outline.by_type[ir.Call])
+    signs = ("parameters", "named_parameters", "eval") if is_called else ("parameters", "named_parameters")
+    receivers = (method.value for sign in signs for method in outline.attributes[sign])
+    if name and any(dotted(one) == name and outline.scope(one) is outline.scope(node) for one in receivers):
+        return True
     earlier = sources(proof, node)
     return bool(earlier) and all(_is_used_as_module(proof, one) for one in earlier)
-
-
-def _same_name(proof: Proof, name: ir.Name) -> list[ir.Name]:
-    return [read for binding in proof.outline.bindings(name.name, name) for read in proof.outline.reads(binding) or ()]

@@ -7,8 +7,8 @@ from typing import Any
 from devlint.knowledge.torch_api import layers, operations, words
 from devlint.static import ir
 from devlint.static.fixes import kinds
-from devlint.static.fixes.outline import walk
-from devlint.static.fixes.proof import Proof, arguments, call_of, method_call, recursive, sources, uses
+from devlint.static.fixes.nodes import arguments, method_name, walk
+from devlint.static.fixes.proof import Proof, call_of, recursive, sources, uses
 
 # Functions of NumPy, which are mostly methods of an array too. Each may take `out` after this many arguments.
 _ARRAY_READERS = {
@@ -78,8 +78,13 @@ def is_filled_in(proof: Proof, tensor: ir.Expr, near: ir.Expr) -> bool:
     return is_part and outline.is_store(part) and outline.scope(tensor) is outline.scope(near)
 
 
+def may_be_copied(proof: Proof, array: ir.Expr) -> bool:
+    reads: list[Any] = []
+    return _is_only_read(proof, array, reads) and is_undisturbed(proof, array, reads, is_input=False)
+
+
 @recursive
-def is_only_read(proof: Proof, array: Any, reads: list[Any]) -> bool:
+def _is_only_read(proof: Proof, array: Any, reads: list[Any]) -> bool:
     """Whether the array and its views are read and never kept. `reads` is filled with the places."""
     found = uses(proof, array)
     reads += found
@@ -92,7 +97,7 @@ def _is_read(proof: Proof, use: Any, reads: list[Any]) -> bool:
     if isinstance(user, ir.Subscript) and user.key is use:
         return True
     if isinstance(user, ir.Subscript) or (isinstance(user, ir.Attribute) and user.attr == "T"):
-        return not outline.is_store(user) and is_only_read(proof, user, reads)
+        return not outline.is_store(user) and _is_only_read(proof, user, reads)
     if isinstance(user, ir.Attribute) and not call_of(proof, user):
         return user.attr in (*kinds.METADATA, "size") and not outline.is_store(user)
     if isinstance(user, ir.Display) and kinds.torch_name(proof, outline.user(user), "numpy") in _ARRAY_READERS:
@@ -101,7 +106,7 @@ def _is_read(proof: Proof, use: Any, reads: list[Any]) -> bool:
     if isinstance(call, ir.Call):
         is_view = (user.attr if call is not user else kinds.torch_name(proof, call, "numpy")) in _ARRAY_VIEWS
         is_known = call is not user or outline.meaning(call.func) != ""  # Not as an argument of a method.
-        return is_only_read(proof, call, reads) if is_view else is_known and _only_reads(proof, call)
+        return _is_only_read(proof, call, reads) if is_view else is_known and _only_reads(proof, call)
     return isinstance(user, ir.BinOp | ir.Compare | ir.UnaryOp | ir.FString)
 
 
@@ -109,11 +114,11 @@ def _only_reads(proof: Proof, call: ir.Call) -> bool:
     """Whether this call of NumPy, of a library that takes arrays, or of a built-in writes to nothing it is given."""
     if any(name in (None, "out", "copy", "overwrite_input") for name, _ in call.keywords):
         return False
-    qualified, called = proof.outline.meaning(call.func), method_call(call)
+    qualified = proof.outline.meaning(call.func)
     if kinds.torch_name(proof, call, "builtins") in _BUILTIN_READERS or qualified.startswith(_LIBRARY_READERS):
         return True
-    is_method = not qualified and called is not None
-    name = called[1] if called and is_method else kinds.torch_name(proof, call, "numpy")
+    is_method = not qualified
+    name = method_name(call) if is_method else kinds.torch_name(proof, call, "numpy")
     if any(isinstance(arg, ir.Starred) for arg in call.args) or (is_method and name in ("append", "save")):
         return False
     return len(call.args) + is_method <= _ARRAY_READERS.get(name, -1)
@@ -140,9 +145,7 @@ def is_undisturbed(proof: Proof, copy: ir.Expr, reads: list[Any], *, is_input: b
 
 
 def _runs_a_module(proof: Proof, node: Any) -> bool:
-    called = method_call(node)
-    clears_gradients = called is not None and called[1] == "zero_grad"
-    return clears_gradients or (isinstance(node, ir.Call) and kinds.is_module(proof, node.func))
+    return method_name(node) == "zero_grad" or (isinstance(node, ir.Call) and kinds.is_module(proof, node.func))
 
 
 def _writes_nothing(proof: Proof, node: Any) -> bool:
@@ -150,8 +153,7 @@ def _writes_nothing(proof: Proof, node: Any) -> bool:
         return not proof.outline.is_store(node)
     if not isinstance(node, ir.Call):
         return not isinstance(node, ir.AugAssign | ir.Yield)
-    called = method_call(node)
-    if called and called[1] in _LOOKING and not proof.outline.meaning(node.func):
+    if method_name(node) in _LOOKING and not proof.outline.meaning(node.func):
         return True
     found = kinds.operation(proof, node)
     # An array's `fill` and `sort` have no underscore.

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from devlint.static import ir
+from devlint.static.fixes.nodes import children, walk
+from devlint.static.interpreter.syntax import dotted
 
-# With these a scope's names can be read and bound unseen.
-_REFLECTION = frozenset({"eval", "exec", "globals", "locals", "vars"})
+# With these, names can be read and bound unseen.
+_REFLECTION = frozenset({"builtins.eval", "builtins.exec", "builtins.globals", "builtins.locals"})
 _MAX_BINDINGS = 200  # Of one name. Matching reads with more would take quadratic time.
 _SIMPLE = (ir.Assign, ir.AnnAssign, ir.AugAssign, ir.Import, ir.ImportFrom, ir.FunctionDef, ir.ClassDef)
 
@@ -22,35 +24,6 @@ class Binding(NamedTuple):
     imported: str = ""
 
 
-def children(node: Any) -> Iterator[Any]:
-    for part in node:
-        if type(part) is tuple:
-            yield from children(part)
-        elif isinstance(part, tuple):
-            yield part
-
-
-def walk(*roots: Any) -> Iterator[Any]:
-    """These nodes and all within them, each before its parts."""
-    pending = list(reversed(roots))
-    while pending:
-        node = pending.pop()
-        yield node
-        pending += reversed(list(children(node)))
-
-
-def dotted(node: object) -> str:
-    """A name with its attributes, such as `self.model`. Empty for anything else."""
-    if isinstance(node, ir.Attribute) and (owner := dotted(node.value)):
-        return f"{owner}.{node.attr}"
-    return node.name if isinstance(node, ir.Name) else ""
-
-
-def _is_own_parameter(part: object, node: object) -> bool:
-    """A parameter belongs to its function, but its default is worked out outside."""
-    return part is node and isinstance(node, ir.Param)
-
-
 class Outline:
     """Nodes are tuples, which compare by content, so every table here goes by identity."""
 
@@ -58,9 +31,9 @@ class Outline:
         self.module = module
         self.by_id: dict[int, Any] = {}
         self.attributes: defaultdict[str, list[ir.Attribute]] = defaultdict(list)
-        self.classes: list[ir.ClassDef] = []
-        self.returns: list[ir.Return] = []
-        self.guarded: list[ir.Try | ir.With] = []  # Those that catch exceptions.
+        self.by_type: defaultdict[type, list[Any]] = defaultdict(list)
+        self.members: defaultdict[int, set[str]] = defaultdict(set)  # What the body of each class defines.
+        self.is_reflective = False
         self.imports: list[Binding] = []
         self.spelt: set[str] = set()  # Attributes that a class body defines, or that `getattr` and its kin name.
         self._parents: dict[int, Any] = {}
@@ -72,7 +45,6 @@ class Outline:
         self._reads: defaultdict[tuple[int, str], list[ir.Name]] = defaultdict(list)
         self._reaching: dict[int, list[Binding]] = {}
         self._reached: dict[tuple[int, str], list[ir.Name]] = {}
-        self._reflective: set[int] = set()
         self._added: list[ir.Name] = []
         self._index(list(walk(module)))
 
@@ -145,7 +117,8 @@ class Outline:
             if isinstance(one, ir.Comprehension) and not self.holds(one.clauses[0].iterable, node):
                 if any(dotted(part) == name for clause in one.clauses for part in walk(clause.target)):
                     return one
-            elif isinstance(one, ir.FunctionDef) and (id(inner) in self._blocks or _is_own_parameter(inner, node)):
+            # A parameter belongs to its function, but its default is worked out outside.
+            elif isinstance(one, ir.FunctionDef) and (id(inner) in self._blocks or isinstance(node, ir.Param)):
                 if name in one.global_names:
                     break
                 if name in one.local_names:
@@ -212,7 +185,7 @@ class Outline:
         return min(sorted(spellings), key=len, default=None)
 
     def _is_traceable(self, name: str, node: Any) -> bool:
-        return id(self.owner(name, node)) not in self._reflective and len(self.bindings(name, node)) <= _MAX_BINDINGS
+        return not self.is_reflective and len(self.bindings(name, node)) <= _MAX_BINDINGS
 
     def _is_certain(self, binding: Binding, read: ir.Name) -> bool:
         if isinstance(binding.node, ir.Param) or isinstance(self.owner(read.name, read), ir.Comprehension):
@@ -260,6 +233,7 @@ class Outline:
                 self._bindings[id(owner), binding.name].append(binding)
                 if is_member:
                     self.spelt.add(binding.name)
+                    self.members[id(scope)].add(binding.name)
                 if binding.imported:
                     self.imports.append(binding)
         for node in nodes:
@@ -268,27 +242,16 @@ class Outline:
     def _note(self, node: Any) -> None:
         if hasattr(node, "id"):
             self.by_id[node.id] = node
+        self.by_type[type(node)].append(node)
         if isinstance(node, ir.Attribute):
             self.attributes[node.attr].append(node)
-        elif isinstance(node, ir.ClassDef):
-            self.classes.append(node)
-        elif isinstance(node, ir.Try) and node.handlers:
-            self.guarded.append(node)
-        elif isinstance(node, ir.With):
-            if any(self.meaning(getattr(item, "func", None)) == "contextlib.suppress" for item, _ in node.items):
-                self.guarded.append(node)
-        elif isinstance(node, ir.Return):
-            self.returns.append(node)
-        elif isinstance(node, ir.Call) and dotted(node.func) in ("getattr", "setattr", "hasattr", "delattr"):
-            self.spelt.update(str(arg.value) for arg in node.args[1:2] if isinstance(arg, ir.Const))
+        elif isinstance(node, ir.Call):
+            called = self.meaning(node.func)
+            self.is_reflective |= called in _REFLECTION or (called == "builtins.vars" and not node.args)
+            if dotted(node.func) in ("getattr", "setattr", "hasattr", "delattr"):
+                self.spelt.update(str(arg.value) for arg in node.args[1:2] if isinstance(arg, ir.Const))
         elif isinstance(node, ir.Name) and (not self.is_store(node) or isinstance(self.parent(node), ir.AugAssign)):
             self._reads[id(self.owner(node.name, node)), node.name].append(node)
-            call = self.parent(node)
-            if node.name in _REFLECTION and isinstance(call, ir.Call) and not self.bindings(node.name, node):
-                if node.name in ("eval", "exec", "globals"):
-                    self._reflective.add(id(self.module))
-                if node.name != "globals" and not (node.name == "vars" and call.args):
-                    self._reflective.add(id(self.scope(node)))
 
     def _note_stores(self, node: Any) -> None:
         if isinstance(node, ir.Assign | ir.Delete):

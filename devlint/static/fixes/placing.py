@@ -10,22 +10,17 @@ from typing import Any, NamedTuple
 from devlint.knowledge.torch_api import layers, operations, words
 from devlint.static import ir
 from devlint.static.fixes import kinds
-from devlint.static.fixes.outline import Binding, children
-from devlint.static.fixes.proof import (
-    Proof,
+from devlint.static.fixes.nodes import (
     arguments,
-    call_of,
-    class_of_self,
+    children,
     is_first_argument,
-    is_same,
     keyword,
-    mentions,
     method_call,
+    method_name,
     parameter_for,
-    recursive,
-    sources,
-    uses,
 )
+from devlint.static.fixes.outline import Binding
+from devlint.static.fixes.proof import Proof, call_of, class_of_self, is_same, mentions, recursive, sources, uses
 
 # An expression for a device, or a module's class, which stands for wherever that module's weights are.
 Device = ir.Expr | ir.ClassDef
@@ -57,22 +52,19 @@ class Placing(NamedTuple):
 
 def destination(move: ir.Call) -> ir.Expr | None:
     """Where a call of `to`, `cuda` or `cpu` goes, if it changes nothing else."""
-    called = method_call(move)
     given = [*move.args, *(value for name, value in move.keywords if name != "non_blocking")]
-    if called is None or any(name not in ("device", "non_blocking") for name, _ in move.keywords):
+    if any(name not in ("device", "non_blocking") for name, _ in move.keywords):
         return None
-    if called[1] == "to":
+    if method_name(move) == "to":
         return given[0] if len(given) == 1 and not isinstance(given[0], ir.Starred) else None
-    return None if given else {"cuda": _CUDA, "cpu": _CPU}.get(called[1])
+    return None if given else {"cuda": _CUDA, "cpu": _CPU}.get(method_name(move))
 
 
 def names(proof: Proof, node: ir.Expr | None, device: Device) -> bool:
     """Whether this expression names the device."""
-    if node is None:
-        return False
     if isinstance(node, ir.Attribute) and node.attr == "device" and is_on(proof, node.value, device):
         return True
-    return not isinstance(device, ir.ClassDef) and is_same(proof, node, device)
+    return node is not None and not isinstance(device, ir.ClassDef) and is_same(proof, node, device)
 
 
 @recursive
@@ -91,9 +83,7 @@ def is_on(proof: Proof, node: ir.Expr, device: Device) -> bool:
         return is_on(proof, node.value, device)
     if isinstance(node, ir.Attribute) and class_of_self(proof, node.value) is device:
         return kinds.torch_name(proof, _built_once(proof, node, device), "torch.nn") == "Parameter"
-    if isinstance(node, ir.Name) and any(
-        _feeds_layer(proof, read, device) for read in kinds.certain_reads(proof, node)
-    ):
+    if isinstance(node, ir.Name) and _feeds_layer(proof, node, device):
         return True
     if isinstance(node, ir.Name) and isinstance(device, ir.ClassDef):
         found = proof.outline.reaching(node)
@@ -171,15 +161,14 @@ def _gives_on(proof: Proof, call: ir.Call, device: Device) -> bool:
     owner, forward = _forward(proof, call, device)
     if owner is None or forward is None:
         return False
-    returns = [node for node in proof.outline.returns if proof.outline.scope(node) is forward]
+    returns = [node for node in proof.outline.by_type[ir.Return] if proof.outline.scope(node) is forward]
     return bool(returns) and all(one.value is not None and is_on(proof, one.value, owner) for one in returns)
 
 
-def _feeds_layer(proof: Proof, read: ir.Name, device: Device) -> bool:
-    call = proof.outline.user(read)
-    if not is_first_argument(call, read):
-        return False
-    return kinds.is_layer(proof, call.func, layers.WEIGHTED) and _has_weights_on(proof, call.func, device)
+def _feeds_layer(proof: Proof, name: ir.Name, device: Device) -> bool:
+    calls = ((proof.outline.user(read), read) for read in kinds.certain_reads(proof, name))
+    fed = (call.func for call, read in calls if is_first_argument(call, read))
+    return any(kinds.is_layer(proof, one, layers.WEIGHTED) and _has_weights_on(proof, one, device) for one in fed)
 
 
 def _forward(proof: Proof, call: ir.Call, device: Device) -> tuple[ir.ClassDef | None, ir.FunctionDef | None]:

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
 from devlint.static import ir
+from devlint.static.fixes.nodes import arguments, is_spelt_out, parameter_for
 from devlint.static.fixes.outline import Binding, Outline
+from devlint.static.interpreter.syntax import dotted
 
 _MAX_STEPS = 5_000  # For one fix.
 _MAX_DEPTH = 60
@@ -29,15 +31,6 @@ class Proof:
         self.registered: set[int] = set()  # The calls of layers that the fix makes move with their module.
         self.steps = 0
         self.open: set[tuple[int, ...]] = set()
-
-    @functools.cached_property
-    def heirs(self) -> dict[int, set[int]]:
-        """For each class, itself and those that derive from it."""
-        found: dict[int, set[int]] = {id(one): set() for one in self.outline.classes}
-        for heir in self.outline.classes:
-            for base in lineage(self, heir):
-                found[id(base)].add(id(heir))
-        return found
 
     def rely_on(self, binding: Binding) -> None:
         self.variables.add(binding.name)
@@ -67,33 +60,9 @@ def recursive(question: Callable[Concatenate[Proof, Rest], bool]) -> Callable[Co
     return ask
 
 
-def method_call(node: object) -> tuple[ir.Expr, str] | None:
-    """The receiver and the method."""
-    if isinstance(node, ir.Call) and isinstance(node.func, ir.Attribute):
-        return node.func.value, node.func.attr
-    return None
-
-
 def call_of(proof: Proof, callee: ir.Expr) -> ir.Call | None:
     call = proof.outline.user(callee)
     return call if isinstance(call, ir.Call) and call.func is callee else None
-
-
-def arguments(call: ir.Call) -> list[ir.Expr]:
-    return [*call.args, *(value for _, value in call.keywords)]
-
-
-def keyword(call: ir.Call, name: str) -> ir.Expr | None:
-    return dict(call.keywords).get(name)
-
-
-def is_first_argument(call: object, node: ir.Expr) -> bool:
-    return isinstance(call, ir.Call) and bool(call.args) and call.args[0] is node
-
-
-def is_spelt_out(call: ir.Call) -> bool:
-    """It has no `*` and no `**`."""
-    return all(name for name, _ in call.keywords) and not any(isinstance(arg, ir.Starred) for arg in call.args)
 
 
 def definition(proof: Proof, node: ir.Expr) -> ir.FunctionDef | ir.ClassDef | None:
@@ -115,28 +84,11 @@ def class_of_self(proof: Proof, node: ir.Expr) -> ir.ClassDef | None:
     return owner if isinstance(owner, ir.ClassDef) and method.params[0] is found[0].node and not is_static else None
 
 
-def parameter_for(function: ir.FunctionDef, call: ir.Call, argument: ir.Expr, skip: int = 0) -> ir.Param | None:
-    """The parameter that takes this argument. `skip` is 1 where `self` is passed unseen."""
-    positional = [param for param in function.params if param.kind == "positional"][skip:]
-    named = {param.name: param for param in function.params if param.kind in ("positional", "keyword")}
-    pairs: list[tuple[ir.Param | None, ir.Expr]] = [*zip(positional, call.args, strict=False)]
-    pairs += [(named.get(name or ""), value) for name, value in call.keywords]
-    return next((param for param, value in pairs if value is argument), None) if is_spelt_out(call) else None
-
-
-def lineage(proof: Proof, start: ir.ClassDef) -> list[ir.ClassDef]:
-    """The class, and those of its bases that this file defines."""
-    found = [start]
-    for one in found:
-        for base in (definition(proof, name) for name in one.bases):
-            if isinstance(base, ir.ClassDef) and not any(base is seen for seen in found):
-                found.append(base)
-    return found
-
-
-def are_related(proof: Proof, one: ir.ClassDef, other: ir.ClassDef) -> bool:
-    """Whether the methods of both can run on one object."""
-    return not proof.heirs[id(one)].isdisjoint(proof.heirs[id(other)])
+def stands_alone(proof: Proof, owner: ir.ClassDef) -> bool:
+    """Whether it has no base and no heir in this file, so that only its own methods there run on its objects."""
+    bases = (base for one in proof.outline.by_type[ir.ClassDef] for base in one.bases)
+    has_heir = any(dotted(base).rpartition(".")[2] == owner.name for base in bases)
+    return not has_heir and not owner.decorators and all(proof.outline.meaning(base) for base in owner.bases)
 
 
 def mentions(proof: Proof, owner: ir.ClassDef, name: str) -> list[ir.Attribute] | None:
@@ -144,14 +96,12 @@ def mentions(proof: Proof, owner: ir.ClassDef, name: str) -> list[ir.Attribute] 
     outline = proof.outline
     if name in outline.spelt or name.startswith("__") or outline.attributes["__dict__"]:
         return None
+    if outline.is_reflective or not stands_alone(proof, owner):
+        return None
     proof.private.add(f".{name}")
     proof.variables.add(name)
-    found = []
-    for node in outline.attributes[name]:
-        holder = class_of_self(proof, node.value)
-        if not outline.is_library(node) and (holder is None or are_related(proof, owner, holder)):
-            found.append(node)
-    return found
+    found = (node for node in outline.attributes[name] if not outline.is_library(node))
+    return [node for node in found if (class_of_self(proof, node.value) or owner) is owner]
 
 
 def sources(proof: Proof, node: ir.Expr) -> list[ir.Expr]:

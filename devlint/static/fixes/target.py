@@ -10,7 +10,9 @@ import libcst as cst
 from devlint.report.finding import Edit, Fix
 from devlint.static import ir
 from devlint.static.diagnostic import FixHint
-from devlint.static.fixes.outline import Outline, walk
+from devlint.static.fixes import kinds
+from devlint.static.fixes.nodes import walk
+from devlint.static.fixes.outline import Outline
 from devlint.static.fixes.proof import Proof
 from devlint.static.source.positions import Locator
 
@@ -43,12 +45,10 @@ class Target:
         return quote + value + quote
 
     def fix(self, message: str, *replacements: Replacement, safe: bool = False) -> Fix | None:
-        if self._is_in_f_string() and (self._is_echoed() or any(re.search("['\"\n]", new) for *_, new in replacements)):
-            return None  # Before Python 3.12, quotes and line ends cannot be used freely there.
+        if self._would_spoil_f_string(replacements) or self._is_named_in_other_cells():
+            return None
         if self.proof.variables & self._in_magics:
             return None  # A magic may do anything with it.
-        if self._is_named_in_other_cells():
-            return None
         edits = (Edit(self.source.place(start, end), text) for start, end, text in sorted(replacements))
         return Fix(message, safe and not self._may_be_caught(), tuple(edits), tuple(sorted(self.proof.private)))
 
@@ -107,20 +107,18 @@ class Target:
     def _may_be_caught(self) -> bool:
         """A program that catches the failure works already, and would take another path without it."""
         outline = self.outline
-        tried = [node for statement in outline.guarded for node in walk(*statement.body)]
+        catching = [one for one in outline.by_type[ir.Try] if one.handlers]
+        for statement in outline.by_type[ir.With]:
+            if any(kinds.torch_name(self.proof, item, "contextlib") == "suppress" for item, _ in statement.items):
+                catching.append(statement)
+        tried = [node for statement in catching for node in walk(*statement.body)]
         runs_own_code = any(isinstance(node, ir.Call) and not outline.meaning(node.func) for node in tried)
         is_in_function = isinstance(outline.scope(self.node), ir.FunctionDef)
         return (is_in_function and runs_own_code) or any(node is self.node for node in tried)
 
-    def _is_echoed(self) -> bool:
-        """`f"{x=}"` prints its own source."""
-        return any(isinstance(node, cst.FormattedStringExpression) and node.equal for node in self._holders())
-
-    def _is_in_f_string(self) -> bool:
-        return any(isinstance(node, cst.FormattedString) for node in self._holders())
-
-    def _holders(self) -> list[cst.CSTNode]:
-        found = [self.written]
-        while not isinstance(found[-1], cst.Module):
-            found.append(self.line.parent(found[-1]))
-        return found
+    def _would_spoil_f_string(self, replacements: tuple[Replacement, ...]) -> bool:
+        """`f"{x=}"` prints its own source. Before Python 3.12, quotes and line ends cannot be used freely in one."""
+        if not any(isinstance(node, ir.FString) for node in self.outline.around(self.node)):
+            return False
+        is_echoed = re.search(r"=\s*[!:}]", self.source.text[self.line.start : self.line.end]) is not None
+        return is_echoed or any(re.search("['\"\n]", new) for *_, new in replacements)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import libcst as cst
 
 from devlint.report.finding import Fix
 from devlint.static import ir
 from devlint.static.fixes import kinds, memory
-from devlint.static.fixes.outline import walk
+from devlint.static.fixes.nodes import keyword, method_call, walk
 from devlint.static.fixes.placing import Placing, can_go, destination
-from devlint.static.fixes.proof import Proof, call_of, keyword, method_call, recursive, sources, uses
+from devlint.static.fixes.proof import Proof, call_of, recursive, sources, uses
 from devlint.static.fixes.target import Target
 
 _MAX_CANDIDATES = 6
@@ -50,7 +49,7 @@ def _devices_in_reach(target: Target, call: ir.Call) -> Iterator[tuple[str, ir.E
         name = outline.name_at(text.removesuffix(".device"), call)
         if tried == _MAX_CANDIDATES or not outline.is_bound(name):
             continue
-        if text == name.name and _is_device(proof, name) and _is_present(proof, name):
+        if text == name.name and _is_present(proof, name):
             yield text, name
         elif text != name.name and kinds.is_tensor(proof, name) and not _may_be_left_on_cpu(proof, name):
             tried += 1
@@ -64,23 +63,6 @@ def _may_be_left_on_cpu(proof: Proof, name: ir.Name) -> bool:
 
 
 @recursive
-def _is_device(proof: Proof, node: ir.Expr) -> bool:
-    """`.to()` takes a dtype or a tensor too, but `device=` does not."""
-    if isinstance(node, ir.Const | ir.FString):
-        return isinstance(node, ir.FString) or isinstance(node.value, str)
-    if kinds.torch_name(proof, node) == "device":
-        return True
-    if isinstance(node, ir.Attribute) and node.attr == "device" and kinds.is_tensor(proof, node.value):
-        return True
-    for read in kinds.certain_reads(proof, node) if isinstance(node, ir.Name) else ():
-        call = proof.outline.user(read)
-        if kinds.torch_name(proof, call) and keyword(call, "device") is read:
-            return True
-    earlier = sources(proof, node)
-    return bool(earlier) and all(_is_device(proof, one) for one in earlier)
-
-
-@recursive
 def _is_present(proof: Proof, node: ir.Expr) -> bool:
     """Whether this machine has the device: it was chosen by asking, or the program uses it here anyway."""
     if kinds.torch_name(proof, node) == "device" and isinstance(node, ir.Call) and len(node.args) == 1:
@@ -90,7 +72,8 @@ def _is_present(proof: Proof, node: ir.Expr) -> bool:
         return choices in (["cuda", "cpu"], ["cuda:0", "cpu"])
     for read in kinds.certain_reads(proof, node) if isinstance(node, ir.Name) else ():
         call = proof.outline.user(read)
-        if kinds.torch_name(proof, call) in kinds.FACTORIES or (method_call(call) and destination(call) is read):
+        is_factory = kinds.torch_name(proof, call) in kinds.FACTORIES
+        if isinstance(call, ir.Call) and (keyword(call, "device") if is_factory else destination(call)) is read:
             return True
     earlier = sources(proof, node)
     return bool(earlier) and all(_is_present(proof, one) for one in earlier)
@@ -106,13 +89,9 @@ def add_cpu(target: Target) -> Fix | None:
     is_converter = isinstance(user, ir.Call) and kinds.torch_name(proof, user, "numpy") not in _DELEGATING
     if converted is None and not is_converter:
         return None  # An operator may be given a GPU tensor as its other operand.
-    if converted is None or not memory.is_temporary(proof, tensor):
-        reads: list[Any] = []
-        array = converted or tensor
-        if not (
-            memory.is_only_read(proof, array, reads) and memory.is_undisturbed(proof, array, reads, is_input=False)
-        ):
-            return None
+    is_unshared = converted is not None and memory.is_temporary(proof, tensor)
+    if not is_unshared and not memory.may_be_copied(proof, converted or tensor):
+        return None
     return target.with_suffix(".cpu()", safe=converted is not None)
 
 
