@@ -57,6 +57,11 @@ def with_hazards(seed):
     return Program(f"hazards {seed}", files, [[], ["--bug"]], is_portable=is_portable)
 
 
+def distinct(programs):
+    """Seeds often give the same program."""
+    return {repr(program.files): program for program in programs}.values()
+
+
 def general(seed):
     source = programs.generate(seed)
     return Program(f"general {seed}", {"main.py": source}, programs.command_lines(source))
@@ -80,15 +85,17 @@ def known_bugs():
 
 
 def judge(program):
-    applied, harms, compared, mended, before = Counter(), [], 0, 0, {}
-    previous = program.files
-    for unsafe in (False, True):
-        files, fixes = _fixed(program.files, unsafe)
+    harms, compared, mended, before = [], 0, 0, {}
+    all_fixed, fixes = _fixed(program.files, unsafe=True)
+    applied = Counter(kind for fix in fixes for kind, words in KINDS.items() if re.match(words, fix.message))
+    applied["safe"] = sum(fix.safe for fix in fixes)
+    # Checking is most of the cost, so the safe fixes are applied apart only where there are both kinds.
+    safely_fixed = all_fixed if applied["safe"] else program.files
+    if 0 < applied["safe"] < len(fixes):
+        safely_fixed, _ = _fixed(program.files, unsafe=False)
+    for files, previous, unsafe in ((safely_fixed, program.files, False), (all_fixed, safely_fixed, True)):
         if files == previous:
             continue
-        previous = files
-        applied = Counter(kind for fix in fixes for kind, words in KINDS.items() if re.match(words, fix.message))
-        applied["safe"] = sum(fix.safe for fix in fixes)
         for args in program.command_lines:
             for gpus in (0, 2):
                 run = (gpus, *args)
@@ -181,10 +188,12 @@ def main():
     parser.add_argument(
         "--programs", type=int, default=2000, help="with hazards; a fifth as many general ones are added"
     )
-    count = parser.parse_args().programs
+    parser.add_argument("--first", type=int, default=0, help="the seed to start from")
+    options = parser.parse_args()
+    first, count = options.first, options.programs
     groups = {
-        "with hazards": map(with_hazards, range(count)),
-        "general": map(general, range(count // 5)),
+        "with hazards": distinct(map(with_hazards, range(first, first + count))),
+        "general": map(general, range(first, first + count // 5)),
         "rule cases": rule_cases(),
         "known bugs": known_bugs(),
     }

@@ -157,6 +157,7 @@ def to_numpy(rng):
             "a = x.numpy()\nnp.clip(a, 0, 1, a)",
             "a = x.numpy()[1:].T\nb = a\nb += 1",
             "a = x.numpy()\nx.add_(1)\nprint(a)",
+            "def show(v):\n    print(v)\na = x.numpy()\nx.add_(1)\nshow(a)",
             "def wipe(v):\n    v[:] = 0\nwipe(x.numpy())",
             "kept = [x.numpy()]\nkept[0][0] = 7",
             "np.asarray(x)[0] = 7",
