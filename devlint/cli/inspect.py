@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 import click
 
 from devlint import checkpoint
 from devlint.checkpoint import render
+from devlint.report.json import document
 from devlint.text import harmless
 
 
@@ -44,7 +44,7 @@ def command(context: click.Context, paths: tuple[str, ...], output_format: str, 
             click.echo("\n" * printed + render.as_text(name, inspection), color=coloured)
             printed = True
     if output_format == "json":
-        click.echo(json.dumps(results, indent=2))
+        click.echo(document(results), nl=False)
     context.exit(2 if failed else int(found and not exit_zero))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import io
+import json
 import pickle
 import subprocess
 import sys
@@ -91,6 +92,21 @@ def test_a_long_flat_state_dict_is_grouped_in_text_only(save, cli, report):
     path = save(nn.ModuleDict({"body": nn.Sequential(*(nn.Linear(1, 1) for _ in range(40)))}).state_dict())
     assert "body.*  80 keys  cpu          80  320 B" in cli(path).stdout
     assert len(report(path)["keys"]) == 80
+
+
+@pytest.mark.parametrize("output_format", ["text", "json"])
+@pytest.mark.parametrize("name", ["::error::a", "a\n::error::b", "##[error]a", "\x1b[2Ja", "a\u202eb", "a\x9bb"])
+def test_names_and_keys_stay_text(save, cli, monkeypatch, tmp_path, name, output_format):
+    model = nn.DataParallel(nn.Linear(1, 1))
+    save({name: model.state_dict(), "whole": {name: model}}).rename(tmp_path / name)
+    (tmp_path / f"{name}.empty").touch()
+    monkeypatch.chdir(tmp_path)
+    result = cli("--output-format", output_format, "--color", "never", name, f"{name}.empty")
+    assert result.exit_code == 1 and "DVL023" in result.stdout and "is empty" in result.stderr
+    for line in (result.stdout + result.stderr).split("\n"):
+        assert line.isprintable() and "##[" not in line and not line.lstrip().startswith("::")
+    if output_format == "json":
+        assert json.loads(result.stdout)[0]["filename"] == name
 
 
 def test_exit_status_and_other_files(save, cli, tmp_path):
