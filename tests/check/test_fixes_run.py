@@ -43,6 +43,10 @@ PROGRAMS = {
     ),
     "factory in a script": ("zeros(3, device=", "print(x + torch.zeros(3))\n"),
     "factory in forward": ("arange(3, device=", NET.format("pass", "return self.linear(x) + torch.arange(3)")),
+    "noise in the shape of an input": (
+        "randn(v.shape, device=v.device)",
+        "class Noisy(nn.Module):\n    def forward(self, v):\n        return v + torch.randn(v.shape)\n\nNoisy()(x)\n",
+    ),
     "factory in a helper": ("eye(3, device=", "def project(v):\n    return v @ torch.eye(3)\n\nproject(x)\n"),
     "legacy constructor": ("3]).to(", NET.format("pass", "return self.linear(x) * torch.FloatTensor([1, 2, 3])")),
     "buffer": ("persistent=False", NET.format("self.scale = torch.ones(3)", "return self.linear(x) * self.scale")),

@@ -95,13 +95,27 @@ def _is_treated_as_tensor(proof: Proof, name: ir.Name) -> bool:
         is_plain = param.default is None and param.kind in ("positional", "keyword")
         if is_plain and outline.meaning(param.annotation) == "torch.Tensor":
             return True
+    has_shape = meets_tensor = False
     for read in certain_reads(proof, name):
         user = outline.user(read)
         if isinstance(user, ir.Attribute) and user.attr in _TENSORS_ONLY - outline.spelt and call_of(proof, user):
             return True
         if is_first_argument(user, read) and is_layer(proof, user.func, layers.WEIGHTED - layers.RECURRENT):
             return True
-    return False
+        has_shape |= isinstance(user, ir.Attribute) and user.attr == "shape"
+        if isinstance(user, ir.BinOp) and user.op in ("+", "-", "*", "@") and user.left is read:
+            meets_tensor |= _comes_from_factory(proof, user.right)
+    # A number has no shape, and an array raises with a tensor to its right.
+    return has_shape and meets_tensor
+
+
+@recursive
+def _comes_from_factory(proof: Proof, node: ir.Expr) -> bool:
+    if isinstance(node, ir.BinOp):
+        return _comes_from_factory(proof, node.left) or _comes_from_factory(proof, node.right)
+    if earlier := sources(proof, node):
+        return all(_comes_from_factory(proof, one) for one in earlier)
+    return torch_name(proof, node) in FACTORIES
 
 
 def certain_reads(proof: Proof, name: ir.Name) -> Iterator[ir.Name]:
