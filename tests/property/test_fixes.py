@@ -15,7 +15,7 @@ def harmless(programs):
 
 def test_programs_that_are_full_of_hazards():
     # Few of the containers get their fix, so there are more of those. In 286 an importer counts the parameters.
-    seeds = [*range(210), *range(216, 350, 7)]
+    seeds = [*range(280), *range(286, 350, 7)]
     outcome = harmless(fixing.distinct(map(fixing.with_hazards, seeds)))
     assert {kind: outcome.applied[kind] for kind in (*fixing.KINDS, "safe") if outcome.applied[kind] < 4} == {}
     assert outcome.compared > 150 and outcome.mended > 40
