@@ -16,7 +16,8 @@ class Change:
         # A hook is not told of deleted files, yet without one an import may lead to another.
         self._paths = {*named, *self._history.deleted()}
         tracked = self._history.tracked()
-        links = {path for path in tracked if os.path.islink(path) and os.path.realpath(path) in self._paths}
+        modules = (path for path in tracked if path.endswith(".py"))
+        links = {path for path in modules if os.path.islink(path) and os.path.realpath(path) in self._paths}
         users = {path for ring in importers.of(self._paths | links) for path in ring}
         # A scratch file is no part of the commit, and must not hold it up.
         self.importers = dict.fromkeys(sorted(users & tracked))
