@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from devlint.launch import children
 from devlint.launch.ledger import Control, Ledger
@@ -22,23 +22,9 @@ from devlint.live.raised import chain
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
 
+    from devlint.launch.watch import Watch
+
 _LOST_A_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Failed to recv|Connection was likely closed")
-
-
-class Watching(Protocol):
-    """The part of a member that needs torch."""
-
-    def forked(self) -> None: ...
-
-    def before_showing(self, error: BaseException) -> None: ...
-
-    def explains(self, error: BaseException) -> bool:
-        """Whether it is a device error, or a limit of the simulator."""
-
-    def escaped(self, error: BaseException) -> bool:
-        """Record and report it, if `explains` it."""
-
-    def leaving(self) -> None: ...
 
 
 class Member:
@@ -46,7 +32,7 @@ class Member:
         self.options = options
         self.ledger = Ledger(options.ledger)
         self.stopper = Stopper(self.ledger, options)
-        self.watch: Watching | None = None
+        self.watch: Watch | None = None  # The part that needs torch.
         self.main_pid: int | None = None
 
     def install(self) -> None:

@@ -49,6 +49,6 @@ def _outlive(watched: int, options: Options) -> None:
     os.read(0, 1)
     if os.path.isdir(options.ledger):
         ledger = Ledger(options.ledger)
-        line = verdict.judge(options, ledger, verdict.Ending()).text
+        _, line = verdict.judge(options, ledger, verdict.Ending())
         ledger.remove()
         program.say(f"{line} The program was killed, crashed or replaced itself.")

@@ -11,17 +11,13 @@ from devlint.text import counted, harmless
 
 INCONCLUSIVE = 3
 _MOST_NAMED = 3
+_STARTING_FOLDER = os.path.join(os.getcwd(), "")  # The program may leave it.
 
 
 class Ending(NamedTuple):
     status: int = 0  # The program's.
     stopped_by: str | None = None
     stuck: bool = False
-
-
-class Verdict(NamedTuple):
-    status: int
-    text: str
 
 
 def opening(options: Options) -> str:
@@ -32,7 +28,8 @@ def opening(options: Options) -> str:
     return f"devlint: simulating {machine} on the CPU. {files}."
 
 
-def judge(options: Options, ledger: Ledger, ending: Ending) -> Verdict:
+def judge(options: Options, ledger: Ledger, ending: Ending) -> tuple[int, str]:
+    """The exit status, and the closing lines."""
     processes = ledger.all_counts()
     totals = {slot: sum(counts[slot] for counts in processes) for slot in Count}
     errors, crashes = ledger.findings("error"), ledger.findings("crash")
@@ -69,7 +66,7 @@ def judge(options: Options, ledger: Ledger, ending: Ending) -> Verdict:
     elif options.gpus is None and not totals[Count.TOUCHED_GPU] and not is_failure:
         sentences.append("Note that nothing touched a GPU")
     sentences += _unchecked(ledger) + _files(options, ledger)
-    return Verdict(status, "".join(f"\n{each}\n\n" for each in details) + ". ".join(sentences) + ".")
+    return status, "".join(f"\n{each}\n\n" for each in details) + ". ".join(sentences) + "."
 
 
 def _at(finding: Entry) -> str:
@@ -141,6 +138,3 @@ def _shown(path: str) -> str:
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return harmless(", ".join(names[:_MOST_NAMED])) + more
-
-
-_STARTING_FOLDER = os.path.join(os.getcwd(), "")  # The program may leave it.

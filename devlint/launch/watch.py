@@ -11,7 +11,6 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.knowledge import catalog
@@ -64,7 +63,7 @@ class Watch:
         patches = Patches()
         compiling.wrap(patches, torch, "save", self._save, also=torch.serialization)
         compiling.wrap(patches, torch, "load", self._load, also=torch.serialization)
-        register_optimizer_step_pre_hook(_disable_dynamo(lambda optimizer, *_: self._step(optimizer)))
+        register_optimizer_step_pre_hook(compiling.uncompiled(self._step))
         raised.listeners.append(self._on_raised)
         if options.may_stop:
             patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
@@ -89,7 +88,7 @@ class Watch:
         self._ledger.counts[slot] += 1
         self.note_gpu_use()
 
-    def _step(self, optimizer: Optimizer) -> None:
+    def _step(self, *hook_arguments: object) -> None:
         if _steps_on_stack(sys._getframe()) <= 1:  # A step that a wrapper or a subclass passes on is the same step.
             self._caught.settle()
             self._stopper.before_step()
@@ -164,6 +163,7 @@ class Watch:
             self._caught.raised(error, finding, str(frames.user_place() or ""))
 
     def escaped(self, error: BaseException) -> bool:
+        """Record and report it, if `explains` it."""
         limit = self._simulator and self._simulator.limit_that_ended(error)
         about = limit or next(filter(None, map(self._finding_for, chain(error))), None)
         self._caught.superseded_by(error)
@@ -196,6 +196,7 @@ class Watch:
         return report in "".join(traceback.format_exception(error))
 
     def explains(self, error: BaseException) -> bool:
+        """Whether it is a device error, or a limit of the simulator."""
         limit = self._simulator and self._simulator.limit_that_ended(error)
         return bool(limit or self._finding_for(error) or self._quotes_a_report(error))
 

@@ -9,9 +9,9 @@ import contextlib
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -165,10 +165,10 @@ def _weight(holding: Holding) -> int:
 def _parts(holding: Holding) -> Iterator[Holding]:
     name, value = holding.name, holding.value
     if _is(value, dict):
-        for (key, item), _ in zip(list(dict.items(value)), range(_MOST_ITEMS), strict=False):
+        for key, item in list(islice(dict.items(value), _MOST_ITEMS)):
             yield holding._replace(name=f"{name}[{key!r}]" if _is(key, str | int) else f"{name}[...]", value=item)
     elif type(value) in (list, deque) or _is(value, tuple):
-        for index, item in zip(range(_MOST_ITEMS), value, strict=False):
+        for index, item in enumerate(islice(value, _MOST_ITEMS)):
             yield holding._replace(name=f"{name}[{index}]", value=item)
     else:
         try:
@@ -188,7 +188,7 @@ def _parts(holding: Holding) -> Iterator[Holding]:
             yield holding._replace(name=f"{name}.{key}".removeprefix("."), value=item)
 
 
-def tensors_of(module: nn.Module) -> Iterator[torch.Tensor]:
+def tensors_of(module: nn.Module) -> Iterator[Tensor]:
     """Its registered parameters and buffers, at any depth."""
     yield from nn.Module.parameters(module)
     yield from nn.Module.buffers(module)

@@ -28,7 +28,7 @@ _NOT_JUDGED = (
 )
 
 
-class Holding(NamedTuple):
+class Row(NamedTuple):
     """One row of the table: the tensors of one kind that one object has on one device."""
 
     owner: str
@@ -41,7 +41,7 @@ class Holding(NamedTuple):
 class Audit(list[Mismatch]):
     """The mismatches that a guard would report, so it is empty and false if all is well. Prints as a table."""
 
-    def __init__(self, holdings: list[Holding], findings: list[Finding], notes: list[str]) -> None:
+    def __init__(self, holdings: list[Row], findings: list[Finding], notes: list[str]) -> None:
         self.mismatches = mismatches_in(findings)
         super().__init__(self.mismatches)
         self.holdings = holdings
@@ -98,19 +98,16 @@ def _state_tensors(optimizer: Optimizer) -> Iterator[tuple[str, Tensor]]:
     yield from ((str(slot.key), slot.tensor) for slot in placement.slots(optimizer))
 
 
-def _tally(owner: str, tensors: Iterable[tuple[str, Tensor]]) -> list[Holding]:
+def _tally(owner: str, tensors: Iterable[tuple[str, Tensor]]) -> list[Row]:
     sizes: dict[str, dict[torch.device, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
     for kind, tensor in tensors:
-        sizes[kind][tensor.device][id(tensor)] = 0 if nn.parameter.is_lazy(tensor) else _bytes(tensor)
+        size = 0 if nn.parameter.is_lazy(tensor) else tensor.numel() * tensor.element_size()
+        sizes[kind][tensor.device][id(tensor)] = size
     return [
-        Holding(owner, kind, device, len(each), sum(each.values()))
+        Row(owner, kind, device, len(each), sum(each.values()))
         for kind, by_device in sizes.items()
         for device, each in by_device.items()
     ]
-
-
-def _bytes(tensor: Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
 
 
 def _size(count: int) -> str:

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from devlint.knowledge.catalog import Severity
 from devlint.live.findings import Finding, Offender, attach
 
 if TYPE_CHECKING:
     import torch
-
-    from devlint.knowledge.catalog import Severity
 
 
 @dataclass(frozen=True)

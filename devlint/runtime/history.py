@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from devlint.live.frames import Place, statements_at, user_place
 from devlint.live.weak import WeakIdMap
-from devlint.runtime.objects import modules_in, own_buffers, own_parameters, shape_of
+from devlint.runtime.objects import has_plain_memory, modules_in, own_buffers, own_parameters, shape_of
 from devlint.runtime.placement import slots
 
 _WATCHED_TENSORS = 8
@@ -39,7 +39,6 @@ class Move(NamedTuple):
 
     place: Place | None
     source: torch.device
-    target: torch.device
     collapsed: bool  # The call gathered a model from several GPUs onto one.
     time: int
     undoes: int  # The time of the move that this one reverses, or -1.
@@ -85,7 +84,7 @@ class StateHistory:
 
         self._watchers = []
         for slot in slots(optimizer):
-            if type(slot.tensor) is Tensor and slot.tensor.layout == torch.strided and _has_storage(slot.tensor):
+            if has_plain_memory(slot.tensor):
                 self._watchers.append(weakref.ref(slot.tensor.untyped_storage(), released))
             if len(self._watchers) == _WATCHED_TENSORS:
                 break
@@ -133,7 +132,7 @@ class History:
                 if old.device != new.device:
                     last = earlier[id(new.owner)]
                     undoes = last.time if last and last.source == new.device else -1
-                    self._moves.set(new.owner, Move(place, old.device, new.device, collapsed, next(_clock), undoes))
+                    self._moves.set(new.owner, Move(place, old.device, collapsed, next(_clock), undoes))
                 if old.identity is not None and old.identity != new.identity:
                     self.replaced(new.owner, new.name, Replacement(old.identity, old.shape, place))
         return changes
@@ -150,10 +149,6 @@ def look(module: nn.Module) -> list[Seen]:
 
 def _accelerators(seen: list[Seen]) -> set[torch.device]:
     return {each.device for each in seen if each.device.type not in ("cpu", "meta")}
-
-
-def _has_storage(tensor: Tensor) -> bool:
-    return tensor.device.type not in ("lazy", "xla")
 
 
 def _assignment_at(place: Place) -> Place | None:

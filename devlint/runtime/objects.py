@@ -53,6 +53,12 @@ def shape_of(tensor: Tensor) -> tuple[int, ...]:
     return () if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
 
 
+def has_plain_memory(tensor: Tensor) -> bool:
+    """Whether its values lie in a storage, as its strides say."""
+    special = tensor.is_quantized or tensor.is_nested or tensor.device.type in ("lazy", "xla")
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not special
+
+
 def is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance` for a class that is slow to import, and can have no instances until something else imports it."""
     kind = getattr(sys.modules.get(module), name, None)

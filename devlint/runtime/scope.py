@@ -146,7 +146,9 @@ class Policy(NamedTuple):
         return kept
 
     def verdict(self, findings: Iterable[Finding], cause: BaseException | None = None) -> Verdict:
-        """`cause` is the error of torch's that the findings explain."""
+        """`cause` is the error of torch's that the findings explain. Where no scope covers, there are none."""
+        if not self.scopes:
+            return Verdict()
         chief, kept = self.scopes[0], self.kept(findings)
         errors = [finding for finding in kept if chief.raises and finding.severity == "error"]
         cautions = []

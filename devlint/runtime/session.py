@@ -18,7 +18,7 @@ from devlint.runtime import objects
 from devlint.runtime.census import Census, is_replica
 from devlint.runtime.checks import ddp, models, orphans, state, weights
 from devlint.runtime.checks.subject import Subject
-from devlint.runtime.history import History, Replacement, Seen, look
+from devlint.runtime.history import History, Replacement, Seen, StateHistory, look
 from devlint.runtime.objects import CPU, Model
 from devlint.runtime.scope import Policy, Scope, Verdict
 
@@ -49,13 +49,12 @@ class Session:
         self.scopes = scopes
         self._epoch += 1
 
-    def policy(self, target: nn.Module | Optimizer) -> Policy | None:
-        covering = [scope for scope in self.scopes if scope.covers(target)]
-        return Policy.of(covering) if covering else None
+    def policy(self, target: nn.Module | Optimizer) -> Policy:
+        return Policy.of(scope for scope in self.scopes if scope.covers(target))
 
     def report(self, findings: Iterable[Finding]) -> Verdict:
         """For findings that belong to no guarded object, such as those about a file."""
-        return Policy.of(self.scopes).verdict(findings) if self.scopes else Verdict()
+        return Policy.of(self.scopes).verdict(findings)
 
     def subject(self, optimizer: Optimizer, policy: Policy) -> Subject:
         return Subject(optimizer, policy.models(), policy.optimizers(), self.history, self.census)
@@ -81,7 +80,7 @@ class Session:
             if policy.device is not None:
                 yield from models.check_held_device(subject, policy.device, named)
             if named or not policy.knows_intent:
-                yield from orphans.check(subject, named, optimizers, "other")
+                yield from orphans.check(subject, optimizers, "other")
 
     def is_unchanged(self, optimizer: Optimizer) -> bool:
         """The path of every sound step."""
@@ -95,15 +94,15 @@ class Session:
         policy = self.policy(optimizer)
         count = watch.examinations = watch.examinations + 1 if watch.epoch == self._epoch else 1
         watch.epoch, watch.layout = self._epoch, None
-        watch.covered = policy is not None and isinstance(getattr(optimizer, "state", None), Mapping)
-        if policy is None or not watch.covered:
+        watch.covered = bool(policy.scopes) and isinstance(getattr(optimizer, "state", None), Mapping)
+        if not watch.covered:
             return Verdict()
         subject = self.subject(optimizer, policy)
         findings = list(state.check(subject, moment))
         if not any(finding.severity == "error" for finding in findings):
-            self.history.state(optimizer).stepped()
+            subject.past.stepped()
         if policy.device is not None:
-            findings += models.check_held_device(subject, policy.device, policy.models())
+            findings += models.check_held_device(subject, policy.device, subject.named)
         # Where the gradients come and go, as in a mixture of experts, the models are walked ever more rarely.
         if count <= _SETTLING_STEPS or count.bit_count() == 1:
             findings += self._walk(subject, policy, "other" if gradients_pending else "step")
@@ -117,24 +116,25 @@ class Session:
         return verdict
 
     def _walk(self, subject: Subject, policy: Policy, moment: orphans.Moment) -> Iterator[Finding]:
-        named = policy.models()
+        named = subject.named
         if not named and (policy.knows_intent or not _holds_module_parameters(subject.optimizer)):
             return
         for _, module in objects.named_modules(subject.models):
-            if module not in self._walked:
-                self._walked.set(module, None)
+            self._walked.set(module, None)
         if policy.device is not None:
             yield from models.check_device(named, policy.device, self.history)
-        yield from orphans.check(subject, named, policy.optimizers(), moment)
+        yield from orphans.check(subject, subject.peers, moment)
         yield from models.check_buffers(subject.models)
 
     def _changed(self, module: nn.Module) -> None:
         if module in self._walked:
             self._epoch += 1
 
-    def reexamine(self, optimizer: Optimizer) -> None:
+    def _touch_state(self, optimizer: Optimizer) -> StateHistory:
+        """The history of a state that is open to change, and so is examined anew at the next step."""
         if watch := self._watches.get(optimizer):
             watch.layout = None
+        return self.history.state(optimizer)
 
     def converted(self, module: nn.Module, before: list[Seen]) -> None:
         """After `.to()` and its like."""
@@ -187,15 +187,14 @@ class Session:
 
     def training_forward(self, wrapper: DistributedDataParallel) -> Verdict:
         finding = self.unhooked.get(wrapper)
-        policy = self.policy(wrapper) if finding else None
-        return policy.verdict([finding]) if finding and policy else Verdict()
+        return self.policy(wrapper).verdict([finding]) if finding else Verdict()
 
     def before_state_load(self, optimizer: Optimizer, saved: object) -> Verdict:
         policy = self.policy(optimizer)
-        if policy is None:
+        if not policy.scopes:
             return Verdict()
         subject = self.subject(optimizer, policy)
-        findings = list(self._orphans_at_load(subject, policy))
+        findings = list(orphans.check_at_load(subject))
         if policy.device is not None:
             findings += models.check_held_device(subject, policy.device, [])
         if policy.device is None or not objects.is_at(CPU, policy.device):
@@ -206,43 +205,39 @@ class Session:
         return policy.verdict(findings)
 
     def after_state_load(self, optimizer: Optimizer) -> None:
-        past = self.history.state(optimizer)
+        past = self._touch_state(optimizer)
         past.stepped()
         past.loaded, past.loaded_by_library, past.fresh_load = user_place(), not called_by_user(), True
         past.watch(optimizer)
-        self.reexamine(optimizer)
 
     def state_exposed(self, optimizer: Optimizer) -> None:
-        past = self.history.state(optimizer)
+        past = self._touch_state(optimizer)
         past.exposed = past.exposed or user_place()
         past.watch(optimizer)
-        self.reexamine(optimizer)
 
     def state_compiled(self, optimizer: Optimizer) -> None:
         self.history.state(optimizer).compiled = True
 
     def state_moved(self, optimizer: Optimizer, away: bool) -> None:
-        past = self.history.state(optimizer)
+        past = self._touch_state(optimizer)
         past.stepped()
         past.moved = user_place() if away else None
-        self.reexamine(optimizer)
 
     def before_weights_load(self, module: nn.Module, saved: object, assign: bool) -> Verdict:
-        policy = self.policy(module)
-        if policy is None or assign or not isinstance(saved, Mapping):
+        if assign or not isinstance(saved, Mapping):
             return Verdict()
-        return policy.verdict(weights.check_crossing(weights.between_gpus(weights.copies(module, saved))))
+        return self.policy(module).verdict(weights.check_crossing(module, saved))
 
     def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:
         """Looks only at what was loaded, since a large model may be loaded layer by layer."""
         self.census.add(module)
         policy = self.policy(module)
-        if policy is None:
+        if not policy.scopes:
             return Verdict()
         findings = [
             *weights.check_dropped(module, saved, result.missing_keys, result.unexpected_keys),
             *weights.check_meta(module, saved),
-            *weights.check_arrival(module, weights.between_gpus(weights.copies(module, saved))),
+            *weights.check_arrival(module, saved),
         ]
         if policy.device is not None:
             findings += models.check_device(policy.parts_in(module), policy.device, self.history)
@@ -250,20 +245,11 @@ class Session:
             if scope.may_have_orphans:
                 scope.may_have_orphans = False
                 for optimizer in scope.optimizers():
-                    findings += self._orphans_at_load(self.subject(optimizer, policy), policy)
+                    findings += orphans.check_at_load(self.subject(optimizer, policy))
         return policy.verdict(findings)
 
-    def _orphans_at_load(self, subject: Subject, policy: Policy) -> Iterator[Finding]:
-        """A part that was replaced earlier waits for the step, since `add_param_group` may be yet to come."""
-        named = policy.models()
-        for finding in orphans.check(subject, named, policy.optimizers(), "other") if named else ():
-            is_total = len(finding.offenders) == len(objects.held_by(subject.optimizer))
-            if is_total or any(event.place == user_place() for event in finding.trail):
-                yield finding
-
     def weights_refused(self, module: nn.Module, saved: object, error: BaseException) -> Verdict:
-        policy = self.policy(module)
-        return policy.verdict(weights.explain_refusal(module, saved, error), error) if policy else Verdict()
+        return self.policy(module).verdict(weights.explain_refusal(module, saved, error), error)
 
 
 def _holds_module_parameters(optimizer: Optimizer) -> bool:

@@ -73,7 +73,7 @@ class _Copier:
             reason = "is on the meta device" if tensor.is_meta else "belongs to a lazy module that has not run yet"
             raise ValueError(f"{_refusal(path)} {reason}, so it has no data to copy")
         tensor = tensor.detach()
-        if not _is_plain(tensor):
+        if not objects.has_plain_memory(tensor) or tensor.numel() == 0:
             return tensor.to(CPU, copy=True)
         # `state_dict()` makes a new tensor object for each key, so tied weights share only their memory.
         memory = (
@@ -148,11 +148,6 @@ def _refuse_shards(value: object, path: str) -> None:
             "a part of it. On every rank, call torch.distributed.checkpoint.state_dict.get_state_dict() with "
             "StateDictOptions(full_state_dict=True, cpu_offload=True)"
         )
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    special = tensor.is_quantized or tensor.is_nested or tensor.device.type in ("lazy", "xla")
-    return type(tensor) is Tensor and tensor.layout == torch.strided and not special and tensor.numel() > 0
 
 
 def _download(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the simulator raises, warns of and records."""
+"""What the simulator raises and warns of."""
 
 from __future__ import annotations
 

@@ -66,8 +66,8 @@ class Simulation:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.on_mismatch: Callable[[Finding], None] | None = None  # Called once for each new record.
-        self.on_first_use: Callable[[], None] | None = None  # Called when `touched_gpu` becomes true.
+        self.on_mismatch: Callable[[Finding], None] = lambda finding: None  # Called once for each new record.
+        self.on_first_use: Callable[[], None] = lambda: None  # Called when `touched_gpu` becomes true.
         self.on_warning: Callable[[SimulationWarning], None] | None = None  # Called in place of warnings.warn().
         self._machine = self._new_machine()
         self._patches = Patches()
@@ -138,7 +138,8 @@ class Simulation:
 
     def _new_machine(self) -> Machine:
         layers: list[Layer] = [FaultyLinks()] if self.options.faulty_links else []
-        return Machine(self.options, layers, self._announce, self._announce_use, self._warn)
+        # The callbacks are looked up when they are due, since they may be set after the start.
+        return Machine(self.options, layers, lambda new: self.on_mismatch(new), lambda: self.on_first_use(), self._warn)
 
     def _warn(self, about: Finding | str) -> None:
         warning = SimulationWarning(str(about))
@@ -147,14 +148,6 @@ class Simulation:
             self.on_warning(warning)
         else:
             warnings.warn_explicit(warning, SimulationWarning, *(user_place() or ("<unknown>", 0)))
-
-    def _announce_use(self) -> None:
-        if self.on_first_use is not None:
-            self.on_first_use()
-
-    def _announce(self, mismatch: Finding) -> None:
-        if self.on_mismatch is not None:
-            self.on_mismatch(mismatch)
 
 
 def simulate(gpus: int = 2, *, keep_going: bool = False, faulty_links: Iterable[tuple[int, int]] = ()) -> Simulation:

@@ -8,24 +8,14 @@ import torch
 from torch import nn
 
 from devlint.live.findings import Event, Finding, Offender
+from devlint.runtime import objects
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.history import History, Move
-from devlint.runtime.objects import (
-    Model,
-    held_by,
-    is_at,
-    is_sharded,
-    join,
-    modules_in,
-    named_modules,
-    own_buffers,
-    own_parameters,
-    parameters,
-)
+from devlint.runtime.objects import Model, is_at
 
 
 def check_device(models: Sequence[Model], device: torch.device, history: History) -> Iterator[Finding]:
-    astray = [each for each in parameters(models).values() if not is_at(each.tensor.device, device)]
+    astray = [each for each in objects.parameters(models).values() if not is_at(each.tensor.device, device)]
     if astray:
         offenders = [Offender(each.name, each.tensor.device, device) for each in astray]
         yield _off_device(offenders, device, history.last_move(each.owner for each in astray))
@@ -33,7 +23,7 @@ def check_device(models: Sequence[Model], device: torch.device, history: History
 
 def check_held_device(subject: Subject, device: torch.device, named: Sequence[Model]) -> Iterator[Finding]:
     """The optimizer's parameters, apart from those of the `named` models, which `check_device` covers."""
-    astray = [tensor for tensor in held_by(subject.optimizer) if not is_at(tensor.device, device)]
+    astray = [tensor for tensor in objects.held_by(subject.optimizer) if not is_at(tensor.device, device)]
     astray = [tensor for tensor in astray if not named or id(tensor) not in subject.owned]
     if astray:
         offenders = [Offender(subject.name(tensor), tensor.device, device) for tensor in astray]
@@ -51,15 +41,15 @@ def _off_device(offenders: list[Offender], device: torch.device, move: Move | No
 
 
 def check_buffers(models: Sequence[Model]) -> Iterator[Finding]:
-    modules = list(named_modules(models))
+    modules = list(objects.named_modules(models))
     offenders = []
     for path, module in modules:
         # A 0-dim tensor on the CPU mixes with any device.
-        buffers = [(name, buffer) for name, buffer in own_buffers(module) if _has_dimensions(buffer)]
-        homes = (_devices([module]) or _devices(modules_in(module))) if buffers else []
+        buffers = [(name, buffer) for name, buffer in objects.own_buffers(module) if _has_dimensions(buffer)]
+        homes = (_devices([module]) or _devices(objects.modules_in(module))) if buffers else []
         for name, buffer in buffers:
             if homes and buffer.device not in homes:
-                offenders.append(Offender(join(path, name), buffer.device, homes[0]))
+                offenders.append(Offender(objects.join(path, name), buffer.device, homes[0]))
     if offenders and not any(_offloads_parameters(module) for _, module in modules):
         yield Finding(
             "DVL011",
@@ -75,9 +65,9 @@ def _has_dimensions(buffer: torch.Tensor) -> bool:
 
 
 def _devices(modules: Iterable[nn.Module]) -> list[torch.device]:
-    return list(dict.fromkeys(tensor.device for module in modules for _, tensor in own_parameters(module)))
+    return list(dict.fromkeys(tensor.device for module in modules for _, tensor in objects.own_parameters(module)))
 
 
 def _offloads_parameters(module: nn.Module) -> bool:
     """FSDP and Accelerate may keep parameters elsewhere between forward passes, and leave the buffers on the GPU."""
-    return is_sharded(module) or "_hf_hook" in vars(module)
+    return objects.is_sharded(module) or "_hf_hook" in vars(module)

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from devlint.live.findings import Event, Finding, Offender
-from devlint.live.frames import Place
+from devlint.live.frames import Place, user_place
 from devlint.runtime.census import live_optimizers
 from devlint.runtime.checks.subject import Subject
 from devlint.runtime.objects import Model, Owned, held_by, is_sharded, join, named_modules, parameters
@@ -37,8 +37,9 @@ class _Orphan(NamedTuple):
     place: Place | None = None
 
 
-def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], moment: Moment) -> Iterator[Finding]:
-    """`named` are the models that the user gave, if any, and `peers` the optimizers given with them."""
+def check(subject: Subject, peers: Sequence[Optimizer], moment: Moment) -> Iterator[Finding]:
+    """What one of the `peers` updates is no heir."""
+    named = subject.named
     held = [tensor for tensor in held_by(subject.optimizer) if isinstance(tensor, nn.Parameter) and _trains(tensor)]
     updated = {id(tensor) for optimizer in (subject.optimizer, *peers) for tensor in held_by(optimizer)}
     if not named and all(id(tensor) in subject.owned and tensor.grad is not None for tensor in held):
@@ -67,6 +68,14 @@ def check(subject: Subject, named: Sequence[Model], peers: Sequence[Optimizer], 
         orphans = [orphan for orphan in orphans if id(orphan.heir.tensor) not in updated]
     if orphans:
         yield _finding(subject, orphans)
+
+
+def check_at_load(subject: Subject) -> Iterator[Finding]:
+    """A part that was replaced earlier waits for the step, since `add_param_group` may be yet to come."""
+    for finding in check(subject, subject.peers, "other") if subject.named else ():
+        is_total = len(finding.offenders) == len(held_by(subject.optimizer))
+        if is_total or any(event.place == user_place() for event in finding.trail):
+            yield finding
 
 
 def _trains(tensor: Tensor) -> bool:

@@ -84,7 +84,7 @@ def _may_be_fetched(subject: Subject, stranded: list[Slot], moment: Moment) -> b
     if fetching.is_known_to_fetch(subject.optimizer):
         return True
     move = _move(subject, stranded)
-    return move is None or move.undoes > subject.history.state(subject.optimizer).sound_at
+    return move is None or move.undoes > subject.past.sound_at
 
 
 def check_load(subject: Subject, saved: object) -> Iterator[Finding]:
@@ -127,7 +127,7 @@ def _offender(subject: Subject, slot: Slot, expected: torch.device) -> Offender:
 
 
 def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
-    past, move = subject.history.state(subject.optimizer), _move(subject, stranded)
+    past, move = subject.past, _move(subject, stranded)
     overwritten = past.overwritten()
     story = causes.StateStory(past.fresh_load, bool(overwritten), bool(past.exposed), bool(past.moved))
     diagnosis = causes.stranded_state(subject.optimizer, stranded[0].tensor, story)
@@ -151,18 +151,16 @@ def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
 def _move(subject: Subject, stranded: list[Slot]) -> Move | None:
     """The move that took the parameters away from this state, if one was seen."""
     move = subject.last_move(slot.parameter for slot in stranded)
-    return move if move and move.time > subject.history.state(subject.optimizer).sound_at else None
+    return move if move and move.time > subject.past.sound_at else None
 
 
 def _counters_placed_by_others(subject: Subject) -> bool:
     """torch itself counts on the GPU under a default device and in a compiled step; trainers load state their way."""
-    past = subject.history.state(subject.optimizer)
     # In older releases `get_default_device()` does not know of `with torch.device(...)`.
-    return past.compiled or past.loaded_by_library or torch.empty(0).device != CPU
+    return subject.past.compiled or subject.past.loaded_by_library or torch.empty(0).device != CPU
 
 
 def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
-    past = subject.history.state(subject.optimizer)
     return Finding(
         "DVL026",
         f"{subject.title} has {{count}} step {{counter|counters}} on {listing(slot.tensor.device for slot in slow)}: "
@@ -170,7 +168,7 @@ def _slow_counters(subject: Subject, slow: list[Slot]) -> Finding:
         'load checkpoints with map_location="cpu", and move state with devlint.move_optimizer(opt), which keeps '
         "`step` on the CPU",
         [_offender(subject, slot, CPU) for slot in slow],
-        [Event("state loaded", past.loaded), Event("state overwritten", past.overwritten())],
+        [Event("state loaded", subject.past.loaded), Event("state overwritten", subject.past.overwritten())],
         "warning",
     )
 

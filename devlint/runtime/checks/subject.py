@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from torch import Tensor
@@ -14,29 +15,25 @@ from devlint.runtime.history import History, Move
 from devlint.runtime.objects import Model, Owned, held_by, parameters, with_inner
 
 
+@dataclass
 class Subject:
     """An optimizer under examination. Names are worked out only when a finding needs them."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        models: Sequence[Model],
-        peers: Sequence[Optimizer],
-        history: History,
-        census: Census,
-    ) -> None:
-        self.optimizer = optimizer
-        self.peers = peers  # The optimizers that the user named.
-        self.title = type(optimizer).__name__
-        self.has_torchs_step = fetching.has_torchs_step(optimizer)
-        self.history = history
-        self.census = census
-        self._given = models
+    optimizer: Optimizer
+    named: Sequence[Model]  # The models that the user gave, if any,
+    peers: Sequence[Optimizer]  # and the optimizers.
+    history: History
+    census: Census
+
+    def __post_init__(self) -> None:
+        self.title = type(self.optimizer).__name__
+        self.has_torchs_step = fetching.has_torchs_step(self.optimizer)
+        self.past = self.history.state(self.optimizer)
 
     @cached_property
     def models(self) -> Sequence[Model]:
         """The models that the user named, or else those that own the optimizer's parameters."""
-        return self._given or self.census.models_holding([id(parameter) for parameter in held_by(self.optimizer)])
+        return self.named or self.census.models_holding([id(parameter) for parameter in held_by(self.optimizer)])
 
     @property
     def wrappers(self) -> list[Optimizer]:

@@ -13,14 +13,7 @@ from torch import Tensor, nn
 from devlint.knowledge.state_dicts import without_wrappers
 from devlint.live.findings import Event, Finding, Offender, listing
 from devlint.live.frames import author, called_by_user, user_place
-from devlint.runtime.objects import (
-    children,
-    is_sharded,
-    join,
-    modules_in,
-    own_buffers,
-    own_parameters,
-)
+from devlint.runtime.objects import children, is_sharded, join, modules_in, own_buffers, own_parameters
 
 _UNWRAP = (
     "save devlint.cpu_state_dict(model), which leaves out the prefixes of DataParallel, DDP and torch.compile, "
@@ -49,18 +42,18 @@ def copies(module: nn.Module, saved: Mapping[str, object]) -> list[Copy]:
     return [Copy(key, source, target) for key, source, target in pairs if isinstance(source, Tensor)]
 
 
-def between_gpus(planned: list[Copy]) -> list[Copy]:
+def _between_gpus(module: nn.Module, saved: Mapping[str, object]) -> list[Copy]:
     return [
         copy
-        for copy in planned
+        for copy in copies(module, saved)
         if copy.source.device != copy.target.device
         and {copy.source.device.type, copy.target.device.type}.isdisjoint({"cpu", "meta"})
         and not is_sharded(copy.target)
     ]
 
 
-def check_crossing(crossing: list[Copy]) -> Iterator[Finding]:
-    if crossing:
+def check_crossing(module: nn.Module, saved: Mapping[str, object]) -> Iterator[Finding]:
+    if crossing := _between_gpus(module, saved):
         yield Finding(
             "DVL030",
             f"load_state_dict() copies {{count}} {{tensor|tensors}} straight from {_route(crossing)}: "
@@ -72,10 +65,10 @@ def check_crossing(crossing: list[Copy]) -> Iterator[Finding]:
         )
 
 
-def check_arrival(module: nn.Module, crossing: list[Copy]) -> Iterator[Finding]:
+def check_arrival(module: nn.Module, saved: Mapping[str, object]) -> Iterator[Finding]:
     """Compare through the CPU, one tensor at a time: a comparison on the GPU would use the link in question."""
     # Tied weights are written once for each of their keys, and the last one stays.
-    last = {id(copy.target): copy for copy in crossing}.values()
+    last = {id(copy.target): copy for copy in _between_gpus(module, saved)}.values()
     damaged = [copy for copy in last if _comparable(copy) and _differ(copy.source, copy.target)]
     if damaged and any(_rewrites_weights(inner) for inner in modules_in(module)):
         damaged = [copy for copy in damaged if _differ(copy.source, copy.source.detach().to(copy.target.device))]

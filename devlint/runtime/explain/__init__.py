@@ -39,7 +39,8 @@ def explain(session: Session, error: BaseException) -> Verdict:
     scene = Scene(error)
     target = scene.optimizer or next(iter(scene.modules), None)
     # A loss is seldom among the guarded objects, and its error is explained all the same.
-    policy = (None if target is None else session.policy(target)) or Policy.of(session.scopes)
+    covering = [scope for scope in session.scopes if target is not None and scope.covers(target)]
+    policy = Policy.of(covering or session.scopes)
     findings = []
     if scene.optimizer is not None:
         subject = session.subject(scene.optimizer, policy)

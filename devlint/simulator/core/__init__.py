@@ -1,1 +1,1 @@
-"""What every other part shares: tags on storages, their origins, the machine, and undoable patches."""
+"""What every other part shares: tags on storages, the options, the machine, and its layers."""

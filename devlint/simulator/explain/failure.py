@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
 import torch
@@ -15,16 +16,11 @@ from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain import report
 
 
-class Suspect(NamedTuple):
-    role: str  # What torch calls this operand. Used if the program has no name for it.
-    tensor: torch.Tensor
-
-
 class Failure(NamedTuple):
     """What is known where a failure is noticed. The diagnosis fills in what is left empty."""
 
     message: str
-    suspects: tuple[Suspect, ...] = ()
+    suspects: Mapping[str, torch.Tensor] = {}  # By torch's name for each, which is shown if the program has none.
     code: str = ""
     advice: str = ""
     operation: str = ""
@@ -41,7 +37,7 @@ def fail(error: Exception, failure: Failure) -> None:
     stack = list(frames.stack())
     # Explaining is slow, and a training loop meets the same bug at every step.
     with torch._C.DisableTorchFunction():
-        origins = [tag_of(suspect.tensor).origin for suspect in failure.suspects]
+        origins = [tag_of(tensor).origin for tensor in failure.suspects.values()]
     occasion = (failure.code, *(stop.site for stop in report.shown(stack)), *origins)
     if occasion not in machine.explained:
         machine.explained.add(occasion)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from traceback import format_exception, walk_tb
 from types import TracebackType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +18,10 @@ from devlint.live.findings import Finding
 from devlint.live.frames import Stop
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
+from devlint.live.weak import WeakIdMap
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
-from devlint.simulator.explain.failure import Failure, Suspect, attach, record
+from devlint.simulator.explain.failure import Failure, attach, record
 from devlint.simulator.explain.limits import limit_behind
 from devlint.simulator.explain.report import exposed
 
@@ -31,7 +31,7 @@ _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _KERNEL_ERRORS = (RuntimeError, IndexError, ValueError)
 _QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
 
-_wrapped_at: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
+_wrapped_at: WeakIdMap[nn.Module, Origin] = WeakIdMap()
 
 
 def report_for(error: BaseException) -> str | None:
@@ -80,7 +80,7 @@ def install(patches: Patches) -> None:
 
 
 def _note_wrapping(initialise: Callable[..., None], wrapper: nn.Module, *args: Any, **kwargs: Any) -> None:
-    _wrapped_at[wrapper] = capture(How.NAMED)
+    _wrapped_at.set(wrapper, capture(How.NAMED))
     initialise(wrapper, *args, **kwargs)
 
 
@@ -156,7 +156,7 @@ def _recognise(error: BaseException) -> Finding | None:
     for words, explain in _KNOWN_ERRORS:
         if error.__traceback__ and re.search(words, str(error)):
             with torch._C.DisableTorchFunction():
-                failure = explain(error, stack)
+                failure = explain(stack)
             if failure is not None:
                 attach(error, finding := record(failure, stack))
                 return finding
@@ -170,15 +170,15 @@ def _variable(stack: list[Stop], module: str, name: str) -> Any:
 
 
 def _wrapping(wrapper: Any) -> tuple[tuple[str, Origin], ...]:
-    return (("wrapped", _wrapped_at[wrapper]),) if isinstance(wrapper, _WRAPPERS) and wrapper in _wrapped_at else ()
+    return (("wrapped", origin),) if (origin := _wrapped_at.get(wrapper)) else ()
 
 
-def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _not_on_first_device(stack: list[Stop]) -> Failure | None:
     wrapper, tensor = (_variable(stack, "torch.nn.parallel.data_parallel", name) for name in ("self", "t"))
     if not isinstance(tensor, Tensor) or wrapper is None:
         return None
     message = f"DataParallel needs its model on {wrapper.src_device_obj}, the first of its device_ids"
-    suspects = (Suspect("a parameter", tensor),)
+    suspects = {"a parameter": tensor}
     origin = tag_of(tensor).origin
     if origin is not None and origin.how is How.LOADED and wrapper not in _wrapped_at:
         advice = "the wrapper was pickled whole, with its GPUs: save model.module.state_dict(), or use its .module"
@@ -187,7 +187,7 @@ def _not_on_first_device(error: BaseException, stack: list[Stop]) -> Failure | N
     return Failure(message, suspects, "DVL025", advice, events=_wrapping(wrapper))
 
 
-def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _wrapper_attribute(stack: list[Stop]) -> Failure | None:
     wrapper, name = (_variable(stack[:1], _MODULE, name) for name in ("self", "name"))
     if name == "module" and isinstance(wrapper, nn.Module):
         message = f"this {type(wrapper).__name__} is in no DataParallel or DDP wrapper, so it has no `module`"
@@ -198,7 +198,7 @@ def _wrapper_attribute(error: BaseException, stack: list[Stop]) -> Failure | Non
     return Failure(message, code="DVL024", advice=f"reach it through .module.{name}", events=_wrapping(wrapper))
 
 
-def _moved_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _moved_leaf(stack: list[Stop]) -> Failure | None:
     """An optimizer is given it, or it is assigned to a module."""
     given = (_variable(stack[:1], "torch.optim.optimizer", "param"), _variable(stack[:1], _MODULE, "value"))
     tensor = next((each for each in given if isinstance(each, Tensor)), None)
@@ -206,19 +206,19 @@ def _moved_leaf(error: BaseException, stack: list[Stop]) -> Failure | None:
     if tensor is None or origin is None or origin.how is not How.MOVED or "ToCopy" not in type(tensor.grad_fn).__name__:
         return None
     advice = "a move copies a leaf into a tensor that is none: make it with device=..., or move its module instead"
-    return Failure("a moved copy of a leaf is used as a parameter", (Suspect("the copy", tensor),), "DVL015", advice)
+    return Failure("a moved copy of a leaf is used as a parameter", {"the copy": tensor}, "DVL015", advice)
 
 
-def _meta_tensor(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _meta_tensor(stack: list[Stop]) -> Failure | None:
     candidates = (tensor for stop in stack for value in stop.frame.f_locals.values() for tensor in tensors_in(value))
     tensor = next((tensor for tensor in candidates if tensor.is_meta), None)
     if tensor is None:
         return None
     advice = "a meta tensor has no data: load or compute it first, or use to_empty() and then initialise it"
-    return Failure("a meta tensor is used as if it held data", (Suspect("the tensor", tensor),), "DVL027", advice)
+    return Failure("a meta tensor is used as if it held data", {"the tensor": tensor}, "DVL027", advice)
 
 
-def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _module_as_state_dict(stack: list[Stop]) -> Failure | None:
     given = _variable(stack, _MODULE, "state_dict")
     if not isinstance(given, nn.Module):
         return None
@@ -226,7 +226,7 @@ def _module_as_state_dict(error: BaseException, stack: list[Stop]) -> Failure | 
     return Failure(f"load_state_dict() is given a whole {type(given).__name__}", code="DVL006", advice=advice)
 
 
-def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
+def _key_prefix(stack: list[Stop]) -> Failure | None:
     missing, unexpected = (_variable(stack[:1], _MODULE, f"{n}_keys") for n in ("missing", "unexpected"))
     if not missing or not unexpected or set(map(without_wrappers, missing)) != set(map(without_wrappers, unexpected)):
         return None
@@ -235,17 +235,23 @@ def _key_prefix(error: BaseException, stack: list[Stop]) -> Failure | None:
     return Failure(message, code="DVL023", advice=advice)
 
 
-def _always(code: str, message: str, advice: str = "") -> Callable[[BaseException, list[Stop]], Failure]:
-    return lambda error, stack: Failure(message, code=code, advice=advice)
+def _absent_in_file(stack: list[Stop]) -> Failure:
+    advice = 'load it with map_location="cpu"'
+    return Failure("a checkpoint names a GPU that this machine lacks", code="DVL002", advice=advice)
 
 
-def _in_fork(error: BaseException, stack: list[Stop]) -> Failure:
+def _no_gpu(stack: list[Stop]) -> Failure:
+    advice = "choose the device with torch.cuda.is_available()"
+    return Failure("CUDA is used where there is no GPU", code="DVL021", advice=advice)
+
+
+def _in_fork(stack: list[Stop]) -> Failure:
     first_touch = machines[-1].first_touch if machines else None
     events = (("the parent started CUDA", first_touch),) if first_touch else ()
     return Failure("a forked process uses CUDA after its parent has", code="DVL017", events=events)
 
 
-_KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | None]]] = [
+_KNOWN_ERRORS: list[tuple[str, Callable[[list[Stop]], Failure | None]]] = [
     ("^module must have its parameters and buffers on device", _not_on_first_device),
     ("^'(Distributed)?DataParallel' object has no attribute|has no attribute 'module'$", _wrapper_attribute),
     ("^can't optimize a non-leaf Tensor|^cannot assign '.*' as parameter", _moved_leaf),
@@ -253,12 +259,6 @@ _KNOWN_ERRORS: list[tuple[str, Callable[[BaseException, list[Stop]], Failure | N
     ("^Expected state_dict to be dict-like", _module_as_state_dict),
     (r"^Error\(s\) in loading state_dict", _key_prefix),
     ("^Cannot re-initialize CUDA in forked subprocess", _in_fork),
-    (
-        "^Attempting to deserialize object on (a )?CUDA device",
-        _always("DVL002", "a checkpoint names a GPU that this machine lacks", 'load it with map_location="cpu"'),
-    ),
-    (
-        "^No CUDA GPUs are available",
-        _always("DVL021", "CUDA is used where there is no GPU", "choose the device with torch.cuda.is_available()"),
-    ),
+    ("^Attempting to deserialize object on (a )?CUDA device", _absent_in_file),
+    ("^No CUDA GPUs are available", _no_gpu),
 ]

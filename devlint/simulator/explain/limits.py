@@ -7,6 +7,7 @@ import re
 
 import torch
 
+from devlint.live import raised
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.errors import CannotSimulate, cannot_simulate
 
@@ -39,16 +40,15 @@ def limit_behind(error: BaseException) -> CannotSimulate | None:
 
 def limit_that_ended(error: BaseException) -> str | None:
     """The limit that is this error or its stated cause. One that the program had got past, with a fallback, is not."""
-    seen: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and not isinstance(link, AssertionError) and not any(link is each for each in seen):
+    for link in raised.chain(error):
+        if isinstance(link, AssertionError):
+            break
         if limit := limit_behind(link):
             return str(limit)
         if quoted := _QUOTED_LIMIT.search(str(link).rpartition("Traceback (most recent call last)")[2]):
             return quoted[1]
-        seen.append(link)
-        # `mp.spawn` and Hydra answer an error with `sys.exit(1)`.
-        link = link.__cause__ or (link.__context__ if isinstance(link, SystemExit) else None)
+        if link.__cause__ is None and not isinstance(link, SystemExit):
+            break
     return None
 
 

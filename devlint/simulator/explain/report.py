@@ -48,7 +48,7 @@ def shown(stack: Sequence[Stop]) -> list[Stop]:
 
 def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding:
     holdings = Holdings.around(stack if failure.suspects else [])
-    operands = [_operand(role, tensor, holdings) for role, tensor in failure.suspects]
+    operands = [_operand(role, tensor, holdings) for role, tensor in failure.suspects.items()]
     diagnosis, misplaced, other = _diagnose(failure, operands, stack)
     stops = shown(stack) or stack[:1]
     places = [Place.of(stop.site) for stop in stops]
@@ -57,7 +57,7 @@ def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding
     own = places[1:] if failed_in else places
 
     offenders, root = [], (diagnosis.code, diagnosis.root or own[0])
-    for operand, (_, tensor) in zip(operands, failure.suspects, strict=True):
+    for operand, tensor in zip(operands, failure.suspects.values(), strict=True):
         computed = (site := tag_of(tensor).computed_at) and Place.of(site)
         trail = list(_history(operand.origin, computed, places[0], brief=operand is not misplaced))
         heading = f"{_describe(operand)} is on {operand.device}"

@@ -8,7 +8,7 @@ import torch
 
 from devlint.simulator.core.machine import address_of, gpu_generators, thread
 from devlint.simulator.core.tags import CPU, GUESS, META, Tag
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops.call import Argument
 from devlint.simulator.ops.operators import Operator
 from devlint.simulator.ops.rules import STRICT, Rule
@@ -36,14 +36,13 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
             message = f"{_operation(operator)}() needs `{argument.name}` on the CPU, and got it on {argument.device}"
             kind = NotImplementedError if rule.cpu_only else RuntimeError
             error = kind(rule.words(Clash(operator.overload_name, known, lead, argument)))
-            fail(error, Failure(message, (Suspect(argument.name, argument.tensor),), "DVL016"))
+            fail(error, Failure(message, {argument.name: argument.tensor}, "DVL016"))
     if lead.tag.doubt == GUESS:
         return lead.tag
     strays = [*_strays(rule, bound, lead)]
     strays += [a for a in known if a.name in rule.indices and a.device not in (CPU, lead.device)]
     for stray in strays:  # Only keep_going gets past the first. Each may be a bug of its own.
-        shown = [argument for argument in known if argument is lead or argument is stray]
-        suspects = tuple(Suspect(_role(argument), argument.tensor) for argument in shown)
+        suspects = {_role(argument): argument.tensor for argument in known if argument is lead or argument is stray}
         words = rule.words(Clash(operator.overload_name, bound if rule is STRICT else known, lead, stray))
         fail(RuntimeError(words), Failure("", suspects, operation=_operation(operator)))
     return next((argument.tag for argument in (lead, *strays) if argument.tag.on_gpu), lead.tag)

@@ -10,7 +10,7 @@ from torch import Tensor
 from devlint.live.origin import How
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU, tensors_in
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
@@ -34,7 +34,7 @@ def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
                 f"Input and {role} tensors are not at the same device, found input tensor at {device} "
                 f"and {role} tensor at {device_of(stray)}"
             )
-            fail(error, Failure("", (Suspect("input", data), Suspect(role, stray)), operation=function.__name__))
+            fail(error, Failure("", {"input": data, role: stray}, operation=function.__name__))
             return _run_beside(data, function, args, kwargs, keep=(1,) if is_packed else ())
     return run(function, args, kwargs)
 
@@ -76,7 +76,7 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
                 "Expected query, key, and value to have the same device type, but got "
                 f"query.device: {query} key.device: {key} and value.device: {value} instead."
             )
-            fail(error, Failure("", tuple(Suspect(*item) for item in given.items()), operation=function.__name__))
+            fail(error, Failure("", given, operation=function.__name__))
             return _run_beside(given["query"], function, args, kwargs)
         if query.type == "cuda" and not torch._C._get_math_sdp_enabled():
             # The program has asked for a kernel that only CUDA has. The plain one gives the same result.
@@ -94,7 +94,7 @@ def _meshgrid(function: Function, args: Args, kwargs: Kwargs) -> Any:
     stray = next((tensor for tensor in tensors if device_of(tensor) != device_of(tensors[0])), None)
     if stray is None:
         return run(function, args, kwargs)
-    suspects = (Suspect("the first axis", tensors[0]), Suspect("another axis", stray))
+    suspects = {"the first axis": tensors[0], "another axis": stray}
     error = RuntimeError("meshgrid expects all tensors to have the same device")
     fail(error, Failure("", suspects, operation=function.__name__))
     return _run_beside(stray if device_of(tensors[0]) is CPU else tensors[0], function, args, kwargs)

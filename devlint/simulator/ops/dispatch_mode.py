@@ -31,7 +31,7 @@ from devlint.simulator.core.tags import (
     tag_of,
     tensors_in,
 )
-from devlint.simulator.explain.failure import Failure, Suspect, abort
+from devlint.simulator.explain.failure import Failure, abort
 from devlint.simulator.ops import checks, devices
 from devlint.simulator.ops.call import NO_KWARGS, Args, Argument, Kwargs, argument, guess_for
 from devlint.simulator.ops.execution import execute
@@ -197,7 +197,7 @@ def _refuse_in_fork(operator: Operator, args: Args, kwargs: Kwargs) -> None:
     for item in operator.arguments(args, kwargs):
         if item.tag.on_gpu and item.tag.doubt != GUESS:
             message = f"a forked process uses a tensor on {item.device}"
-            failure = Failure(message, (Suspect(item.name, item.tensor),), "DVL017")
+            failure = Failure(message, {item.name: item.tensor}, "DVL017")
             abort(devices.CudaError("CUDA error: initialization error"), failure)
 
 

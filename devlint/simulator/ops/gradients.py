@@ -15,7 +15,7 @@ from torch import Tensor
 from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import Tag, tag_of
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.moves import copy_to, device_of
 from devlint.simulator.ops.queries import getter
@@ -55,7 +55,7 @@ def _set_grad(function: Function, args: Args, kwargs: Kwargs) -> Any:
                 f"'{expected.type}'"
             )
             error = RuntimeError(f"{words}. Please ensure that the gradient and the tensor are on the same device")
-            suspects = (Suspect("the tensor", tensor), Suspect("the gradient", gradient))
+            suspects = {"the tensor": tensor, "the gradient": gradient}
             fail(error, Failure(f"a gradient on {got} is assigned to a tensor on {expected}", suspects))
             gradient = settled(gradient, tag_of(tensor))
     return function(tensor, gradient)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from devlint.simulator.core.tags import CPU, PINNED, Tag, storage_of, tag_of
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, move
 from devlint.simulator.ops.queries import getter
@@ -21,7 +21,7 @@ def need_cpu(tensor: Any, role: str, user: str, error: Exception, advice: str = 
     with torch._C.DisableTorchFunction():
         if isinstance(tensor, Tensor) and (tag := tag_of(tensor)).on_gpu and not tag.doubt:
             message = f"{user} needs a CPU tensor, and got one on {tag.device}"
-            fail(error, Failure(message, (Suspect(role, tensor),), "DVL016", advice))
+            fail(error, Failure(message, {role: tensor}, "DVL016", advice))
 
 
 def _numpy(function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -29,8 +29,8 @@ def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> 
         raise error
     follow_every_backward()  # Its backward is likely to lack a kernel too.
     if "with arguments from the 'CPU' backend" in str(error):
-        if operator.namespace == "aten" and operator.overload_name in sync_batch_norm.KERNELS:
-            return sync_batch_norm.KERNELS[operator.overload_name](*args, **kwargs)
+        if operator.namespace == "aten" and (kernel := getattr(sync_batch_norm, operator.overload_name, None)):
+            return kernel(*args, **kwargs)
         # A CPU build of torch does not list the CUDA kernels of its own operators.
         if operator.namespace == "aten" or operator.has_kernel("CUDA"):
             raise cannot_simulate(f"{operator.overload.name()}, which has no kernel for the CPU") from None

@@ -1,9 +1,8 @@
-"""The kernels of SyncBatchNorm, which torch has for CUDA only. Each takes the arguments of the operator of its name."""
+"""The kernels of SyncBatchNorm, which only CUDA has. Each public function stands in for the operator of its name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -79,12 +78,3 @@ def batch_norm_backward_elemt(
     residual = gradient - _spread(plain_sum / total, values) - (values - _spread(mean, values)) * slope
     scale = inverse_deviation if weight is None else inverse_deviation * weight
     return (residual * _spread(scale, values)).to(values.dtype)
-
-
-KERNELS: dict[str, Callable[..., Any]] = {
-    "batch_norm_stats": batch_norm_stats,
-    "batch_norm_gather_stats_with_counts": batch_norm_gather_stats_with_counts,
-    "batch_norm_elemt": batch_norm_elemt,
-    "batch_norm_backward_reduce": batch_norm_backward_reduce,
-    "batch_norm_backward_elemt": batch_norm_backward_elemt,
-}

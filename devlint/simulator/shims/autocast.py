@@ -6,10 +6,9 @@ added for the whole thread, and its kernels are replaced by ones that go by the 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -121,7 +120,9 @@ def _kernel(policy: Policy, operator: Any, *args: Any, **kwargs: Any) -> Any:
         return policy(operator, args, kwargs)
 
 
-def _replace_kernels(library: torch.library.Library) -> None:
+def install(patches: Patches) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    patches.callback(library._destroy)
     registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns once that a kernel is overridden.
@@ -134,16 +135,5 @@ def _replace_kernels(library: torch.library.Library) -> None:
                     library.impl(name, functools.partial(_kernel, policy, operator), "AutocastCUDA")
 
 
-def install(patches: Patches) -> None:
-    library = torch.library.Library("aten", "IMPL")
-    patches.callback(library._destroy)
-    _replace_kernels(library)
-
-
-@contextlib.contextmanager
-def in_this_thread() -> Iterator[None]:
-    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, True)
-    try:
-        yield
-    finally:
-        torch._C._dispatch_tls_set_dispatch_key_included(_KEY, False)
+def set_in_this_thread(included: bool) -> None:
+    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, included)

@@ -14,11 +14,12 @@ from torch.autograd.function import BackwardCFunction, Function
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import follow_every_backward, machines, thread
 from devlint.simulator.core.tags import Tag, tag_of
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import function_mode, plain_backward
 from devlint.simulator.ops.gradients import settled
 
 _TAGS = "_devlint_tags"  # On a Function's context: the tags of its inputs and of its outputs.
+_INVALID = "invalid gradient at index {} - expected device {} but got {}"
 
 
 def install(patches: Patches) -> None:
@@ -107,45 +108,34 @@ def _run_backward(backward: Callable[..., Any], context: Any, *gradients: Any) -
     finally:
         activity.current_gpu = current_gpu
     results = result if isinstance(result, tuple) else (result,)
-    for index, (gradient, owner, needed) in enumerate(zip(results, inputs, context.needs_input_grad, strict=False)):
-        if needed:
-            _check_returned(context, index, gradient, owner)
-    checked = _settle_all(
-        results, [tag if need else None for tag, need in zip(inputs, context.needs_input_grad, strict=False)]
-    )
+    owners = [tag if needed else None for tag, needed in zip(inputs, context.needs_input_grad, strict=False)]
+    for index, (gradient, owner) in enumerate(zip(results, owners, strict=False)):
+        _check_returned(context, index, gradient, owner)
+    checked = _settle_all(results, owners)
     return checked if isinstance(result, tuple) else checked[0]
 
 
-def _misplaced_on(gradient: Any, owner: Tag | None) -> torch.device | None:
+def _misplaced_on(gradient: Any, owner: Tag) -> torch.device | None:
     """The gradient's device, if the engine would refuse it. It moves a 0-dim one by itself, and trusts subclasses."""
-    if owner is None or owner.doubt or type(gradient) is not Tensor:
+    if owner.doubt or type(gradient) is not Tensor:
         return None
     with torch._C.DisableTorchFunction():
         tag = tag_of(gradient)
         return None if tag.device is owner.device or tag.doubt or not gradient.dim() else tag.device
 
 
-def _invalid_gradient(index: int, expected: torch.device, found: torch.device) -> str:
-    return f"invalid gradient at index {index} - expected device {expected} but got {found}"
-
-
 def _check_seeds(outputs: Any, seeds: Any) -> None:
     __tracebackhide__ = True
     for index, (output, owner, seed) in enumerate(zip(outputs, _tags(outputs), seeds, strict=False)):
-        found = _misplaced_on(seed, owner)
-        if owner is not None and found is not None:
-            suspects = (Suspect("the output", output), Suspect("its gradient", seed))
-            fail(
-                RuntimeError(_invalid_gradient(index, owner.device, found)), Failure("", suspects, operation="backward")
-            )
+        if owner and (found := _misplaced_on(seed, owner)):
+            error = RuntimeError(_INVALID.format(index, owner.device, found))
+            fail(error, Failure("", {"the output": output, "its gradient": seed}, operation="backward"))
 
 
 def _check_returned(context: Any, index: int, gradient: Any, owner: Tag | None) -> None:
     __tracebackhide__ = True
-    found = _misplaced_on(gradient, owner)
-    if owner is not None and found is not None:
+    if owner and (found := _misplaced_on(gradient, owner)):
         name = type(context).__name__
-        error = RuntimeError(f"Function {name} returned an {_invalid_gradient(index, owner.device, found)}")
+        error = RuntimeError(f"Function {name} returned an {_INVALID.format(index, owner.device, found)}")
         message = f"{name} returns a gradient on {found} for an input on {owner.device}"
-        advice = "return each gradient on its input's device"
-        fail(error, Failure(message, (Suspect("the gradient", gradient),), advice=advice))
+        fail(error, Failure(message, {"the gradient": gradient}, advice="return each gradient on its input's device"))

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
@@ -17,13 +17,15 @@ from torch.utils._pytree import tree_leaves
 from devlint.live.patching import Patches
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops.dispatch_mode import DispatchMode, run_higher_order
+from devlint.simulator.shims.stand_in import as_on_cpu, refusal
 
 
 def install(patches: Patches) -> None:
     # Unlike switching dynamo off, this keeps the wrapper and its `_orig_mod.` key prefix.
     patches.enter_context(torch.compiler.set_stance("force_eager"))
 
-    patches.wrap(FakeTensorConverter, "from_real_tensor", _make_fake)
+    # Autograd aborts the process when it meets a fake CUDA tensor and has no CUDA.
+    patches.wrap(FakeTensorConverter, "from_real_tensor", as_on_cpu)
     patches.wrap(torch.export, "export", _export)
 
     if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
@@ -33,11 +35,8 @@ def install(patches: Patches) -> None:
             patches.callback(operator.python_key_table.pop, DispatchMode)
 
     def refuse(module_name: str, class_name: str, method: str, what: str) -> None:
-        def refusal(*args: Any, **kwargs: Any) -> NoReturn:
-            raise cannot_simulate(what)
-
         def patch(module: ModuleType) -> None:
-            patches.replace(getattr(module, class_name, None), method, refusal)
+            patches.replace(getattr(module, class_name, None), method, refusal(what))
 
         patches.on_import(module_name, patch)
 
@@ -52,12 +51,6 @@ def install(patches: Patches) -> None:
 def _higher_order(operator: Any, mode: DispatchMode, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
         return run_higher_order(operator, args, kwargs)
-
-
-def _make_fake(convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    # Autograd aborts the process when it meets a fake CUDA tensor and has no CUDA. Here every tensor says "cpu".
-    with torch._C.DisableTorchFunction():
-        return convert(*args, **kwargs)
 
 
 def _export(export: Callable[..., Any], /, mod: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:

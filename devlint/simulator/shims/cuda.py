@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import uuid
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -19,6 +19,7 @@ from devlint.simulator.core.options import GpuModel
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops import devices, queries
 from devlint.simulator.shims import generators, streams
+from devlint.simulator.shims.stand_in import refusal
 
 _CUDA_VERSION = "12.8"
 _CUDNN_VERSION = 91000
@@ -139,11 +140,12 @@ def _install_surroundings(patches: Patches) -> None:
     patches.wrap(torch.autograd.profiler.profile, "__init__", _profile_the_cpu)
     patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
     patches.set(torch.cuda.nvtx, "_nvtx", _Markers())
-    for name in ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"):
-        patches.set(torch.cuda, name, _refusal("CUDA graphs", getattr(torch.cuda, name)))
+    for name in ("graph_pool_handle", "make_graphed_callables"):
+        patches.set(torch.cuda, name, refusal("CUDA graphs"))
+    for name in ("CUDAGraph", "graph"):  # A class stays a class, for annotations and isinstance().
+        patches.set(torch.cuda, name, type(name, (), {"__new__": refusal("CUDA graphs")}))
     patches.wrap(torch._tensor_str, "_add_suffixes", queries.with_device_suffix)
-    forget = getattr(torch.get_device_module, "cache_clear", None)
-    if forget is not None:
+    if forget := getattr(torch.get_device_module, "cache_clear", None):
         forget()
         patches.callback(forget)
 
@@ -159,14 +161,6 @@ class _Markers:
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         return lambda *args, **kwargs: 0
-
-
-def _refusal(what: str, original: Any) -> Any:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise cannot_simulate(what)
-
-    # A class stays a class, for annotations and isinstance().
-    return type(original.__name__, (), {"__new__": refuse}) if isinstance(original, type) else refuse
 
 
 def _properties(model: GpuModel, physical_index: int) -> DeviceProperties:

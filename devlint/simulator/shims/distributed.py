@@ -18,7 +18,7 @@ from devlint.live.patching import Patches
 from devlint.simulator.core.machine import thread
 from devlint.simulator.core.tags import CPU, gpu, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 
 # Only Python calls these methods. DDP's C++ code, which moves its tensors in ways that cannot be seen, does not.
 _COLLECTIVES = """
@@ -129,10 +129,9 @@ def _collective(name: str, collective: Callable[..., Any], group: Any, *args: An
             stray = next((t for t in tensors_in(args) if not tag_of(t).on_gpu and not tag_of(t).doubt), None)
         if stray is not None:
             advice = "NCCL takes only GPU tensors: make it on this rank's GPU, or use a group that has Gloo as well"
-            failure = Failure(
-                f"an NCCL group's {name}() is given a CPU tensor", (Suspect("the tensor", stray),), "DVL018", advice
-            )
-            fail(RuntimeError("No backend type associated with device type cpu"), failure)
+            message = f"an NCCL group's {name}() is given a CPU tensor"
+            error = RuntimeError("No backend type associated with device type cpu")
+            fail(error, Failure(message, {"the tensor": stray}, "DVL018", advice))
     if not _means_nccl(_backend(group)):
         return collective(group, *args, **kwargs)
     options = next((value for value in (*args, *kwargs.values()) if hasattr(value, "reduceOp")), None)
@@ -141,9 +140,9 @@ def _collective(name: str, collective: Callable[..., Any], group: Any, *args: An
         options.reduceOp = dist.ReduceOp.SUM  # Gloo cannot average integers, and at one time nothing at all.
     try:
         work = collective(group, *args, **kwargs)
-    except RuntimeError as error:
-        if re.search("does not support|Cannot use ReduceOp|no support for", str(error)):
-            raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from error
+    except RuntimeError as refusal:
+        if re.search("does not support|Cannot use ReduceOp|no support for", str(refusal)):
+            raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from refusal
         raise
     if is_average:
         return _divided(work, list(tensors_in(args[0])), group.size())

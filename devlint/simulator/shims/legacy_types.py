@@ -14,7 +14,7 @@ from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, device_of
@@ -73,10 +73,7 @@ def _construct(make: Callable[..., Tensor], device_type: str, args: Args, kwargs
             error = TypeError(f"expected TensorOptions(device={device_type}) (got TensorOptions(device={found}))")
             message = f"a legacy {device_type} constructor is given a tensor on {found}"
             advice = "convert a tensor with .to(device, dtype) or .float(), not with a constructor"
-            fail(
-                error,
-                Failure(message, (Suspect("the tensor", args[0]),), "DVL011" if found is CPU else "DVL016", advice),
-            )
+            fail(error, Failure(message, {"the tensor": args[0]}, "DVL011" if found is CPU else "DVL016", advice))
             return copy_to(make(*args, **kwargs), devices.tag_for(device, How.MOVED))
         return make(*args, **kwargs)
     target = devices.tag_for(device, How.DEFAULT if device.type == "cpu" else How.NAMED)
@@ -90,10 +87,7 @@ def _construct(make: Callable[..., Tensor], device_type: str, args: Args, kwargs
 
 def _new_tensor(kind: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
     __tracebackhide__ = True
-
-    def make(*args: Any, **kwargs: Any) -> Tensor:
-        return torch._C.TensorBase.__new__(kind, *args, **kwargs)
-
+    make = functools.partial(torch._C.TensorBase.__new__, kind)
     if not machines or (len(args) == 1 and isinstance(args[0], Tensor)):
         return make(*args, **kwargs)
     return _construct(make, "cuda" if machines[-1].cuda_made_default_type else "cpu", args, kwargs)

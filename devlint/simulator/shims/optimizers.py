@@ -14,7 +14,7 @@ from torch import Tensor
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of
-from devlint.simulator.explain.failure import Failure, Suspect, fail
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import function_mode
 from devlint.simulator.ops.shortcuts import only_we_are_watching
 
@@ -87,4 +87,4 @@ def _check_apart(first: Tensor, other: Tensor, tag: Tag) -> None:
         "Tensors of the same index must be on the same device and the same dtype except `step` tensors that can be CPU "
         "and float32/64 notwithstanding"
     )
-    fail(error, Failure("", (Suspect("the parameter", first), Suspect("its state", other)), operation="step"))
+    fail(error, Failure("", {"the parameter": first, "its state": other}, operation="step"))

@@ -1,8 +1,26 @@
-"""Classes that take the place of torch's C types."""
+"""Stand-ins that several shims need."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from devlint.simulator.errors import cannot_simulate
+
+
+def refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise cannot_simulate(what)
+
+    return refuse
+
+
+def as_on_cpu(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call it with the function mode off, where every tensor says "cpu"."""
+    with torch._C.DisableTorchFunction():
+        return function(*args, **kwargs)
 
 
 def metaclass_for(real: type) -> Any:

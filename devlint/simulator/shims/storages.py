@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -15,6 +16,7 @@ from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import tag_storage
 from devlint.simulator.core.tags import PINNED, TAG, UNTAGGED, Tag, gpu
 from devlint.simulator.ops import devices, function_mode
+from devlint.simulator.shims.stand_in import as_on_cpu
 
 _Base = torch._C.StorageBase
 
@@ -39,30 +41,15 @@ def _new(kind: type[UntypedStorage], *args: Any, **kwargs: Any) -> UntypedStorag
 
 
 def _clone(clone: Callable[..., UntypedStorage], storage: UntypedStorage) -> UntypedStorage:
-    with torch._C.DisableTorchFunction():
-        copy = clone(storage)
+    copy: UntypedStorage = as_on_cpu(clone, storage)
     tag_storage(copy, getattr(storage, TAG, UNTAGGED))
     return copy
 
 
-def _reduce_tensor(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    """Send a GPU tensor to another process as the CPU tensor that it is. Its storage brings the tag along."""
-
-    def reduce_as_cpu(tensor: torch.Tensor) -> Any:
-        with torch._C.DisableTorchFunction():
-            return reduce(tensor)
-
-    return reduce_as_cpu
-
-
-def _reduce_storage(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    def reduce_with_tag(storage: UntypedStorage) -> Any:
-        with torch._C.DisableTorchFunction():
-            rebuild, args = reduce(storage)
-        tag = getattr(storage, TAG, UNTAGGED)
-        return (_rebuild_on_gpu, (rebuild, args, tag.device.index)) if tag.on_gpu else (rebuild, args)
-
-    return reduce_with_tag
+def _reduce_storage(reduce: Callable[..., Any], storage: UntypedStorage) -> Any:
+    rebuild, args = as_on_cpu(reduce, storage)
+    tag = getattr(storage, TAG, UNTAGGED)
+    return (_rebuild_on_gpu, (rebuild, args, tag.device.index)) if tag.on_gpu else (rebuild, args)
 
 
 def _rebuild_on_gpu(rebuild: Callable[..., UntypedStorage], args: tuple[Any, ...], index: int) -> UntypedStorage:
@@ -89,6 +76,7 @@ def install(patches: Patches) -> None:
     patches.set(UntypedStorage, "is_pinned", lambda storage, device="cuda": getattr(storage, PINNED, False))
     patches.wrap(UntypedStorage, "clone", _clone)
     reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    # A GPU tensor goes to another process as the CPU tensor that it is. Its storage brings the tag along.
     for kind in (torch.Tensor, torch.nn.Parameter):
-        patches.set_item(reducers, kind, _reduce_tensor(reducers[kind]))
-    patches.set_item(reducers, UntypedStorage, _reduce_storage(reducers[UntypedStorage]))
+        patches.set_item(reducers, kind, functools.partial(as_on_cpu, reducers[kind]))
+    patches.set_item(reducers, UntypedStorage, functools.partial(_reduce_storage, reducers[UntypedStorage]))

@@ -17,6 +17,10 @@ _CUDA = 1  # c10::DeviceType
 _stream_ids = itertools.count(1)
 
 
+def _returns_at_once(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
 def _means_gpu(device: Any) -> bool:
     return bool(machines) and (
         machines[-1].options.gpus > 0 if device is None else devices.parse(device).type == "cuda"
@@ -44,6 +48,7 @@ class Stream(AnyStream):
         return stream
 
     priority: int
+    synchronize = wait_event = wait_stream = _returns_at_once
 
     @property
     def cuda_stream(self) -> int:
@@ -55,15 +60,6 @@ class Stream(AnyStream):
 
     def query(self) -> bool:
         return True
-
-    def synchronize(self) -> None:
-        pass
-
-    def wait_event(self, event: Any) -> None:
-        pass
-
-    def wait_stream(self, stream: Any) -> None:
-        pass
 
     def is_capturing(self) -> bool:
         return False
@@ -95,6 +91,7 @@ class Event(AnyEvent):
 
     _times: bool
     _recorded: tuple[float, torch.device] | None = None
+    synchronize = wait = _returns_at_once
 
     def __new__(cls, enable_timing: bool = False, *others: bool, **named: bool) -> Event:
         event: Event = torch._C.Event.__new__(cls, "cpu")
@@ -108,14 +105,8 @@ class Event(AnyEvent):
     def record(self, stream: Any = None) -> None:
         self._recorded = time.perf_counter(), (stream or current(None)).device
 
-    def wait(self, stream: Any = None) -> None:
-        pass
-
     def query(self) -> bool:
         return True
-
-    def synchronize(self) -> None:
-        pass
 
     def elapsed_time(self, end: Any) -> float:
         if not (self._times and end._times):

@@ -32,10 +32,11 @@ def _modes() -> Iterator[None]:
     # Pushed directly: entering a dispatch mode also sets process-wide flags, which threads would garble.
     torch._C._push_on_torch_function_stack(function_mode.MODE)
     torch._C._push_on_torch_dispatch_stack(dispatch_mode.MODE)
+    autocast.set_in_this_thread(True)
     try:
-        with autocast.in_this_thread():
-            yield
+        yield
     finally:
+        autocast.set_in_this_thread(False)
         _remove(
             dispatch_mode.MODE,
             torch._C._len_torch_dispatch_stack,
