@@ -226,7 +226,9 @@ def _stale_device(operand: Operand, other: Operand, scene: Scene) -> Diagnosis |
         return None
     for module in scene.running_modules:
         kept, kind = vars(module).get("device"), type(module).__name__
-        if isinstance(kept, str | torch.device) and torch.device(kept).type == operand.device.type != other.device.type:
+        # It is read as text, since a string such as "auto" names no device.
+        kept_type = str(kept).partition(":")[0] if isinstance(kept, str | torch.device) else None
+        if kept_type == operand.device.type != other.device.type:
             advice = f"{kind}.device still says {kept}, as `.to()` does not change it: ask a parameter"
             return Diagnosis("DVL013", advice, root=f"{kind}.device")
     return None

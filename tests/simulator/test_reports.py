@@ -359,3 +359,14 @@ def test_keep_going_steps_past_stranded_state(options):
             model.to(device)(torch.ones(2, device=device)).sum().backward()
             optimizer.step()
     assert [found.code for found in simulation.mismatches] == ["DVL004"]
+
+
+@pytest.mark.parametrize(("kept", "code"), [("cpu", "DVL013"), ("cpu:0", "DVL013"), ("auto", "DVL011"), ("", "DVL011")])
+def test_a_modules_device_attribute_may_be_any_string(program, kept, code):
+    _, error = program(f"""
+        model = nn.Linear(2, 2)
+        model.device = {kept!r}
+        model.cuda()(torch.ones(2, device="cpu"))
+    """)
+    assert "Expected all tensors to be on the same device" in str(error)
+    assert report_for(error).startswith(f"error[{code}]")
