@@ -7,6 +7,7 @@ where that is missing the answer is the general DVL011, and never another cause.
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -172,7 +173,7 @@ def _left_behind(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | 
     if holder is None:
         return None
     # The module itself may have no tensors to show where it went. Then the model around it does.
-    inside_out = modules[: modules.index(holder) + 1][::-1]
+    inside_out = itertools.dropwhile(lambda module: module is not holder, reversed(modules))
     placements = [scene.locate(tensor) for module in inside_out for tensor in tensors_of(module)]
     moved = next((placement for placement in placements if placement.device == other.device), None)
     if moved is None and placements:

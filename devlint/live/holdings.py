@@ -189,6 +189,7 @@ def _parts(holding: Holding) -> Iterator[Holding]:
 
 
 def tensors_of(module: nn.Module) -> Iterator[Tensor]:
-    """Its registered parameters and buffers, at any depth."""
-    yield from nn.Module.parameters(module)
-    yield from nn.Module.buffers(module)
+    """Its registered parameters and buffers, at any depth. It has none until `nn.Module.__init__` has run."""
+    if "_modules" in vars(module):
+        yield from nn.Module.parameters(module)
+        yield from nn.Module.buffers(module)

@@ -370,3 +370,28 @@ def test_a_modules_device_attribute_may_be_any_string(program, kept, code):
     """)
     assert "Expected all tensors to be on the same device" in str(error)
     assert report_for(error).startswith(f"error[{code}]")
+
+
+def test_a_module_that_is_still_being_built_gets_a_report(program):
+    _, error = program("""
+        class Early(nn.Module):
+            def __init__(self):
+                self.table = torch.ones(2)
+                self.table + torch.ones(2, device="cuda")
+        Early()
+    """)
+    assert "`self.table` is on cpu" in report_for(error)
+
+
+def test_a_report_never_compares_the_programs_modules(program):
+    _, error = program("""
+        class Block(nn.Module):
+            __eq__, __hash__ = lambda self, other: 1 / 0, nn.Module.__hash__
+            def __init__(self, inner=None):
+                super().__init__()
+                self.inner, self.table = inner, torch.ones(2)
+            def forward(self, x):
+                return self.inner(x) if self.inner else x + self.table
+        Block(Block()).cuda()(torch.ones(2, device="cuda"))
+    """)
+    assert report_for(error).startswith("error[DVL013]")
