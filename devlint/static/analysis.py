@@ -40,6 +40,7 @@ def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analy
         except TooComplexError:
             start = Site(path, module.body[0].id)
             program.gave_up.setdefault(start, "this file's conditions are too complex for some of the rules")
+    program.logic.discard()
     by_site = tuple((site, tuple(sorted(names))) for site, names in sorted(devices.items()))
     gave_up = tuple(Label(site, message) for site, message in sorted(program.gave_up.items()))
     return Analysis(_one_for_each_mistake(found), tuple(sorted(program.notes)), gave_up, by_site)

@@ -45,6 +45,10 @@ class Logic:
         for cache in (self._conjunctions, self._overlaps, self._simplified):
             cache.clear()
 
+    def discard(self) -> None:
+        """Free the tables now. Left to the garbage collector, their every node would be walked first."""
+        vars(self).clear()
+
     def fact(self, trust: int) -> Condition:
         self._trust.append(trust)
         return self._node(len(self._trust) - 1, FALSE, TRUE)

@@ -52,7 +52,7 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
     assert function is not None
     for param in function.node.params:
         value = frame.cells[param.name]
-        if param.annotation is not None and isinstance(value, Unknown) and not value.role and value in call.args:
+        if type(value) is Unknown and not value.role and param.annotation is not None and value in call.args:
             value.role = signatures.role_of(m, function, param.annotation)
     for param in defaulted:
         if signatures.is_command(function):

@@ -325,6 +325,8 @@ class _UnknownModel(ValueModel[Unknown]):
         return contexts.enter(m, node)
 
     def escape(self, m: Machine, site: Site | None) -> bool:
+        if self.value.notes is None and not self.value.parents:
+            return True  # As most are.
         value, known = self.value, about(self.value)
         checkpoints.note_keys_seen(m, value)
         known.unmoved = None

@@ -37,7 +37,9 @@ _UNPLACED = ("unknown", "initial")
 def has_view(unknown: Unknown) -> bool:
     if unknown.role in _NEVER_TENSORS:
         return False
-    if unknown.source == "input" or TENSOR in unknown.cells or about(unknown).view is not None:
+    if unknown.source == "input" or TENSOR in unknown.cells:
+        return True
+    if unknown.notes is not None and about(unknown).view is not None:
         return True
     return unknown.source == "opaque" and "device" in unknown.derived
 
