@@ -192,7 +192,8 @@ def _device_expression(run: Run, clash: Clash) -> str:
     wanted = devices_of(clash.other_operand.tensor)
     follows_inputs = symbol_kind(clash.other.device) in ("input", "module")
     found = []
-    made = next((one for one in run.events(TensorMade) if one.site == clash.stray.origin.site), None)
+    origin = clash.stray.origin
+    made = next((one for one in run.events(TensorMade) if (one.site, one.entry) == (origin.site, origin.entry)), None)
     if made is None:
         return ""
     for name, value in made.names.items():

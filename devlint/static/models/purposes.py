@@ -8,6 +8,8 @@ from devlint.static.interpreter import classes, imports, syntax
 from devlint.static.interpreter.heap import Class, Function
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Api
+from devlint.static.models import signatures
+from devlint.static.trace import roles
 
 _TEST_LIBRARIES = frozenset(["pytest", "unittest", "hypothesis", "expecttest", "absl.testing", "torch.testing"])
 _RUNS_A_JOB = words("parse_args parse_known_args backward zero_grad DataLoader init_process_group")
@@ -17,7 +19,7 @@ _HOST_LIBRARIES = words(
     """PIL cv2 skimage imageio albumentations librosa soundfile matplotlib pandas h5py torchvision.transforms
     torch.utils.data"""
 )
-_READS_FILES = words("open load_file imread")
+_READS_FILES = words("load_file imread")
 _BATCHING = words("stack pad_sequence default_collate")
 
 
@@ -53,7 +55,7 @@ def prepares_data(m: Machine, function: Function) -> bool:
         return True
     if syntax.mentions(node.body, _PLACES):
         return False
-    if _collates(function) or _renames_weights(node.body) or _reads_files(m, node.body):
+    if _collates(m, function) or _renames_weights(node.body) or _reads_files(m, node.body):
         return True
     return imports.any_of(m, m.checked, _HOST_LIBRARIES) and not syntax.mentions(m.checked.module.body, _PLACES)
 
@@ -64,17 +66,19 @@ def _reads_files(m: Machine, body: ir.Block) -> bool:
     return not _READS_FILES.isdisjoint(summary.calls) or any(one in (Api("torch"), Api("numpy")) for one in loaders)
 
 
-def _collates(function: Function) -> bool:
+def _collates(m: Machine, function: Function) -> bool:
     """Whether it takes one list, and stacks what it finds there."""
-    given = [param.name for param in function.node.params[function.owner is not None :] if param.default is None]
+    given = [param for param in function.node.params[function.owner is not None :] if param.default is None]
     if len(given) != 1 or _BATCHING.isdisjoint(syntax.summarise(function.node.body).calls):
+        return False
+    if signatures.role_of(m, function, given[0].annotation) is roles.TENSOR:
         return False
     nodes = list(syntax.walk(function.node.body))
     iterated = [node.iterable for node in nodes if isinstance(node, (ir.For, ir.Clause))]
     iterated += [node.value for node in nodes if isinstance(node, ir.Starred)]
     # As in `enumerate(batch)`.
     iterated += [one for call in iterated if isinstance(call, ir.Call) for one in call.args]
-    return given[0] in map(syntax.dotted, iterated)
+    return given[0].name in map(syntax.dotted, iterated)
 
 
 def _renames_weights(body: ir.Block) -> bool:

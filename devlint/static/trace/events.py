@@ -274,6 +274,7 @@ class TensorMade(NamedTuple):
     """A tensor is made without a device, in the checked file."""
 
     site: Site
+    entry: int
     names: dict[Hashable, Value]  # Those in scope, from which a device could be taken.
     module: Value  # The one whose method is running, if it has parameters.
 

@@ -245,7 +245,7 @@ def _note_names(m: Machine, site: Site, excluded: str) -> None:
     # Under check by itself, a module may yet be replicated, and a replica lists no parameters.
     held = weights.of(m, own) if isinstance(own, Module) and not process.ENTRY.of(m.process).in_module else []
     has_parameters = any(one.kind == "parameter" for one in held)
-    m.emit(TensorMade(site, names, own if has_parameters else None), even_if_expected=True)
+    m.emit(TensorMade(site, m.entry, names, own if has_parameters else None), even_if_expected=True)
 
 
 @models_values(Mover)
