@@ -26,7 +26,7 @@ def test_tensor_only_methods_tell_a_tensor_from_other_values():
         assert name == "view" or not callable(getattr(np.ones(1), name, None)), name
 
 
-@pytest.mark.parametrize("name", operations.LEGACY_TYPES)
+@pytest.mark.parametrize("name", sorted(operations.LEGACY_TYPES))
 def test_legacy_types_name_a_device(name):
     with GPU:
         made = getattr(torch, name)(4)
