@@ -11,7 +11,8 @@ ENTRY = "main.py"
 
 _FILE_NAME = re.compile(r"`([\w./]+\.\w+)`:$")
 _RUN = re.compile(r"<!-- run: (.+?) -->$")
-_MARK = re.compile(r"# (error|warning|may warn): (DVL\d{3})")
+_MARK = re.compile(r"# (error|warning|may warn|on a GPU): (DVL\d{3})")
+_FAILING = ("error", "on a GPU")
 
 
 class Line(NamedTuple):
@@ -25,6 +26,7 @@ class Expectation(NamedTuple):
     severity: str
     code: str
     required: bool
+    fails: bool  # When the case is run, with its caller.
 
 
 @dataclass
@@ -43,7 +45,9 @@ class Case:
     @property
     def expectations(self):
         return [
-            Expectation(name, row, "error" if mark == "error" else "warning", code, mark != "may warn")
+            Expectation(
+                name, row, "error" if mark == "error" else "warning", code, mark != "may warn", mark in _FAILING
+            )
             for name, lines in self.files.items()
             for row, line in enumerate(lines, 1)
             for mark, code in _MARK.findall(line.text)

@@ -36,7 +36,7 @@ OTHER_CODE = {
 
 def how_to_run(case):
     """Whether it should fail, the number of GPUs, and the script's arguments."""
-    fails = any(mark.severity == "error" and mark.code not in RAISES_NOTHING for mark in case.expectations)
+    fails = any(mark.fails and mark.code not in RAISES_NOTHING for mark in case.expectations)
     gpus, args = 2, []
     for word in case.run:
         if word in ("fails", "passes"):
@@ -49,7 +49,7 @@ def how_to_run(case):
 
 
 def tools_that_differ(case, error, warnings):
-    marks = [mark for mark in case.expectations if mark.severity == "error"] or case.expectations
+    marks = [mark for mark in case.expectations if mark.fails] or case.expectations
     codes = {mark.code for mark in marks}
     simulator = re.search(r"error\[(DVL\d{3})\]|$", error)[1]
     guard = next((warning.code for warning in warnings if warning.severity == "error"), None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.knowledge.catalog import Severity
 from devlint.static.checks.placement import (
     cpu_alternatives,
     device_text,
@@ -15,6 +14,7 @@ from devlint.static.checks.placement import (
     why,
 )
 from devlint.static.checks.run import Run
+from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
 from devlint.static.trace.events import Collective, Drawn, HostUse, Operand
 
@@ -57,14 +57,13 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
             where = "can be on a GPU" if doubtful else f"{verb} on {device_text(tensor.device)}"
             operation = event.operation if " " in event.operation else f"`{event.operation}`"
             message = f"{name} {where}, but {operation} needs it on cpu"
-            severity: Severity = "warning" if doubtful else "error"
             if (dropped := tensor.origin.dropped) is not None:
                 related = [(dropped, "this returns a moved copy, which is thrown away")]
                 fix = FixHint(FixKind.ASSIGN_RESULT, dropped)
-                return run.report("DVL014", message, point, label, related, "assign the result of the move", fix=fix)
-            return run.report(
-                "DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, severity=severity, fix=fix
-            )
+                found = run.report("DVL014", message, point, label, related, "assign the result of the move", fix=fix)
+            else:
+                found = run.report("DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, fix=fix)
+            return graded(found, point, tensor.device)
     return None
 
 
@@ -96,6 +95,7 @@ def _generator(run: Run, event: Drawn) -> Diagnostic | None:
     if event.sampler:
         remedy = "leave the default device alone, or give the loader `generator=torch.Generator(device)`"
     related = [(source.origin.site, made), why(result)]
-    return run.report(
+    found = run.report(
         "DVL019", message, event.point, "their device types must match", related, remedy, cause=event.point.site
     )
+    return graded(found, event.point, clash.other.device)

@@ -18,6 +18,7 @@ from devlint.static.checks.placement import (
     why,
 )
 from devlint.static.checks.run import Run
+from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
 from devlint.static.interpreter.conditions import FLAG
 from devlint.static.interpreter.heap import Unknown
@@ -67,9 +68,10 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
     if clash.stray_operand.role == "unread":
         severity, label = "warning", f"{label}, unless it moves its targets itself"
-    return run.report(
+    found = run.report(
         cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )
+    return graded(found, event.point, other.device)
 
 
 def _unmoved_model(point: Point, clash: Clash) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
 from devlint.static.checks.run import Run
+from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import OPAQUE, TRUE, Condition
@@ -83,4 +84,5 @@ def _replicated(run: Run, event: Replicated) -> Diagnostic | None:
     )
     related = [why(actual), (event.wrapper, "`device_ids[0]` is set here")]
     remedy = "move the model to `device_ids[0]`, or list its GPU first in `device_ids`"
-    return run.report("DVL025", message, event.point, "checked here", related, remedy, cause=event.wrapper)
+    found = run.report("DVL025", message, event.point, "checked here", related, remedy, cause=event.wrapper)
+    return graded(found, event.point, clash.other.device)

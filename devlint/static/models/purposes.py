@@ -34,6 +34,27 @@ def is_program(m: Machine, function: Function) -> bool:
     return (is_last and gives_nothing) or syntax.mentions(node.body, _RUNS_A_JOB)
 
 
+def is_public(method: Function) -> bool:
+    """Whether Python's conventions offer this method, and its class, to code in other files."""
+    owner, name = method.owner, method.node.name
+    is_exported = owner is not None and owner.frame.function is None and not owner.node.name.startswith("_")
+    return is_exported and (name.endswith("__") or not name.startswith("_"))
+
+
+def is_cpu_script(m: Machine) -> bool:
+    """Whether the checked file does its work when it is run, and says nothing of devices."""
+    body = m.checked.module.body
+    return m.once(is_cpu_script, lambda: any(map(_does_work, body)) and not syntax.mentions(body, _PLACES))
+
+
+def _does_work(step: ir.Stmt) -> bool:
+    if isinstance(step, ir.If):
+        return any(isinstance(node, ir.Name) and node.name == "__name__" for node in syntax.walk(step.test))
+    return (
+        isinstance(step, ir.ExprStmt) and isinstance(step.value, ir.Call) and syntax.dotted(step.value.func) == "print"
+    )
+
+
 def is_test(m: Machine, function: Function) -> bool:
     outer = function.closure.function
     in_test = outer is not None and is_test(m, outer)
