@@ -64,7 +64,7 @@ def _setting_flag(name: str, text: str, **options: Any) -> _Decorator:
 @click.option("--cache-dir", metavar="PATH", envvar="DEVLINT_CACHE_DIR", help="Where to put .devlint_cache.")
 @click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes to use. Default: all cores.")
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings and nothing else.")
-@click.option("-v", "--verbose", is_flag=True, help="Say where the analysis lost track of something.")
+@click.option("-v", "--verbose", is_flag=True, help="List what was not followed, and each guess.")
 def command(**options: Any) -> None:
     """Find device mistakes in Python files and notebooks, without running them.
 

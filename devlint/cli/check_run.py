@@ -208,7 +208,7 @@ class _Run:
             text = report.render(self.format, findings, self.style)
         is_in_doubt = not project.results or not self.style.is_complete
         if self.format in report.FOR_PEOPLE and not self.options["quiet"] and (findings or not is_in_doubt):
-            text += summary(findings, self.style, fixed, project.baselined)
+            text += summary(findings, self.style, fixed, project.baselined, project.coverage())
         self._output(text)
         if fixed and self.settings.get("exit-non-zero-on-fix"):
             return True
@@ -241,6 +241,8 @@ class _Run:
             say("note", f"settings from {relative(file)}")
         for note in sorted({note for result in project.results for note in result.notes or ()}):
             say("note", f"{where(note.place)}: {note.message}")
+        for place, why in sorted(project.unread_imports()):
+            say("note", f"{where(place)}: this imported file was not followed: {why}")
         say("note", f"checked {counted(len(project.paths), 'file')}, {project.checker.from_cache:,} from the cache")
 
     def _note(self, line: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from devlint.report.finding import Finding
 from devlint.report.json import document
@@ -11,7 +12,16 @@ from devlint.report.style import Style, rule_name
 from devlint.text import counted
 
 
-def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: int) -> str:
+class Coverage(NamedTuple):
+    """The files that were looked at, and what could not be followed from them."""
+
+    files: int
+    calls: int
+    models: int
+    imports: int
+
+
+def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: int, coverage: Coverage) -> str:
     unchecked = len(style.unchecked)
     errors = sum(finding.severity == "error" for finding in findings)
     kinds = [counted(count, noun) for count, noun in ((errors, "error"), (len(findings) - errors, "warning")) if count]
@@ -33,7 +43,15 @@ def summary(findings: Sequence[Finding], style: Style, fixed: int, baselined: in
         lines.append(f"[{style.paint('*', 'cyan')}] {fixable:,} fixable with `{flags}`{more}.")
     elif unsafe:
         lines.append(f"{unsafe:,} fixable with `--fix --unsafe-fixes`; preview with `--diff --unsafe-fixes`.")
-    return "".join(line + "\n" for line in lines)
+    return "".join(line + "\n" for line in (*lines, _looked_at(coverage)))
+
+
+def _looked_at(coverage: Coverage) -> str:
+    counts = {"call": coverage.calls, "model": coverage.models, "imported file": coverage.imports}
+    missed = [counted(count, noun) for noun, count in counts.items() if count]
+    listed = " and ".join(filter(None, [", ".join(missed[:-1]), *missed[-1:]]))
+    rest = f"; could not follow {listed} (`-v` says where)" if missed else ""
+    return f"Looked at {counted(coverage.files, 'file')}{rest}."
 
 
 def statistics(findings: Sequence[Finding], style: Style, as_json: bool) -> str:

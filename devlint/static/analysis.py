@@ -43,7 +43,9 @@ def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analy
     program.logic.discard()
     by_site = tuple((site, tuple(sorted(names))) for site, names in sorted(devices.items()))
     gave_up = tuple(Label(site, message) for site, message in sorted(program.gave_up.items()))
-    return Analysis(_one_for_each_mistake(found), tuple(sorted(program.notes)), gave_up, by_site)
+    notes = {*program.notes, *(Label(site, why) for site, (_, why) in program.unfollowed.items())}
+    unfollowed = tuple(kind for kind, _ in program.unfollowed.values())
+    return Analysis(_one_for_each_mistake(found), tuple(sorted(notes)), gave_up, unfollowed, by_site)
 
 
 def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:

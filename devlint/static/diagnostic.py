@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from devlint.knowledge.catalog import Severity
 from devlint.static import ir
@@ -28,6 +28,9 @@ class Site(NamedTuple):
 class Label(NamedTuple):
     site: Site
     message: str
+
+
+Unfollowed = Literal["call", "model"]
 
 
 class FixKind(enum.Enum):
@@ -64,5 +67,6 @@ class Analysis(NamedTuple):
     diagnostics: tuple[Diagnostic, ...]
     notes: tuple[Label, ...]  # Where the analysis lost track of something or reached a bound, for `-v`.
     gave_up: tuple[Label, ...] = ()  # Code that was left unchecked. Users must hear of it even without `-v`.
+    unfollowed: tuple[Unfollowed, ...] = ()  # One for each place. `notes` says where they are.
     # If asked for: where each expression's tensor, module or device may be, over all the times that it was evaluated.
     devices: tuple[tuple[Site, tuple[str, ...]], ...] = ()

@@ -19,7 +19,7 @@ def test_a_baseline_hides_old_findings_through_edits_and_shows_new_ones(work):
     assert "--update-baseline" in work.check().stderr
     assert work.check("--update-baseline").exit_code == 0
     work.write("a.py", "# New.\nimport torch\nif torch:\n    state = torch.load(\n        'a.pt',\n    )  # Why.\n")
-    assert work.check().stdout == "All checks passed! (1 in the baseline)\n"
+    assert work.check().stdout == "All checks passed! (1 in the baseline)\nLooked at 1 file.\n"
     work.write("a.py", LOAD + LOAD)
     work.write("b.py", LOAD)
     assert work.spots() == ["a.py:5:9 DVL002", "b.py:2:9 DVL002"]
@@ -96,7 +96,7 @@ def test_a_baseline_of_version_1_opens_whole_and_migrates_file_by_file(work):
     for name in ("train.py", "other.py"):
         work.write(name, source)
     passed = "All checks passed! (8 in the baseline)\n"
-    assert work.check("--baseline", "b.json").stdout == passed
+    assert work.check("--baseline", "b.json").stdout.startswith(passed)
     work.write(
         "train.py", source.replace("return x.numpy()", "pass\ndef new():\n    print(torch.ones(1).cuda().numpy())")
     )
@@ -104,7 +104,7 @@ def test_a_baseline_of_version_1_opens_whole_and_migrates_file_by_file(work):
     work.write("train.py", source)
     work.check("train.py", *UPDATE)
     assert scopes() == {("other.py", "*"), ("train.py", ""), ("train.py", "Net.resume"), ("train.py", "old")}
-    assert work.check("--baseline", "b.json").stdout == passed
+    assert work.check("--baseline", "b.json").stdout.startswith(passed)
 
 
 def test_updates_at_once_lose_nothing(work):

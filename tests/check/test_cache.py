@@ -129,7 +129,7 @@ def test_giving_up_is_reported_also_from_the_cache_and_when_quiet(project, monke
     project.write("new.py", LOAD)
     with monkeypatch.context() as patch:
         patch.setattr(analysis, "analyse", analyse)
-        assert project.check("new.py").stdout == "No findings in what was checked.\n1 place was not checked.\n"
+        assert project.check("new.py").stdout.startswith("No findings in what was checked.\n1 place was not checked.\n")
     for flags in (["-q"], ["--output-format", "json"]):
         assert project.check("new.py", *flags).stderr == "warning: new.py:1:1: not checked: too complex\n"
     assert "Found 1 warning.\n1 place was not checked.\n" in project.check("new.py", "load.py").stdout

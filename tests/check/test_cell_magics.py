@@ -21,7 +21,7 @@ def test_a_cell_that_runs_elsewhere_is_checked_fixed_and_suppressed_in_place(wor
     assert path.read_bytes() == notebook("x = 1", f"{magic}\n{LOAD_FIXED}")
     work.write("n.ipynb", notebook("x = 1", f"{magic}\n{LOAD}"))
     work.check("--add-ignore")
-    assert work.check().stdout == "All checks passed!\n" and "devlint: ignore" in work.read("n.ipynb")
+    assert work.check().stdout.startswith("All checks passed!\n") and "devlint: ignore" in work.read("n.ipynb")
 
 
 @pytest.mark.parametrize("magic", APART)

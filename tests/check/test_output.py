@@ -69,7 +69,7 @@ def test_concise_and_the_summary(work):
     assert first.startswith("a.py:2:9: DVL002 ") and "[*]" not in first
     assert rest[0] == "Found 1 warning." and "--unsafe-fixes" in rest[1]
     marked = work.check("--output-format", "concise", "--unsafe-fixes").stdout.splitlines()
-    assert marked[0].startswith("a.py:2:9: DVL002 [*] ") and marked[-1].startswith("[*] 1 fixable")
+    assert marked[0].startswith("a.py:2:9: DVL002 [*] ") and marked[-2].startswith("[*] 1 fixable")
     assert work.check("--output-format", "concise", "-q").stdout == first + "\n"
 
 

@@ -17,7 +17,7 @@ def test_nothing_is_written_without_fix_and_an_unsafe_fix_has_to_be_asked_for(wo
     for flags in (["--unsafe-fixes"], ["--fix"], [*FIX, "--diff"]):
         assert work.check(*flags).exit_code == 1
         assert work.read("a.py") == LOAD
-    assert work.check(*FIX).stdout == "Applied 1 fix.\nAll checks passed!\n"
+    assert work.check(*FIX).stdout == "Applied 1 fix.\nAll checks passed!\nLooked at 1 file.\n"
     assert work.read("a.py") == LOAD_FIXED
 
 

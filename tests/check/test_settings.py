@@ -67,7 +67,7 @@ def test_a_run_with_no_files_does_not_pass(work, flags):
 def test_a_folder_with_no_files_is_named_beside_one_that_has_some(work):
     create(work, "src/a.py", "submodule/.keep")
     result = work.check("src", "submodule")
-    assert result.stdout == "No findings in what was checked.\n1 place was not checked.\n"
+    assert result.stdout.startswith("No findings in what was checked.\n1 place was not checked.\n")
     assert result.exit_code == 0 and "submodule: not checked" in work.check("-q", "src", "submodule").stderr
 
 

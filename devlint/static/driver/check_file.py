@@ -6,9 +6,9 @@ import gc
 import traceback
 from collections.abc import Callable, Iterable
 
-from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Place, Related
+from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Related
 from devlint.static import analysis
-from devlint.static.diagnostic import Diagnostic, Label
+from devlint.static.diagnostic import Diagnostic, Label, Unfollowed
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.deep import run_deep
 from devlint.static.driver.disk import Disk
@@ -53,15 +53,14 @@ def check_files(
 def _check(path: str, view: View, with_notes: bool) -> FileResult:
     file = view.load(path)
     if isinstance(file, Broken):
-        error = file.error
-        place = error.place or Place(path, 0, 1, 1, 1, 1)
-        unreadable = Finding(UNREADABLE, "error", error.message, place, help=error.help)
+        unreadable = Finding(UNREADABLE, "error", file.error.message, file.place(path), help=file.error.help)
         return FileResult(path, view.read, (unreadable,), notes=())
 
     source, own = file.source, file.suppressions
     findings = [finding for finding in own.invalid if not own.covering(INVALID_SUPPRESSION, finding.place)]
     used: set[tuple[str, int]] = set()
     notes: list[Related] = []
+    unfollowed: list[Unfollowed] = []
     unchecked = [
         Related(source.place(source.row_starts[row], source.row_starts[row]), why) for row, why in source.unchecked
     ]
@@ -74,6 +73,7 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
             if not silencers:
                 findings.append(_with_fix(finding, diagnostic, view))
         notes += _related(outcome.notes, view) if with_notes else ()
+        unfollowed += outcome.unfollowed
         unchecked += _related(outcome.gave_up, view)
 
     def scoped(finding: Finding) -> Finding:
@@ -88,6 +88,9 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
         tuple(sorted(key for key in used if key[0] != path)),
         tuple(notes) if with_notes else None,
         tuple(sorted(unchecked)),
+        unfollowed.count("call"),
+        unfollowed.count("model"),
+        tuple(Related(one.place(name), one.error.message) for name, one in view.broken.items()),
     )
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from devlint.report.finding import UNREADABLE, UNUSED_SUPPRESSION, Finding, Place, Related, in_order
+from devlint.report.summary import Coverage
 from devlint.static.driver.baseline import Baseline
 from devlint.static.driver.change import Change
 from devlint.static.driver.checker import Checker
@@ -51,6 +52,17 @@ class Project:
             new += baseline.new_among(self._under(path, selected))
         self.baselined = len(selected) - len(new)
         return sorted(self._change.without_old(new, self.checker) if self._change else new, key=in_order)
+
+    def coverage(self) -> Coverage:
+        return Coverage(
+            sum(map(was_checked, self.results)),
+            sum(result.unfollowed_calls for result in self.results),
+            sum(result.unfollowed_models for result in self.results),
+            len(self.unread_imports()),
+        )
+
+    def unread_imports(self) -> set[Related]:
+        return {one for result in self.results for one in result.unread_imports}
 
     def update_baseline(self, baseline: Baseline) -> int:
         findings = self._under(baseline.path, self._selected())

@@ -25,6 +25,9 @@ class FileResult(NamedTuple):
     used_elsewhere: tuple[tuple[str, int], ...] = ()  # The suppressions in other files that silenced a finding here.
     notes: tuple[Related, ...] | None = None  # None unless they were asked for: placing them takes time.
     unchecked: tuple[Related, ...] = ()  # Code that was passed over or given up on, and why.
+    unfollowed_calls: int = 0
+    unfollowed_models: int = 0
+    unread_imports: tuple[Related, ...] = ()  # The project's files that it needed and that cannot be parsed, and why.
     failure: str = ""  # An internal error.
 
 

@@ -50,6 +50,9 @@ class Broken(NamedTuple):
     digest: str
     error: Unreadable
 
+    def place(self, path: str) -> Place:
+        return self.error.place or Place(path, 0, 1, 1, 1, 1)
+
 
 class Workspace:
     """Gives the same IR object for the same file for as long as memory allows."""
@@ -104,6 +107,7 @@ class View:
 
     def __init__(self, workspace: Workspace, not_to_store: str | None = None) -> None:
         self.read = Dependencies({}, {}, {})
+        self.broken: dict[str, Broken] = {}
         self._workspace, self._not_to_store = workspace, not_to_store
         self._locators: dict[str, Locator] = {}
         # The cells of a notebook that run apart from it stand in for files beside it.
@@ -148,7 +152,9 @@ class View:
         path = self._notebook if path in self._parts else path
         found = self._workspace.file(path)
         self.read.digests[path] = found.digest
-        if isinstance(found, File) and path != self._not_to_store:
+        if isinstance(found, Broken):
+            self.broken[path] = found
+        elif path != self._not_to_store:
             self._workspace.store(found)
         return found
 

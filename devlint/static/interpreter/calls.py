@@ -220,8 +220,10 @@ def run_body(m: Machine, frame: Frame, function: Function) -> Value:
 def _worth_following(m: Machine, function: Function, call: Call, receiver: Value, runs: int) -> bool:
     node = function.node
     if function.flavour == "opaque" or _decorator_moves(m, function):
+        m.note_unfollowed(call.site, "call", f"a decorator changes what `{node.name}` does, so it was not followed")
         return False
     if len(m.active) >= _MAX_DEPTH or (runs and sum(one.node is node for one in m.active) >= _recursion_limit(m, call)):
+        m.note_unfollowed(call.site, "call", f"the calls go too deep, so `{node.name}` was not followed")
         return False
     own = function.closure.unit is m.checked
     if own and not runs:
@@ -233,7 +235,7 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
     # A base class's constructor sets what the class's own code relies on.
     inherited = m.constructing and node.name == "__init__" and receiver is m.frame.receiver
     if not inherited and not _affordable(m, own, _SHORT_BODY if short else 0):
-        m.note(call.site, f"this run reached its limit of steps, so `{node.name}` was not followed")
+        m.note_unfollowed(call.site, "call", f"this run reached its limit of steps, so `{node.name}` was not followed")
         return False
     return True
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from devlint.static import ir
-from devlint.static.diagnostic import Label, Site, Sources
+from devlint.static.diagnostic import Label, Site, Sources, Unfollowed
 from devlint.static.interpreter.conditions import FALSE, INTRICATE, OPAQUE, TRUE, Condition, Logic
 from devlint.static.interpreter.facts import Asker
 from devlint.static.interpreter.heap import Class, Frame, Function, Scope, Seq, Unit, Unknown
@@ -31,6 +31,7 @@ class Program:
 
         self.events: list[object] = []  # Only ever appended to.
         self.notes: set[Label] = set()
+        self.unfollowed: dict[Site, tuple[Unfollowed, str]] = {}
         self.gave_up: dict[Site, str] = {}
         self.observer: Callable[[Machine, Site, Value], None] | None = None  # Is told the value of every expression.
 
@@ -95,11 +96,19 @@ class Machine(Asker):
 
     def note(self, site: Site, message: str) -> None:
         """Tell `-v` about a loss of precision, at the nearest place in the checked file."""
+        if (nearest := self._nearest(site)) is not None:
+            self.program.notes.add(Label(nearest, message))
+
+    def note_unfollowed(self, site: Site, kind: Unfollowed, why: str) -> None:
+        """The same for what the closing line counts. A place counts once, for its first reason."""
+        if (nearest := self._nearest(site)) is not None:
+            self.program.unfollowed.setdefault(nearest, (kind, why))
+
+    def _nearest(self, site: Site) -> Site | None:
         calls = self.calls
         while site.path != self.checked.path and calls is not None:
             site, calls = calls
-        if site.path == self.checked.path:
-            self.program.notes.add(Label(site, message))
+        return site if site.path == self.checked.path else None
 
     def end(self) -> None:
         """The program stops here. A stop on every path more likely shows a gap in the model than a dead program."""

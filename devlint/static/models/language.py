@@ -73,7 +73,10 @@ class _ClassModel(ValueModel[Class]):
         if kind_of_instance(m, cls) is Instance:
             return MISSING
         # Each class is checked by itself, so one under check gets stand-ins for the submodules that can add nothing.
-        if (m.constructing and not relevance.may_trade_cpu_tensors(m, cls)) or not calls.afford_to_build(m, cls):
+        if m.constructing and not relevance.may_trade_cpu_tensors(m, cls):
+            return stand_ins.for_class(m, cls, call)
+        if not calls.afford_to_build(m, cls):
+            m.note_unfollowed(call.site, "model", f"this run reached its limit, so `{cls.node.name}` was not built")
             return stand_ins.for_class(m, cls, call)
         with process.holding(m, process.BUILDING, process.BUILDING.of(m.process) or call.site):
             return classes.instantiate(m, cls, call, modules.TorchModule)

@@ -14,6 +14,7 @@ from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import devices, optimizers, process
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights, is_module
+from devlint.static.trace.values import Tensor
 
 _CHOOSE_GPU = frozenset(["set_device", "set_device_index", "Accelerator", "Fabric"])
 _PLACE_TESTS = frozenset(["device", "is_cuda", "is_available", "device_count"])
@@ -76,6 +77,8 @@ def call_named(m: Machine, name: str, arguments: Call) -> Value:
     """Call something that has no definition to read, so that its name is all there is to go by."""
     if not isinstance(result := _result(m, arguments), Unknown):
         return result
+    if arguments.node is not m.discarded and any(isinstance(value, Tensor) for value in arguments.args):
+        m.note_unfollowed(arguments.site, "call", "this call's code was not read, so its result's device is unknown")
     if name != "init_process_group" and guessed(m, guesses.SETS_UP, name):
         process.forget_current_gpu(m)
     # Options, numbers and strings have no device, so a test of them alone is about one only if its name says so.

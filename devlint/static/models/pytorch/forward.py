@@ -160,7 +160,8 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
             second = Operand(given, arguments.node_of(0), "scalar")
             tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
         elif module.source != "input" and not process.ENTRY.of(m.process).in_module:
-            m.note(arguments.site, "this model's code was not read, so its inputs are not compared with it")
+            why = "this model's code was not read, so its inputs are not compared with it"
+            m.note_unfollowed(arguments.site, "model", why)
     return output(m, own, arguments)
 
 

@@ -143,4 +143,4 @@ def lose(m: Machine, module: AnyModule, site: Site | None) -> None:
     for one in known:
         m.write(one, TENSOR, _LOST)
     if site is not None and is_module(module):
-        m.note(site, "lost track of a model: this call was not followed, and may have moved it")
+        m.note_unfollowed(site, "call", "lost track of a model: this call was not followed, and may have moved it")

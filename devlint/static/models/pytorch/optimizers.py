@@ -97,7 +97,8 @@ class Optimizer(Instance):
             _use(m, self, site, steps=False)
         for one in self.history.watched:
             if _replace_state(m, self, one, SOME_TENSOR) and site is not None:
-                m.note(site, "lost track of an optimizer's state: this call was not followed, and may have moved it")
+                why = "lost track of an optimizer's state: this call was not followed, and may have moved it"
+                m.note_unfollowed(site, "call", why)
         return True
 
     def lasts(self) -> bool:
