@@ -5,20 +5,24 @@ from __future__ import annotations
 from devlint.static import entries
 from devlint.static.checks import CHECKS
 from devlint.static.checks.run import Run
-from devlint.static.diagnostic import Analysis, Diagnostic, Label, Site, Sources
+from devlint.static.diagnostic import Analysis, Diagnostic, GpuDefault, Label, Site, Sources
 from devlint.static.interpreter.conditions import TooComplexError
 from devlint.static.interpreter.heap import Unit
 from devlint.static.interpreter.machine import Machine, Program
 from devlint.static.interpreter.values import Value
 from devlint.static.models.domain import DEVICES
 from devlint.static.models.pytorch import reveal
+from devlint.static.trace.events import GpuMadeDefault
 
 # Two tensors made without a device are two mistakes, even where they fail together.
 _EACH_NEEDS_ITS_FIX = frozenset(["DVL012"])
 
 
-def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analysis:
-    """Check the file at this absolute path. The result depends on it and on what it imports, and on nothing else."""
+def analyse(path: str, sources: Sources, given: GpuDefault = "", *, with_devices: bool = False) -> Analysis:
+    """Check the file at this absolute path. The result depends on it and on what it imports, and on nothing else.
+
+    `given` says that other files have set the default device: before this one is imported, or before it is used.
+    """
     module = sources.module(path)
     if module is None or not module.body:
         return Analysis((), ())
@@ -30,7 +34,7 @@ def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analy
             devices.setdefault(site, set()).update(names)
 
     program.observer = observe if with_devices else None
-    entries.run_file(program)
+    entries.run_file(program, given)
     run = Run(path, program.events, program.logic)
     found: list[Diagnostic] = []
     for check in CHECKS:
@@ -45,7 +49,8 @@ def analyse(path: str, sources: Sources, *, with_devices: bool = False) -> Analy
     gave_up = tuple(Label(site, message) for site, message in sorted(program.gave_up.items()))
     notes = {*program.notes, *(Label(site, why) for site, (_, why) in program.unfollowed.items())}
     unfollowed = tuple(kind for kind, _ in program.unfollowed.values())
-    return Analysis(_one_for_each_mistake(found), tuple(sorted(notes)), gave_up, unfollowed, by_site)
+    default = min((event.when for event in run.events(GpuMadeDefault)), default="")
+    return Analysis(_one_for_each_mistake(found), tuple(sorted(notes)), gave_up, unfollowed, default, by_site)
 
 
 def _one_for_each_mistake(found: list[Diagnostic]) -> tuple[Diagnostic, ...]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from devlint.knowledge.catalog import Severity
 from devlint.static import ir
+
+T = TypeVar("T")
 
 
 class Sources(Protocol):
@@ -18,6 +21,12 @@ class Sources(Protocol):
     def is_file(self, path: str) -> bool: ...
 
     def is_dir(self, path: str) -> bool: ...
+
+    def target(self, path: str) -> str:
+        """Where the path leads if it is a link, and otherwise the path."""
+
+    def shared(self, path: str, make: Callable[[Sources], T]) -> T:
+        """This file's index of other files, made once for all checks from the sources that `make` gets."""
 
 
 class Site(NamedTuple):
@@ -31,6 +40,8 @@ class Label(NamedTuple):
 
 
 Unfollowed = Literal["call", "model"]
+# Whether a GPU is made the default device: by merely importing a file, or only by running it.
+GpuDefault = Literal["", "on import", "when run"]
 
 
 class FixKind(enum.Enum):
@@ -68,5 +79,6 @@ class Analysis(NamedTuple):
     notes: tuple[Label, ...]  # Where the analysis lost track of something or reached a bound, for `-v`.
     gave_up: tuple[Label, ...] = ()  # Code that was left unchecked. Users must hear of it even without `-v`.
     unfollowed: tuple[Unfollowed, ...] = ()  # One for each place. `notes` says where they are.
+    gpu_default: GpuDefault = ""
     # If asked for: where each expression's tensor, module or device may be, over all the times that it was evaluated.
     devices: tuple[tuple[Site, tuple[str, ...]], ...] = ()

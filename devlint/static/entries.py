@@ -11,7 +11,7 @@ from typing import NamedTuple
 from devlint.knowledge.torch_api import cuda
 from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
-from devlint.static.diagnostic import Site
+from devlint.static.diagnostic import GpuDefault, Site
 from devlint.static.interpreter import arguments, attributes, calls, classes, escapes, names, statements, syntax
 from devlint.static.interpreter.conditions import FALSE, TRUE, TooComplexError
 from devlint.static.interpreter.heap import (
@@ -30,7 +30,7 @@ from devlint.static.interpreter.machine import Budget, Machine, Program
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
 from devlint.static.models import language, purposes, relevance, signatures
-from devlint.static.models.pytorch import checkpoints, module_moves, optimizers, process, weights
+from devlint.static.models.pytorch import checkpoints, devices, module_moves, optimizers, process, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Entry, FileRead, Loaded
@@ -52,13 +52,17 @@ class _Schedule(NamedTuple):
     entries: list[Entry]
 
 
-def run_file(program: Program) -> None:
+def run_file(program: Program, given: GpuDefault) -> None:
     module, top = program.checked.module, Machine(program, 0, Budget(0), Scope())
     program.credit = 2 * _PROGRAM_STEPS
+    if given == "on import":
+        process.DEFAULT_DEVICE.set(top, top.process, devices.UNKNOWN_DEVICE)
     with _entry(top, Entry(0), _PROGRAM_STEPS, module.body) as m:
         for _, cell in itertools.groupby(module.body, lambda step: bisect.bisect_right(module.cell_starts, step.id)):
             _run_cell(m, tuple(cell))
     optimizers.FOLLOWED.set(top, top.process, ())
+    if given:
+        process.DEFAULT_DEVICE.set(top, top.process, devices.UNKNOWN_DEVICE)
     program.credit = _FILE_CREDIT
     schedule = _Schedule(set(), [])
     _run_definitions(top, 0, schedule)

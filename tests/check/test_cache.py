@@ -97,7 +97,7 @@ def test_a_cache_that_cannot_be_made_is_done_without(project):
 
 
 def test_verbose_gives_the_notes_also_after_a_quiet_run(project, monkeypatch):
-    def analyse(path, sources):
+    def analyse(path, sources, given):
         return Analysis((), (Label(Site(path, sources.module(path).body[1].id), "lost track"),))
 
     monkeypatch.setattr(analysis, "analyse", analyse)
@@ -123,7 +123,7 @@ def test_clean_deletes_the_cache_and_nothing_else(project):
 
 
 def test_giving_up_is_reported_also_from_the_cache_and_when_quiet(project, monkeypatch):
-    def analyse(path, sources):
+    def analyse(path, sources, given):
         return Analysis((), (), (Label(Site(path, sources.module(path).body[0].id), "too complex"),))
 
     project.write("new.py", LOAD)

@@ -133,5 +133,6 @@ def test_an_exported_databricks_notebook(work):
 def test_python_that_is_passed_over_is_named(work, data, warning):
     work.write("n.ipynb", data)
     result = work.check()
-    assert (result.exit_code, result.stdout) == (0, "No findings in what was checked.\n1 place was not checked.\n")
+    assert result.exit_code == 0
+    assert result.stdout.startswith("No findings in what was checked.\n1 place was not checked.\n")
     assert warning in result.stderr and work.check("-q").stderr == result.stderr

@@ -27,7 +27,7 @@ def start(*arguments, prelude="", **options):
 def before_analysing(name, action):
     return (
         "from devlint.static import analysis\nreal = analysis.analyse\n"
-        f"def analyse(path, sources):\n    if path.endswith({name!r}): {action}\n    return real(path, sources)\n"
+        f"def analyse(path, *rest):\n    if path.endswith({name!r}): {action}\n    return real(path, *rest)\n"
         "analysis.analyse = analyse"
     )
 

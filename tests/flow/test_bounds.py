@@ -24,6 +24,9 @@ class Files:
     def is_dir(self, path):
         return path == "/project"
 
+    def target(self, path):
+        return path
+
 
 def codes(**texts):
     return [found.code for found in analyse("/project/main.py", Files(**texts)).diagnostics]

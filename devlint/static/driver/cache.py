@@ -24,14 +24,14 @@ from devlint.static.driver.disk import digest, write_atomically
 DEFAULT_NAME = ".devlint_cache"
 FORMAT = 2
 
-Kind = Literal["result", "ir"]
+Kind = Literal["result", "given", "shared", "ir"]  # "given" is the result with a GPU as the default device.
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _MARKERS = {
     ".gitignore": b"# This folder is devlint's cache.\n*\n",
     "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n# This folder is devlint's cache.\n",
 }
-_ENTRY = re.compile(r"[0-9a-f]{32}\.(?:result|ir)|\.devlint-[0-9a-f]{12}\.tmp")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(?:result|given|shared|ir)|\.devlint-[0-9a-f]{12}\.tmp")
 
 
 class Cache:

@@ -18,7 +18,7 @@ class Change:
         tracked = self._history.tracked()
         modules = (path for path in tracked if path.endswith(".py"))
         links = {path for path in modules if os.path.islink(path) and os.path.realpath(path) in self._paths}
-        users = {path for ring in importers.of(self._paths | links) for path in ring}
+        users = set(importers.all_of(self._paths | links))
         # A scratch file is no part of the commit, and must not hold it up.
         self.importers = dict.fromkeys(sorted(users & tracked))
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 
 from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Related
 from devlint.static import analysis
-from devlint.static.diagnostic import Diagnostic, Label, Unfollowed
+from devlint.static.diagnostic import Diagnostic, GpuDefault, Label, Unfollowed
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.deep import run_deep
-from devlint.static.driver.disk import Disk
+from devlint.static.driver.disk import Dependencies, Disk
 from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
 
@@ -23,6 +23,7 @@ def check_files(
     cache: Cache | None,
     store: Cache | None,
     notes: bool,
+    given: GpuDefault,
 ) -> None:
     """Check these in turn, in this process. Results go to `cache`, and the IR to `store`."""
     workspace = Workspace(Disk(overlays), store)
@@ -32,16 +33,19 @@ def check_files(
         gc.collect(2 if workspace.trim() else 0)
         try:
             # A store that lasts only for this run is of use only for the files that others import.
-            result = _check(path, View(workspace, not_to_store=None if cache else path), notes)
+            result = _check(path, View(workspace, not_to_store=None if cache else path), notes, given)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in libcst's native parser is not an Exception.
             return failed(path, traceback.format_exc(limit=-20))
         # Why a file cannot be opened may change while its content, being unknown, does not.
         if cache is not None and result.read.digests[path]:
-            imports = [name for name, content in result.read.digests.items() if content]
-            cache.put("result", path, RESULTS.dump(result), imports=imports)
-        return result
+            cache.put("given" if given else "result", path, RESULTS.dump(result), given, _origins(result.read))
+        made, workspace.new_shared = workspace.new_shared, []
+        for name, key, read in made:
+            if cache is not None:
+                cache.put("shared", name, RESULTS.dump(read), key, _origins(read))
+        return result._replace(new_shared=tuple((key, read) for _, key, read in made))
 
     def check_all() -> None:
         for path in paths:
@@ -50,7 +54,11 @@ def check_files(
     run_deep(check_all)
 
 
-def _check(path: str, view: View, with_notes: bool) -> FileResult:
+def _origins(read: Dependencies) -> list[str]:
+    return [name for name, content in read.digests.items() if content]
+
+
+def _check(path: str, view: View, with_notes: bool, given: GpuDefault) -> FileResult:
     file = view.load(path)
     if isinstance(file, Broken):
         unreadable = Finding(UNREADABLE, "error", file.error.message, file.place(path), help=file.error.help)
@@ -61,11 +69,12 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
     used: set[tuple[str, int]] = set()
     notes: list[Related] = []
     unfollowed: list[Unfollowed] = []
+    gpu_default: GpuDefault = ""
     unchecked = [
         Related(source.place(source.row_starts[row], source.row_starts[row]), why) for row, why in source.unchecked
     ]
     for program in view.programs(file):
-        outcome = analysis.analyse(program, view)
+        outcome = analysis.analyse(program, view, given)
         for diagnostic in outcome.diagnostics:
             finding = _placed(diagnostic, view)
             silencers = _silencers(finding, view)
@@ -73,6 +82,7 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
             if not silencers:
                 findings.append(_with_fix(finding, diagnostic, view))
         notes += _related(outcome.notes, view) if with_notes else ()
+        gpu_default = gpu_default or outcome.gpu_default
         unfollowed += outcome.unfollowed
         unchecked += _related(outcome.gave_up, view)
 
@@ -91,6 +101,7 @@ def _check(path: str, view: View, with_notes: bool) -> FileResult:
         unfollowed.count("call"),
         unfollowed.count("model"),
         tuple(Related(one.place(name), one.error.message) for name, one in view.broken.items()),
+        gpu_default,
     )
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 
+from devlint.static.diagnostic import GpuDefault
 from devlint.static.driver.cache import Cache
-from devlint.static.driver.disk import Disk
+from devlint.static.driver.disk import Dependencies, Disk
 from devlint.static.driver.result import RESULTS, FileResult
 
 _BYTES_PER_WORKER = 50_000  # Less than this is done before another process would be of use.
@@ -26,6 +28,10 @@ class Checker:
         self._cache, self._jobs, self._notes, self._progress = cache, jobs, notes, progress
         self._may_store = cache is not None and cache.prepare()
         self._known: dict[str, FileResult] = {}
+        self._given: GpuDefault = ""
+        self._known_given: dict[GpuDefault, dict[str, FileResult]] = {}
+        self._shared: dict[str, Dependencies] = {}  # By digest.
+        self._shared_holds: dict[tuple[Disk, str], bool] = {}
 
     def overlay(self, contents: Mapping[str, bytes | None]) -> None:
         """From now on these files have this content."""
@@ -35,11 +41,18 @@ class Checker:
         """Another checker, for which these files have this content. Its results are not worth a place in the cache."""
         other = Checker(jobs=self._jobs)
         other.overlay({**self.disk.overlays, **contents})
-        other._known = dict(self._known)
+        other._known, other._shared = dict(self._known), self._shared
+        return other
+
+    def given(self, default: GpuDefault) -> Checker:
+        """Another checker, which takes it that other files have set the default device."""
+        other = copy.copy(self)
+        other._given, other._known = default, self._known_given.setdefault(default, {})
         return other
 
     def files_read(self) -> set[str]:
-        return {path for result in self._known.values() for path in result.read.digests}
+        reads = [*(result.read for result in self._known.values()), *self._shared.values()]
+        return {path for read in reads for path in read.digests}
 
     def results(self, paths: Sequence[str]) -> list[FileResult]:
         stale = [path for path in paths if not self._is_current(path)]
@@ -49,16 +62,28 @@ class Checker:
 
     def _is_current(self, path: str) -> bool:
         if path in self._known:
-            return self.disk.still_gives(self._known[path].read)
-        stored = self._cache.get("result", path) if self._cache else None
+            return self._holds(self._known[path].read)
+        stored = self._cache.get("given" if self._given else "result", path, self._given) if self._cache else None
         if stored is None:
             return False
         result = RESULTS.load(stored)
-        if (self._notes and result.notes is None) or not self.disk.still_gives(result.read):
+        if (self._notes and result.notes is None) or not self._holds(result.read):
             return False
         self._known[path] = result
         self.from_cache += 1
         return True
+
+    def _holds(self, read: Dependencies) -> bool:
+        return self.disk.still_gives(read) and all(itertools.starmap(self._index_holds, read.shared.items()))
+
+    def _index_holds(self, path: str, key: str) -> bool:
+        if key not in self._shared:
+            if self._cache is None or (stored := self._cache.get("shared", path, key)) is None:
+                return False
+            self._shared[key] = RESULTS.load(stored)
+        if (self.disk, key) not in self._shared_holds:
+            self._shared_holds[self.disk, key] = self.disk.still_gives(self._shared[key])
+        return self._shared_holds[self.disk, key]
 
     def _check(self, paths: list[str]) -> None:
         from devlint.static.driver.check_file import check_files
@@ -67,10 +92,13 @@ class Checker:
 
         def record(result: FileResult) -> None:
             self._known[result.path] = result
+            self._shared.update(result.new_shared)
             self._progress(next(done), len(paths))
 
         cache = self._cache if self._may_store else None
-        check = functools.partial(check_files, overlays=self.disk.overlays, cache=cache, notes=self._notes)
+        check = functools.partial(
+            check_files, overlays=self.disk.overlays, cache=cache, notes=self._notes, given=self._given
+        )
         jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
         if jobs == 1:
             check(paths, record, store=cache)

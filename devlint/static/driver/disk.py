@@ -22,6 +22,14 @@ class Dependencies(NamedTuple):
     digests: dict[str, str]
     files: dict[str, bool]  # What `is_file` answered.
     dirs: dict[str, bool]
+    targets: dict[str, str]
+    # For each file whose index of others was used, the digest of that index's own dependencies. Those are kept apart,
+    # or each user of a package would list all its files.
+    shared: dict[str, str]
+
+
+def nothing_read() -> Dependencies:
+    return Dependencies({}, {}, {}, {}, {})
 
 
 class Disk:
@@ -55,6 +63,9 @@ class Disk:
             broken_link = isinstance(error, FileNotFoundError) and os.path.islink(path)
             raise Unreadable(f"cannot be read: {'the link is broken' if broken_link else reason(error)}") from None
 
+    def target(self, path: str) -> str:
+        return os.path.realpath(path) if os.path.islink(path) else path
+
     def size(self, path: str) -> int:
         try:
             return len(self.overlays[path] or b"") if path in self.overlays else os.path.getsize(path)
@@ -62,10 +73,11 @@ class Disk:
             return 0
 
     def still_gives(self, read: Dependencies) -> bool:
-        """Contents are compared, never times, so that no edit can go unseen."""
+        """Contents are compared, never times, so that no edit can go unseen. `shared` is left to the caller."""
+        probes = (self.digest, self.is_file, self.is_dir, self.target)
         return all(
             list(map(probe, answers)) == list(answers.values())
-            for probe, answers in ((self.digest, read.digests), (self.is_file, read.files), (self.is_dir, read.dirs))
+            for probe, answers in zip(probes, (read.digests, read.files, read.dirs, read.targets), strict=True)
         )
 
     def _digest(self, path: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import re
 
 from devlint.report.finding import Finding, Fix
@@ -21,7 +20,7 @@ _ATTRIBUTE = re.compile(r"""(?<=\.)\w+|(?<=["'])\w+(?=\\?["'])""")
 def without_exposed_fixes(findings: list[Finding], importers: Importers, checker: Checker) -> list[Finding]:
     @functools.cache
     def importers_of(path: str) -> list[str]:
-        return list(itertools.chain.from_iterable(importers.of([path])))
+        return importers.all_of([path])
 
     @functools.cache
     def names_in(path: str) -> set[str]:

@@ -23,6 +23,8 @@ from devlint.static.source.file import Unreadable
 _IMPORT = re.compile(rb"import\b(?:[ \t]*\([^)]*|(?:\\\r?\n|[^\n])*)")
 _LONGEST_FROM = 300  # Searching back from `import` is ten times quicker than a pattern that starts with `from`.
 _WORD = re.compile(rb"[\w\x80-\xff]+")
+_SETS_DEFAULT = re.compile(rb"set_default_(?:device|tensor_type)")
+_DEFAULT_DEVICE = b"default device"  # In the index, beside the words.
 
 
 class Importers:
@@ -37,6 +39,16 @@ class Importers:
         while ring := sorted({user for used in ring for user in self._users(used)} - seen):
             seen.update(ring)
             yield ring
+
+    def all_of(self, paths: Iterable[str]) -> list[str]:
+        return [path for ring in self.of(paths) for path in ring]
+
+    def is_imported(self, path: str) -> bool:
+        return next(self.of([path]), None) is not None
+
+    def naming_default_device(self, path: str) -> list[str]:
+        """The files of this one's project whose text names a function that sets the default device."""
+        return self._index(os.path.dirname(path)).get(_DEFAULT_DEVICE, [])
 
     def _users(self, path: str) -> list[str]:
         folder, name = os.path.split(path)
@@ -69,7 +81,7 @@ def _imported_words(data: bytes) -> set[bytes]:
         before = data[max(found.start() - _LONGEST_FROM, 0) : found.start()]
         line = before.replace(b"\\\r\n", b" ").replace(b"\\\n", b" ").rpartition(b"\n")[2]
         statements += (line.partition(b"from")[2], found[0])
-    return set(_WORD.findall(b" ".join(statements)))
+    return {*_WORD.findall(b" ".join(statements)), *([_DEFAULT_DEVICE] if _SETS_DEFAULT.search(data) else ())}
 
 
 def _loose_files(root: str, folder: str) -> list[str]:

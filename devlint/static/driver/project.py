@@ -11,6 +11,7 @@ from devlint.static.driver.baseline import Baseline
 from devlint.static.driver.change import Change
 from devlint.static.driver.checker import Checker
 from devlint.static.driver.discovery import discover
+from devlint.static.driver.entry_points import under_their_default_device
 from devlint.static.driver.exposure import without_exposed_fixes
 from devlint.static.driver.importers import Importers
 from devlint.static.driver.result import FileResult
@@ -81,6 +82,7 @@ class Project:
             found += [finding for finding in result.findings if finding.code in rules]
             if UNUSED_SUPPRESSION in rules and not (self._change and result.path in self._change.importers):
                 found += self._unused(result, used)
+        found = under_their_default_device(found, self._importers, self.checker)
         return sorted(without_exposed_fixes(found, self._importers, self.checker), key=in_order)
 
     def _unused(self, result: FileResult, used: set[tuple[str, int]]) -> list[Finding]:

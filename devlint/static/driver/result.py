@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from devlint.report.finding import Edit, Finding, Fix, Place, Related
+from devlint.static.diagnostic import GpuDefault
 from devlint.static.driver.codec import Codec
-from devlint.static.driver.disk import Dependencies
+from devlint.static.driver.disk import Dependencies, nothing_read
 
 
 class Unused(NamedTuple):
@@ -28,11 +29,14 @@ class FileResult(NamedTuple):
     unfollowed_calls: int = 0
     unfollowed_models: int = 0
     unread_imports: tuple[Related, ...] = ()  # The project's files that it needed and that cannot be parsed, and why.
+    gpu_default: GpuDefault = ""
+    # The dependencies of the shared indexes that were made for it, by their digest. They are not cached with it.
+    new_shared: tuple[tuple[str, Dependencies], ...] = ()
     failure: str = ""  # An internal error.
 
 
 def failed(path: str, failure: str) -> FileResult:
-    return FileResult(path, Dependencies({}, {}, {}), notes=(), failure=failure)
+    return FileResult(path, nothing_read(), notes=(), failure=failure)
 
 
 RESULTS = Codec([FileResult, Dependencies, Unused, Finding, Place, Related, Fix, Edit])

@@ -7,16 +7,17 @@ import dataclasses
 import functools
 import os
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from devlint.report.finding import Place
 from devlint.static import ir
-from devlint.static.diagnostic import Site
+from devlint.static.diagnostic import Site, Sources
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.codec import Codec
-from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest
+from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest, nothing_read
 from devlint.static.driver.globs import folders_above
+from devlint.static.driver.result import RESULTS
 from devlint.static.driver.suppression import Suppressions
 from devlint.static.source.decode import read_source
 from devlint.static.source.file import Source, Unreadable
@@ -24,6 +25,8 @@ from devlint.static.source.lower import lower
 from devlint.static.source.numbering import logical_line
 from devlint.static.source.parse import parse
 from devlint.static.source.positions import Locator
+
+T = TypeVar("T")
 
 IR = Codec(vars(ir).values())  # Reading it back is several times faster than parsing.
 _KEPT_CHARACTERS = 24_000_000  # Of source whose IR stays in memory. The IR takes about ten bytes for each.
@@ -62,6 +65,8 @@ class Workspace:
         self._store = store
         self._files: dict[str, File | Broken] = {}
         self._characters = 0
+        self._shared: dict[str, tuple[Any, str]] = {}
+        self.new_shared: list[tuple[str, str, Dependencies]] = []  # Each index's file, digest and dependencies.
 
     def file(self, path: str) -> File | Broken:
         if path not in self._files:
@@ -74,6 +79,14 @@ class Workspace:
             file.is_stored = True
             with contextlib.suppress(ValueError, RecursionError):
                 self._store.put("ir", file.source.path, IR.dump(file.module), file.digest)
+
+    def shared(self, path: str, make: Callable[[Sources], T]) -> tuple[T, str]:
+        """An index, and the digest of its dependencies."""
+        if path not in self._shared:
+            view = View(self)
+            self._shared[path] = make(view), digest(RESULTS.dump(view.read))
+            self.new_shared.append((path, self._shared[path][1], view.read))
+        return self._shared[path]
 
     def trim(self) -> bool:
         """Forget all files if there are too many. Says whether it did."""
@@ -106,7 +119,7 @@ class View:
     """The `Sources` of one file's check, which notes all that the check asks for."""
 
     def __init__(self, workspace: Workspace, not_to_store: str | None = None) -> None:
-        self.read = Dependencies({}, {}, {})
+        self.read = nothing_read()
         self.broken: dict[str, Broken] = {}
         self._workspace, self._not_to_store = workspace, not_to_store
         self._locators: dict[str, Locator] = {}
@@ -147,6 +160,16 @@ class View:
     def is_dir(self, path: str) -> bool:
         answer = self.read.dirs[path] = self._workspace.disk.is_dir(path)
         return answer or path in self._folders
+
+    def target(self, path: str) -> str:
+        answer = self.read.targets[path] = self._workspace.disk.target(path)
+        return answer
+
+    def shared(self, path: str, make: Callable[[Sources], T]) -> T:
+        if self._parts:  # The files that a notebook writes are there for it alone.
+            return make(self)
+        index, self.read.shared[path] = self._workspace.shared(path, make)
+        return index
 
     def load(self, path: str) -> File | Broken:
         path = self._notebook if path in self._parts else path

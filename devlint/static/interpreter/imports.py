@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, names, statements, syntax
+from devlint.static.interpreter import attributes, names, packages, stars, statements, syntax
 from devlint.static.interpreter.heap import Scope, Slot, Unit, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, FUNCTIONS
@@ -67,15 +67,14 @@ def _find(m: Machine, importer: Unit, module: str, level: int) -> Value:
 
 def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
     if level:
-        for _ in range(level - 1):
-            folder = os.path.dirname(folder)
-        inside = os.path.relpath(folder, _top(m, folder)).split(os.sep)
+        folder = packages.above(folder, level - 1)
+        inside = packages.full_name(m.program.sources, folder)
         if inside[0] in m.domain.never_read:
-            return _library(m, inside + parts)
-        return _descend(m, _package(m, folder), parts) or Unknown()
-    if parts[0] not in m.domain.never_read and parts[0] not in sys.stdlib_module_names:
+            return library(m, inside + parts)
+        return packages.descend(m.program.sources, packages.at(m.program.sources, folder), parts) or Unknown()
+    if not packages.is_library(parts[0], m.domain.never_read):
         roots = m.once(("roots", folder), lambda: _roots(m, folder))
-        found = (_descend(m, Package(None, root), parts) for root in roots)
+        found = (packages.descend(m.program.sources, Package(None, root), parts) for root in roots)
         # As in Python, a folder without `__init__.py` counts only if nothing else has the name.
         namespace = None
         for package in found:
@@ -84,27 +83,23 @@ def _search(m: Machine, folder: str, parts: list[str], level: int) -> Value:
             namespace = namespace or package
         if namespace is not None and parts[0] not in m.domain.libraries:
             return namespace
-    return _library(m, parts)
+    return library(m, parts)
 
 
-def _library(m: Machine, parts: list[str]) -> Value:
+def library(m: Machine, parts: list[str]) -> Value:
     value: Value = Api(parts[0])
     for part in parts[1:]:
         value = attributes.load(m, value, part, None)
     return value
 
 
-def _top(m: Machine, folder: str) -> str:
-    """The folder that holds the outermost package around this one."""
-    while m.program.sources.is_file(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
-        folder = os.path.dirname(folder)
-    return folder
-
-
 def _roots(m: Machine, folder: str) -> list[str]:
     script = os.path.dirname(m.checked.path)
-    roots = [_top(m, folder), _top(m, script)]
+    roots = [packages.top(m.program.sources, folder), packages.top(m.program.sources, script)]
     current = roots[0]
+    if (target := m.program.sources.target(m.checked.path)) != m.checked.path:
+        # Python finds a script's imports beside the file that a link leads to. A package's module is seldom a script.
+        roots.insert(0 if roots[1] == script else 2, os.path.dirname(target))
     for _ in range(_MAX_ANCESTORS):
         parent = os.path.dirname(current)
         roots += [current, os.path.join(current, "src")]
@@ -152,25 +147,6 @@ def any_of(m: Machine, unit: Unit, packages: frozenset[str]) -> bool:
     )
 
 
-def _package(m: Machine, folder: str) -> Package:
-    init = os.path.join(folder, "__init__.py")
-    return Package(init if m.program.sources.is_file(init) else None, folder)
-
-
-def _descend(m: Machine, package: Package, parts: list[str]) -> Package | None:
-    for part in parts:
-        if package.folder is None:
-            return None
-        path = os.path.join(package.folder, part)
-        inner = _package(m, path) if m.program.sources.is_dir(path) else None
-        if (inner is None or inner.path is None) and m.program.sources.is_file(path + ".py"):
-            inner = Package(path + ".py", None)
-        if inner is None:
-            return None
-        package = inner
-    return package
-
-
 def _unit(m: Machine, path: str | None) -> Unit | None:
     if path is not None and path not in m.program.units and len(m.program.units) < _MAX_FILES:
         module = m.program.sources.module(path)
@@ -180,10 +156,10 @@ def _unit(m: Machine, path: str | None) -> Unit | None:
 
 def member(m: Machine, package: Package, name: str) -> Value:
     unit = _unit(m, package.path)
-    value = MISSING if unit is None else global_of(m, unit, name, stars=False)
+    value = MISSING if unit is None else global_of(m, unit, name, with_stars=False)
     value = m.map(m.narrow(value), lambda one: resolve(m, one))
     if value is MISSING:
-        value = _descend(m, package, [name]) or MISSING
+        value = packages.descend(m.program.sources, package, [name]) or MISSING
     if value is MISSING and unit is not None:
         value = m.map(m.narrow(_from_stars(m, unit, name)), lambda one: resolve(m, one))
     return value
@@ -196,10 +172,10 @@ def store(m: Machine, package: Package, name: str, value: Value) -> None:
         m.set(m.process, (_REBOUND, name), True)
 
 
-def global_of(m: Machine, unit: Unit, name: str, stars: bool = True) -> Value:
+def global_of(m: Machine, unit: Unit, name: str, with_stars: bool = True) -> Value:
     if unit.lazy and name not in unit.looked_up:
         unit.looked_up.add(name)
-        index = _index(unit.module)
+        index = index_of(unit.module)
         unit.stars = index.stars
         for position in index.statements.get(name, ()):
             if position not in unit.started:
@@ -208,23 +184,27 @@ def global_of(m: Machine, unit: Unit, name: str, stars: bool = True) -> Value:
         if name in index.reassigned and name in unit.cells:
             unit.cells[name] = Unknown(name=name)
     value: Value = unit.cells.get(name, MISSING)
-    return _from_stars(m, unit, name) if value is MISSING and stars and unit.stars else value
+    return _from_stars(m, unit, name) if value is MISSING and with_stars and unit.stars else value
 
 
 def _from_stars(m: Machine, unit: Unit, name: str) -> Value:
     key = ("star", unit.path, name)
     if key not in m.memo:
         m.memo[key] = MISSING
-        for module, level in () if name in vars(sys.modules["builtins"]) else reversed(unit.stars):
+        for module, level in () if name in vars(sys.modules["builtins"]) else stars.candidates(m, unit, name):
             home = _find(m, unit, module, level)
             if isinstance(home, Package) and (other := _unit(m, home.path)) is not None:
                 m.memo[key] = global_of(m, other, name)
-            elif isinstance(home, Api) and ((full := f"{home.name}.{name}") in FUNCTIONS or full in CLASSES):
+            elif is_modelled(home, name):
                 m.memo[key] = attributes.load(m, home, name, None)
             if m.memo[key] is not MISSING:
                 break
     found: Value = m.memo[key]
     return found
+
+
+def is_modelled(home: Value, name: str) -> bool:
+    return isinstance(home, Api) and ((full := f"{home.name}.{name}") in FUNCTIONS or full in CLASSES)
 
 
 def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
@@ -252,18 +232,18 @@ def first_call_at_import(m: Machine, function: str) -> Site | None:
     return None
 
 
-class _Index(NamedTuple):
+class Index(NamedTuple):
     statements: dict[str, list[int]]  # The top-level statements that bind or may change each name.
     stars: list[tuple[str, int]]
     reassigned: frozenset[str]  # By a function, through `global`.
 
 
 # Keyed by identity. Each value keeps its module alive, so that the key is not reused.
-_indexes: dict[int, tuple[ir.Module, _Index]] = {}
+_indexes: dict[int, tuple[ir.Module, Index]] = {}
 _MAX_INDEXES = 600
 
 
-def _index(module: ir.Module) -> _Index:
+def index_of(module: ir.Module) -> Index:
     if id(module) in _indexes:
         return _indexes[id(module)][1]
     found: dict[str, list[int]] = {}
@@ -303,7 +283,7 @@ def _index(module: ir.Module) -> _Index:
                 found[key] = [at for at in found[key] if not isinstance(module.body[at], ir.ExprStmt)]
     if len(_indexes) >= _MAX_INDEXES:
         _indexes.clear()
-    _indexes[id(module)] = (module, _Index(found, stars, frozenset(reassigned)))
+    _indexes[id(module)] = (module, Index(found, stars, frozenset(reassigned)))
     return _indexes[id(module)][1]
 
 
@@ -311,6 +291,13 @@ def _root(node: ir.Expr) -> str:
     while isinstance(node, (ir.Attribute, ir.Subscript, ir.Call)):
         node = node.func if isinstance(node, ir.Call) else node.value
     return node.name if isinstance(node, ir.Name) else ""
+
+
+def would_run_on_import(m: Machine) -> bool:
+    """Whether the present statement also runs when the checked file is not the script."""
+    latest = m.checked.statement
+    started = [step for step in m.checked.module.body if latest is not None and step.id <= latest.id]
+    return not m.entry and bool(started) and not _is_main(started[-1])
 
 
 def _is_main(statement: ir.Stmt) -> bool:

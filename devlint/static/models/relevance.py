@@ -20,7 +20,7 @@ _SIGNS = frozenset(
     {
         *words("to cuda cpu type_as tensor as_tensor from_numpy Tensor Parameter Variable DataLoader Generator save"),
         *words("state_dict load_state_dict step set_rng_state pin_memory spawn where sample rsample cat stack"),
-        *words("pad_sequence pack_padded_sequence default_collate"),
+        *words("pad_sequence pack_padded_sequence default_collate set_default_device set_default_tensor_type"),
         *(name.rpartition(".")[2] for name in (*cuda.LOADERS, *operations.FACTORIES)),
         *operations.SIZED_FACTORIES,
         *operations.LEGACY_TYPES,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
-from devlint.static.diagnostic import Site
+from devlint.static.diagnostic import GpuDefault, Site
 from devlint.static.interpreter import syntax
 from devlint.static.interpreter.conditions import Condition
 from devlint.static.interpreter.heap import Unknown
@@ -296,3 +296,9 @@ class FileRead(NamedTuple):
     has_gpu: Condition
     superseded: frozenset[int]  # The entries that ran with symbolic inputs, though the file calls them with real ones.
     set_from_outside: frozenset[str]  # Attributes that it sets on something other than `self`, as an owner's move does.
+
+
+class GpuMadeDefault(NamedTuple):
+    """On some path, the default device becomes one that may be a GPU."""
+
+    when: GpuDefault

@@ -5,15 +5,15 @@ from __future__ import annotations
 from devlint.knowledge.torch_api import cuda
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import facts, strings, truth
+from devlint.static.interpreter import facts, imports, strings, truth
 from devlint.static.interpreter.conditions import FREE
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Entered, ValueModel, models, models_values
-from devlint.static.interpreter.values import MISSING, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Value, alternatives, among
 from devlint.static.models.pytorch import contexts, defaults, devices, environment, host, moves, process
 from devlint.static.models.pytorch.process import point
-from devlint.static.trace.events import CurrentGpuUsed
+from devlint.static.trace.events import CurrentGpuUsed, GpuMadeDefault
 from devlint.static.trace.evidence import about, is_tensor
 from devlint.static.trace.values import CURRENT, Device, DeviceValue
 
@@ -108,6 +108,8 @@ def _set_default(m: Machine, call: Call) -> Value:
     target = moves.settle(m, m.map(call.get(0, "device", "t"), device_of), call.site, "the default device")
     m.write(m.process, process.DEFAULT_DEVICE, target, process.DEFAULT)
     process.DEFAULT_SET_AT.set(m, m.process, call.site)
+    if any(one.device.kind not in ("cpu", "meta") for one in among(target, DeviceValue)):
+        m.emit(GpuMadeDefault("on import" if imports.would_run_on_import(m) else "when run"), even_if_expected=True)
     return None
 
 
