@@ -38,10 +38,12 @@ def _gpu_default(path: str, importers: Importers, checker: Checker) -> GpuDefaul
     users = importers.all_of([path])
     programs = [one for one in (path, *users) if not importers.is_imported(one) or _is_script(one, checker)]
     # The search by text spares checking the importers in nearly every project.
-    if not users or not programs or not {*suspects, *importers.all_of(suspects)}.issuperset(programs):
+    if not programs or not {*suspects, *importers.all_of(suspects)}.issuperset(programs):
         return ""
     setters = [one.path for one in checker.results(suspects) if one.gpu_default == "on import" and one.path != path]
     rest = sorted(set(programs) - set(importers.all_of(setters)) - set(setters))
+    if rest == [path] and not users:
+        return ""  # Its own check has seen what it sets, and when.
     if not all(result.gpu_default for result in checker.results(rest)):
         return ""
     # A program's imports run before its own first line, so what they make at once is still on the CPU.
