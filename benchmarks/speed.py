@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py --timm PATH --diffusers PATH [--torchfix COMMAND] [--torch-preflight COMMAND]
     python benchmarks/speed.py --only hook --timm PATH [--released COMMAND]
+    python benchmarks/speed.py --only projects --projects LIST... --clones 'DIR/{owner}/{name}'
 
 PATH is a checkout of that project. torch/nn and torch/optim are those installed here. A part whose input is not given
 is left out. The peers are slow, and need environments of their own, since TorchFix pins an old libcst.
@@ -14,8 +15,10 @@ import argparse
 import compileall
 import functools
 import importlib.util
+import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,8 +27,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 CHECK = [sys.executable, "-m", "devlint", "check", "--isolated", "--output-format", "json"]
-PARSE = "import sys, libcst\nfor name in sys.argv[1:]:\n    libcst.parse_module(open(name, 'rb').read())"
-PARTS = ("cold", "one-file", "hook", "scaling", "memory")
+PARSE = """import sys, libcst
+for name in sys.argv[1:]:
+    try:
+        libcst.parse_module(open(name, "rb").read())
+    except (libcst.ParserSyntaxError, SyntaxError, ValueError):
+        pass
+"""
+PARTS = ("cold", "projects", "one-file", "hook", "scaling", "memory")
 
 # One unit of the generated programs: a model, a training function with one finding, and top-level code that uses them.
 UNIT = """
@@ -96,7 +105,8 @@ class Bench:
         return {name: min(one[name] for one in runs) for name in contenders}
 
     def row(self, name, run, ratio=None, of="", at_most=None, at_least=None):
-        line = f"  {name:<28}{run.seconds:8.2f} s" + (f"{ratio:8.2f}x {of:<18}" if ratio else "")
+        seconds = f"{run.seconds:8.2f} s" if run else ""
+        line = f"  {name:<28}{seconds:10}" + (f"{ratio:8.2f}x {of:<18}" if ratio else "")
         if at_most or at_least:
             met = ratio <= at_most if at_most else ratio >= at_least
             self.missed |= not met
@@ -130,6 +140,27 @@ class Bench:
             if command:
                 run = self.run([*command, "--jobs", "1", *files])
                 self.row(f"{peer}, one core", run, run.seconds / floor, "the floor")
+
+    def projects(self):
+        """Both sides get the same files: the Python files that `check` finds, and so no notebooks."""
+        print("Whole projects, cold on one core")
+        ratios = []
+        for project, commit in (
+            pair for file in self.options.projects for pair in json.loads(file.read_text()).items()
+        ):
+            owner, name = project.split("/")
+            folder = Path(self.options.clones.format(owner=owner, name=name)).absolute()
+            head = self.run(["git", "rev-parse", "HEAD"], folder=folder).output.decode().strip()
+            if head != commit:
+                sys.exit(f"{folder} is at {head}, not at {commit}")
+            listed = self.run([*CHECK, "--show-files"], folder=folder).output.decode().splitlines()
+            files = [folder / file for file in listed if file.endswith(".py") and (folder / file).is_file()]
+            commands = {"floor": [sys.executable, "-c", PARSE], "one": [*CHECK, "--no-cache", "--jobs", "1"]}
+            contenders = {key: functools.partial(self.run, [*command, *files]) for key, command in commands.items()}
+            best = self.race(contenders, self.options.rounds)
+            ratios.append(best["one"].seconds / best["floor"].seconds)
+            self.row(f"{name[:18]}, {count_lines(files):,}", best["one"], ratios[-1], "the floor", at_most=2)
+        self.row("median", None, statistics.median(ratios), "the floor", at_most=1.5)
 
     def one_file(self):
         print("One file of about 300 lines, as the hook checks it")
@@ -223,12 +254,16 @@ def main():
         parser.add_argument(name, type=absolute, metavar="PATH")
     for name in ("--torchfix", "--torch-preflight", "--released"):
         parser.add_argument(name, type=absolute, metavar="COMMAND")
+    parser.add_argument("--projects", nargs="+", type=Path, metavar="LIST", help='JSON: {"owner/name": commit}')
+    parser.add_argument("--clones", metavar="PATTERN", help="where each checkout is, with {owner} and {name}")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument(
         "--cpu-time", action="store_true", help="for a busy machine; two cores are still timed by clock"
     )
     options = parser.parse_args()
+    if options.projects and not options.clones:
+        parser.error("--projects needs --clones")
     # As pip does for an installed package. A checkout may be forbidden to write its own bytecode.
     compileall.compile_dir(Path(importlib.util.find_spec("devlint").origin).parent, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
@@ -237,6 +272,8 @@ def main():
             bench.cold("torch/nn and torch/optim", [Path(torch.origin).parent / name for name in ("nn", "optim")])
         if "cold" in options.only and options.timm:
             bench.cold("timm", [options.timm / "timm"])
+        if "projects" in options.only and options.projects:
+            bench.projects()
         if "one-file" in options.only:
             bench.one_file()
         if "hook" in options.only and options.timm:

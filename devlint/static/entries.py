@@ -56,7 +56,8 @@ def run_file(program: Program, given: GpuDefault) -> None:
     module, top = program.checked.module, Machine(program, 0, Budget(0), Scope())
     program.credit = 2 * _PROGRAM_STEPS
     if given == "on import":
-        process.DEFAULT_DEVICE.set(top, top.process, devices.UNKNOWN_DEVICE)
+        program.at_start[process.DEFAULT_DEVICE] = devices.UNKNOWN_DEVICE
+        top.process.cells.update(program.at_start)
     with _entry(top, Entry(0), _PROGRAM_STEPS, module.body) as m:
         for _, cell in itertools.groupby(module.body, lambda step: bisect.bisect_right(module.cell_starts, step.id)):
             _run_cell(m, tuple(cell))

@@ -210,6 +210,7 @@ def is_modelled(home: Value, name: str) -> bool:
 def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
     """Run one statement of another file as if it had run before anything here."""
     importer = Machine(m.program, 0, m.budget, Scope())
+    importer.process.cells.update(m.program.at_start)
     importer.frame, importer.calls, importer.quiet = unit, m.calls, 1
     statements.run(importer, (statement,))
 

@@ -29,6 +29,8 @@ class Program:
         self.units: dict[str, Unit | None] = {checked.path: checked}
         self.memo: dict[Hashable, Any] = {}  # Only answers that do not depend on what has run. State goes in cells.
 
+        self.at_start: dict[Hashable, Any] = {}  # The state of the process before any file is imported.
+
         self.events: list[object] = []  # Only ever appended to.
         self.notes: set[Label] = set()
         self.unfollowed: dict[Site, tuple[Unfollowed, str]] = {}
