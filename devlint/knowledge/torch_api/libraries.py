@@ -90,8 +90,6 @@ CONVERTERS = (
     "scipy.spatial.distance.",
     "scipy.optimize.linear_sum_assignment",
     "seaborn.heatmap",
-    "pandas.DataFrame",
-    "pandas.Series",
 )
 PLOTS = words("plot scatter imshow hist bar barh matshow contour contourf pcolormesh semilogy loglog errorbar imsave")
 ESTIMATOR_METHODS = words("fit fit_transform fit_predict transform predict predict_proba score partial_fit")

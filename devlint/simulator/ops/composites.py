@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
 from devlint.simulator.ops.moves import all_moved, device_of
+
+_ENCODER_LAYER_FORWARD = torch.nn.TransformerEncoderLayer.forward.__code__
 
 
 def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -88,6 +91,30 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, args, kwargs)
 
 
+def _multi_head_attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """This drops a causal mask unread. On a GPU an encoder layer may take its fast path instead, which reads it."""
+    __tracebackhide__ = True
+    query, mask = argument(args, kwargs, 0, "query"), kwargs.get("attn_mask")
+    if isinstance(mask, Tensor) and device_of(mask) != device_of(query) and _stands_in_for_fast_path():
+        error = RuntimeError(
+            f"Expected all tensors to be on the same device, but got mask is on {device_of(mask)}, "
+            f"different from other tensors on {device_of(query)}"
+        )
+        fail(error, Failure("", {"src": query, "mask": mask}, operation="_transformer_encoder_layer_fwd"))
+        return _run_beside(query, function, args, kwargs)
+    return run(function, args, kwargs)
+
+
+def _stands_in_for_fast_path() -> bool:
+    """Whether only the simulator's function mode kept the calling encoder layer off its fast path."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is _ENCODER_LAYER_FORWARD:
+            reason, operands = (frame.f_locals.get(name, ()) for name in ("why_not_sparsity_fast_path", "tensor_args"))
+            needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands)
+            return "has_torch_function" in reason and not needs_gradients
+    return False
+
+
 def _meshgrid(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     tensors = list(tensors_in(args))
@@ -111,5 +138,6 @@ HANDLERS: dict[Function, Handler] = {
     **dict.fromkeys([torch.meshgrid, torch.cartesian_prod], _meshgrid),
     torch._pad_packed_sequence: _pad_packed_sequence,
     torch.nn.functional.scaled_dot_product_attention: _attention,
+    torch.nn.functional.multi_head_attention_forward: _multi_head_attention,
     torch._shape_as_tensor: _on_host,
 }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from devlint.static.checks.placement import symbol_kind
 from devlint.static.checks.run import Run
+from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, Site
 from devlint.static.interpreter.conditions import DATA, FALSE, FLAG, Condition
 from devlint.static.interpreter.values import alternatives
@@ -18,6 +18,7 @@ from devlint.static.trace.events import (
     ProcessStarted,
     VisibleDevicesSet,
 )
+from devlint.static.trace.evidence import symbol_kind
 from devlint.static.trace.values import DeviceValue, is_kind
 
 
@@ -114,7 +115,8 @@ def _in_worker(run: Run, event: CudaUsed, loader: Site, forked: Condition) -> Di
     message = "CUDA is used in a forked DataLoader worker, where it cannot start"
     related = [(loader, "runs the dataset and `collate_fn` in worker processes")]
     remedy = "return CPU tensors, and move each batch in the training loop"
-    return run.report("DVL017", message, event.point, "runs in a worker", related, remedy, cause=event.point.site)
+    found = run.report("DVL017", message, event.point, "runs in a worker", related, remedy, cause=event.point.site)
+    return graded(found, event.point, event.device)
 
 
 def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> Diagnostic | None:

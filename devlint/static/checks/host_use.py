@@ -10,13 +10,13 @@ from devlint.static.checks.placement import (
     find_clash,
     gpu_alternatives,
     name_of,
-    symbol_kind,
     why,
 )
 from devlint.static.checks.run import Run
 from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
 from devlint.static.trace.events import Collective, Drawn, HostUse, Operand
+from devlint.static.trace.evidence import symbol_kind
 
 _NEEDS = {
     "numpy": ("NumPy works on CPU memory only", "call `.cpu()` first"),

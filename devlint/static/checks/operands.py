@@ -13,7 +13,6 @@ from devlint.static.checks.placement import (
     is_initial,
     is_real,
     name_of,
-    symbol_kind,
     tensors_in,
     why,
 )
@@ -25,7 +24,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import alternatives
 from devlint.static.trace import roles
 from devlint.static.trace.events import MadeOfTensors, Meeting, Point, Replicated, TensorMade
-from devlint.static.trace.evidence import IS_TENSOR
+from devlint.static.trace.evidence import IS_TENSOR, symbol_kind
 from devlint.static.trace.values import CPU, META, DeviceValue, Left, Tensor, devices_of, is_kind
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Site
@@ -13,7 +13,7 @@ from devlint.static.interpreter.conditions import FALSE, FLAG, TRUE, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
-from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor
+from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor, symbol_kind
 from devlint.static.trace.values import Device, Tensor, devices_of
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
@@ -32,17 +32,6 @@ def tensors_in(value: Value) -> Iterator[tuple[Condition, Tensor]]:
     return ((when, one) for when, one in alternatives(value) if isinstance(one, Tensor))
 
 
-def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
-    """Whether a symbolic device is a module's own, that of an input, or one that the code was told to use."""
-    symbol = device.which
-    if device.kind != "symbolic" or not isinstance(symbol, Unknown):
-        return ""
-    if about(symbol).of_module:
-        return "module"
-    of_tensor = any(parent.source == "opaque" or is_tensor(parent) for parent in symbol.parents)
-    return "input" if about(symbol).carried or of_tensor else "chosen"
-
-
 def is_initial(device: Device) -> bool:
     """Whether this is wherever a model was before the code at hand got it."""
     return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
@@ -52,6 +41,8 @@ def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
     """When something that was only taken for a tensor is one."""
     if tensor.claim is None:
         return TRUE
+    if about(tensor.claim).has_fields and tensor.origin.dropped:
+        return FALSE
     tested: Condition | None = tensor.claim.answers.get(IS_TENSOR)
     if is_tensor(tensor.claim):
         return TRUE if tested is None else tested
@@ -69,9 +60,21 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
         return FALSE
     if symbol.source in ("input", "setting") and run.superseded(point):
         return FALSE
+    if kind == "input" and _only_followed(point, symbol):
+        return FALSE
     if kind != "chosen" and (point.entry.host_side or (not point.entry.number and not _uses_gpus(run))):
         return FALSE
     return run.logic.both(run.file.has_gpu, facts.equals(run, symbol, "cuda"))
+
+
+def _only_followed(point: Point, symbol: Unknown) -> bool:
+    """Whether a helper took this device from an unread tensor. That says nothing to the helper's caller."""
+    askers, call = about(symbol).asked_in, point.calls
+    if not askers or not (about(symbol).carried or any(map(is_tensor, symbol.parents))):
+        return False
+    while call is not None and call not in askers:
+        call = call.outer
+    return call not in askers
 
 
 def _uses_gpus(run: Run) -> bool:
@@ -150,7 +153,7 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
     )
     if not _may_index(other, high) and not table_of_module:
         return False
-    if origin.empty and any(not sibling.origin.empty for _, sibling in tensors_in(low.tensor)):
+    if origin.size == "empty" and any(sibling.origin.size != "empty" for _, sibling in tensors_in(low.tensor)):
         return False  # A placeholder, and the test that replaces it was not understood.
     if not kind or (kind == "chosen" and origin.how == "moved" and origin.fixed and origin.before == other.device):
         return True

@@ -10,6 +10,7 @@ from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FLAG
 from devlint.static.trace import roles
 from devlint.static.trace.events import EarlyRead, LeafUsed, MoveDropped, Placed
+from devlint.static.trace.evidence import about
 from devlint.static.trace.values import Tensor
 
 _LEAF_USES = {
@@ -31,7 +32,7 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
     """A clash that follows from it is an error, with this as its cause. By itself it only does nothing."""
     point, reach = event.point, run.reach(event.point)
     for when, tensor in tensors_in(event.operand.tensor):
-        unproven = tensor.claim is not None and tensor.claim.role is roles.SHAPED
+        unproven = tensor.claim is not None and (tensor.claim.role is roles.SHAPED or about(tensor.claim).has_fields)
         if not unproven and point.site.path == run.path and run.happens(reach, when, is_real(run, reach, tensor)):
             name, method = event.operand.name or "x", event.method
             moved = name_of(event.operand, "the tensor")

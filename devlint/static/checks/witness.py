@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from devlint.static.checks.placement import symbol_kind
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.trace.events import Point
+from devlint.static.trace.evidence import symbol_kind
 from devlint.static.trace.values import Device
 
 _UNWITNESSED = "nothing in sight gives it a GPU"

@@ -8,7 +8,7 @@ from devlint.static.interpreter import attributes, calls, expressions, imports, 
 from devlint.static.interpreter.heap import CONTENTS, Class, Frame, Function, Instance, Lineage, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call
-from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Imported, Package, Value, alternatives
 
 _OPAQUE_DECORATORS = frozenset(["contextmanager", "asynccontextmanager", "singledispatch", "jit", "remote"])
 
@@ -42,14 +42,24 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
             function.flavour = "opaque"
         else:
             function.decorators += (meaning,)
-    if frame.unit is m.checked:
-        # Evaluated now, since a default can have effects at import time.
-        for param in node.params:
-            if isinstance(param.default, ir.Call):
-                calls.default_of(m, function, param)
-        if frame.defining is None:
-            m.program.definitions.append(function)
+    fix_defaults(m, function)
+    if frame.unit is m.checked and frame.defining is None:
+        m.program.definitions.append(function)
     names.bind(m, node.name, function)
+
+
+def fix_defaults(m: Machine, function: Function) -> None:
+    """Evaluate defaults now, as Python does. An imported one waits, which spares reading its file."""
+    if m.frame.unit.lazy and m.frame.function is None:
+        return
+    for param in function.node.params:
+        if param.default is not None and not isinstance(param.default, ir.Const) and _may_change(m, param.default):
+            function.cells[param.id] = expressions.evaluate(m, param.default)
+
+
+def _may_change(m: Machine, node: ir.Expr) -> bool:
+    root = syntax.dotted(node).partition(".")[0]
+    return not isinstance(m.frame.cells.get(root, m.frame.unit.cells.get(root)), (Imported, Package, Api))
 
 
 def _is_descriptor(m: Machine, decorator: Value) -> bool:

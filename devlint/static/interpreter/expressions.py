@@ -9,6 +9,7 @@ from devlint.static import ir
 from devlint.static.interpreter import (
     attributes,
     calls,
+    classes,
     containers,
     loops,
     names,
@@ -145,7 +146,9 @@ def _named(m: Machine, node: ir.NamedExpr) -> Value:
 
 def _lambda(m: Machine, node: ir.Lambda) -> Value:
     statements.skip(m, node.function.body)  # In case nothing calls it.
-    return Function(node.function, m.frame)
+    function = Function(node.function, m.frame)
+    classes.fix_defaults(m, function)
+    return function
 
 
 def _yield(m: Machine, node: ir.Yield) -> Value:

@@ -36,6 +36,8 @@ class Asker:
 
 
 def trust_of(unknown: Unknown) -> int:
+    if unknown.trust is not None:
+        return unknown.trust
     return FREE if unknown.role and unknown.role.followed else _TRUST[unknown.source]
 
 

@@ -82,6 +82,7 @@ class Unknown(Scope):
     optional: bool | None = None  # True for a parameter whose default is None; False for what is never None.
     least: int | None = None  # The lowest that it can be, if it is a number.
     first_pass: FirstPass | None = None
+    trust: int | None = None  # In facts about it, where its source and role do not say.
     birth = TRUE
 
     def __init__(self, source: Source = "opaque", name: str = "", role: Role | None = None) -> None:

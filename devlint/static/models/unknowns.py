@@ -92,6 +92,8 @@ def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
             return tensor_methods.attribute(m, owner, name, None)
     if name.startswith("is_") and name[3:] in ("cuda", "cpu", "mps"):
         return truth.as_value(m, devices.where_kind(m, devices.of_unknown(m, owner), name[3:]))
+    if owner.role in (roles.TENSOR, roles.SHAPED) and not tensor_methods.exists(name):
+        about(owner).has_fields = True
     part = _part(m, owner, name, name, by_attribute=True)
     if about(owner).weights is not None and about(part).weights is None:
         about(part).inside = owner
@@ -160,6 +162,12 @@ def _array_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
 
 
 def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
+    if any(isinstance(field, str) for field in arguments.args[1:]):
+        about(receiver).has_fields = True
+    if about(receiver).has_fields and moves.is_dropped(m, arguments):  # A record may move its fields in place.
+        m.set(receiver, _MAYBE_MOVED, True)
+        m.write(receiver, TENSOR, SOME_TENSOR, about(receiver).view)
+        return receiver
     if is_tensor(receiver) and (receiver.role is not roles.SHAPED or not about(receiver).sure):
         return tensor_methods.call(m, receiver, name, arguments)
     # It may be a tensor, a module or a batch of its own kind. Each reading is kept, and later use picks one.

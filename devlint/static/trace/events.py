@@ -12,6 +12,7 @@ from devlint.static.interpreter import syntax
 from devlint.static.interpreter.conditions import Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import Calls, Ended, Value
+from devlint.static.trace.values import Device
 
 
 class Entry(NamedTuple):
@@ -132,6 +133,7 @@ class CudaUsed(NamedTuple):
     in_worker: tuple[Site, Condition] | None  # The DataLoader, and when this runs in one of its forked workers.
     fixed: bool  # False if it needs CUDA only because that is the chosen device.
     when: Condition
+    device: Device = Device("cuda")
 
 
 class DeviceChosen(NamedTuple):

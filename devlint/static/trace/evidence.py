@@ -6,11 +6,13 @@ So the rules see what later lines showed, too.
 
 from __future__ import annotations
 
+from typing import Literal
+
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.heap import Role, Unknown
-from devlint.static.interpreter.values import Value
+from devlint.static.interpreter.values import Calls, Value
 from devlint.static.trace import roles
-from devlint.static.trace.values import AnyModule, Module, Parameter
+from devlint.static.trace.values import AnyModule, Device, Module, Parameter
 
 IS_TENSOR = "is a tensor"  # The question that `isinstance` asks of an unknown.
 
@@ -22,7 +24,9 @@ class Evidence:
     or_module = False  # It was used as only a tensor or a module can be.
     batched = False  # It has at least one dimension.
     on_host = False  # The author takes this input to be on the CPU.
+    has_fields = False  # It was used as no tensor can be, so it may be a record that holds some.
     # If it is a device
+    asked_in: tuple[Calls | None, ...] = ()  # The calls that asked an unread tensor for it.
     carried = False  # Some input tensor is on it.
     of_module = False  # It is that of the module under check.
     initial = False  # It is wherever a caller's model was.
@@ -71,6 +75,17 @@ def is_tensor(unknown: Unknown, depth: int = 0) -> bool:
     if unknown.role:
         return unknown.role in (roles.TENSOR, roles.SHAPED)
     return depth < 8 and any(parent.role is roles.TENSORS or is_tensor(parent, depth + 1) for parent in unknown.parents)
+
+
+def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
+    """Whether a symbolic device is a module's own, that of an input, or one that the code was told to use."""
+    symbol = device.which
+    if device.kind != "symbolic" or not isinstance(symbol, Unknown):
+        return ""
+    if about(symbol).of_module:
+        return "module"
+    of_tensor = any(parent.source == "opaque" or is_tensor(parent) for parent in symbol.parents)
+    return "input" if about(symbol).carried or of_tensor else "chosen"
 
 
 def learn(unknown: Unknown, role: Role) -> None:

@@ -57,7 +57,8 @@ class Origin(NamedTuple):
     left: Left | None = None
     dropped: Site | None = None  # A move whose result was thrown away.
     defaulted: Site | None = None  # A call that left a device parameter to its default.
-    empty: bool = False  # Made with no elements, as a placeholder.
+    size: Literal["", "empty", "one", "several"] = ""  # How many elements it was made with. "empty" is a placeholder.
+    triangular: bool = False  # It may be a causal mask.
     fixed: bool = False  # The device was written out, or is the current GPU.
 
 

@@ -10,7 +10,7 @@ from devlint.static.interpreter.heap import PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models, models_values
 from devlint.static.interpreter.values import Api, Value, alternatives
-from devlint.static.models.pytorch import tensors
+from devlint.static.models.pytorch import indexing, tensors
 from devlint.static.trace import roles
 from devlint.static.trace.values import SOME, Array
 
@@ -112,7 +112,9 @@ class _ArrayModel(ValueModel[Array]):
         return Array(SOME if isinstance(key, Seq) and key.kind == "slice" else None, self.value.float64)
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
-        if self.value.float64:
+        # A single element takes a tensor through `float()`, which works from any device.
+        indices = key.values() if isinstance(key, Seq) and key.kind == "tuple" else [key]
+        if self.value.float64 and indexing.rank_after(self.value.rank, indices):
             tensors.meets_array(m, value, None, "assignment to an array", site)
         return True
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
-from devlint.static.interpreter.heap import CONTENTS, Handle, Unknown
+from devlint.static.interpreter.heap import CONTENTS, Handle, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import MISSING, Value
+from devlint.static.interpreter.values import MISSING, Value, among
 from devlint.static.models.libraries import arrays
+from devlint.static.trace import roles
 from devlint.static.trace.values import Array, devices_of
 
 
@@ -31,6 +32,12 @@ class _Converter(Handle):
 @models(*libraries.PLOTS, prefix="matplotlib.pyplot.")
 def _convert(m: Machine, call: Call) -> Value:
     return arrays.converts(m, call)
+
+
+@models("pandas.DataFrame", "pandas.Series")
+def _table(m: Machine, call: Call) -> Value:
+    """Tensors in a list are stored as objects, and not converted."""
+    return Unknown(role=roles.HOST) if among(call.get(0), Seq) else arrays.converts(m, call)
 
 
 @models("sklearn.*")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devlint.static.interpreter import operators
-from devlint.static.interpreter.heap import Seq, Unknown
+from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Operator
 from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
@@ -63,11 +63,15 @@ def _on_tensors(m: Machine, operation: Operator) -> Value:
     ]
     name = f"`{op}=`" if in_place else f"`{op}`"
     result = tensors.combine(m, site, name, operands, (left, right))
+    if in_place and all(isinstance(one, Parameter) for _, one in alternatives(left)):
+        return left
     if op in _COMPARISONS:
         result = tensors.reshape(m, result, lambda rank: rank, "bool")
     elif strict:
         result = tensors.reshape(m, result, lambda rank: SOME if rank and rank != 1 else None)
-    return tensors.unless_doubtful(m, result, (left, right))
+    result = tensors.unless_doubtful(m, result, (left, right))
+    numbers = m.logic.both(m.where(left, operators.is_number), m.where(right, operators.is_number))
+    return m.choose(numbers, Unknown("data", role=NUMBER), result) if m.possible(numbers) else result
 
 
 def _on_arrays(op: str, a: Value, b: Value) -> Array:

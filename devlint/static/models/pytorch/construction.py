@@ -16,6 +16,8 @@ from devlint.static.trace.values import SOME, Module, Parameter, devices_of
 
 def initialise(m: Machine, instance: Module, call: Call) -> None:
     name = instance.kind
+    if call.keywords.get("batch_first") is True:
+        instance.cells["batch_first"] = True
     if "_weight" in call.keywords and name:
         about(instance).weights = factories.as_weights(m, call.keywords["_weight"], "parameter")
     elif name in layers.WEIGHTED:

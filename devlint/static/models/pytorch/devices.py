@@ -9,7 +9,7 @@ from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import operations
 from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
 from devlint.static.interpreter import facts, truth
-from devlint.static.interpreter.conditions import FALSE, SUSPECT, TRUE, Condition
+from devlint.static.interpreter.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.interpreter.heap import NUMBER, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
@@ -87,7 +87,7 @@ def of_tensor(m: Machine, value: Value) -> Value:
             # Code that asks for a tensor's device expects that it may be a GPU.
             symbol = Unknown(name="device", role=roles.DEVICE)
             about(symbol).carried = True
-            return DeviceValue(Device("symbolic", symbol))
+            return _of_unread(m, symbol)
         return DeviceValue(tensor.device, of_weights=tensor.origin.weights, left=tensor.origin.left)
 
     return m.map(tensors.view(m, value), device_of)
@@ -113,6 +113,14 @@ def of_unknown(m: Machine, unknown: Unknown) -> Value:
         return of_tensor(m, unknown)
     symbol = facts.derive(unknown.root or unknown, "device", "device", roles.DEVICE)
     symbol.parents = (unknown,)
+    return _of_unread(m, symbol) if unknown.source == "opaque" else DeviceValue(Device("symbolic", symbol))
+
+
+def _of_unread(m: Machine, symbol: Unknown) -> DeviceValue:
+    """The device of something that unread code gave. That code decides it, so tests of it prove nothing."""
+    symbol.trust = OPAQUE
+    if m.calls not in about(symbol).asked_in:
+        about(symbol).asked_in += (m.calls,)
     return DeviceValue(Device("symbolic", symbol))
 
 

@@ -9,6 +9,7 @@ from devlint.knowledge.torch_api import operations
 from devlint.static.interpreter import syntax
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
+from devlint.static.interpreter.operators import is_number
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Api, Value
 from devlint.static.models.pytorch import defaults, devices, functions, kinds, moves, process, tensors
@@ -31,11 +32,15 @@ from devlint.static.trace.values import (
 _PLAIN_TENSOR: tuple[Value, Any] = (None, "")
 
 
-def _is_empty(call: Call) -> bool:
-    first = call.get(0)
-    if isinstance(first, Seq):
-        return call.name == "torch.tensor" and first.contents == ((), True)
-    return first == 0 and call.name.removeprefix("torch.") in operations.SIZED_FACTORIES
+def _size(call: Call) -> Any:
+    """How many elements the call's arguments show that its result has."""
+    first, name = call.get(0), call.name.removeprefix("torch.")
+    if isinstance(first, Seq) and first.contents[1] and name in ("tensor", "as_tensor"):
+        values = first.values()
+        return "empty" if not values else "one" if len(values) == 1 and is_number(values[0]) else "several"
+    if name not in operations.SIZED_FACTORIES:
+        return ""
+    return "empty" if first == 0 else "one" if call.args == [1] else ""
 
 
 def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None, how: Any = "factory") -> Value:
@@ -44,20 +49,20 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
         dtype = devices.dtype_of(call.keywords["dtype"]) or ""
     grad: Any = "leaf" if call.keywords.get("requires_grad") is True else ""
     weights = how == "layer"
-    site, entry = call.site, m.entry
+    site, entry, size = call.site, m.entry, _size(call)
 
     def on(target: Value) -> Value:
         if isinstance(target, DeviceValue):
-            origin = moves.origin_for("chosen", site, target)._replace(made=site, entry=entry, weights=weights)
+            origin = moves.origin_for("chosen", site, target)._replace(
+                made=site, entry=entry, weights=weights, size="" if size == "empty" else size
+            )
             return Tensor(target.device, rank, origin, dtype, grad)
         if like is not None:
             return tensors.change(m, like, lambda tensor: Tensor(tensor.device, rank, tensor.origin, dtype, grad))
         named = "device" in call.keywords
         origin = moves.by_default(m, site)._replace(
-            how=how, call=None if named or weights else call.node, weights=weights
+            how=how, call=None if named or weights else call.node, weights=weights, size=size
         )
-        if _is_empty(call):
-            origin = origin._replace(empty=True)
         if named:
             origin = origin._replace(defaulted=defaults.left_to_none(m))
         default = m.read(m.process, process.LAYER_DEVICE) if weights else MISSING
@@ -166,12 +171,14 @@ def _legacy(m: Machine, call: Call) -> Value:
         tensors.on_host(m, call.site, "legacy", call.name, data, call.node_of(0))
     if target is None and process.default_device(m) != process.DEFAULT:
         return SOME_TENSOR
-    return Tensor(CPU, rank, moves.by_default(m, call.site)._replace(empty=not call.args), dtype)
+    return Tensor(CPU, rank, moves.by_default(m, call.site)._replace(size="" if call.args else "empty"), dtype)
 
 
 @models("torch.nn.Transformer.generate_square_subsequent_mask")
 def _causal_mask(m: Machine, call: Call) -> Value:
-    return make(m, call if len(call.args) < 2 else call.with_args([], {"device": call.args[1]}), 2)
+    return functions.triangular(
+        m, make(m, call if len(call.args) < 2 else call.with_args([], {"device": call.args[1]}), 2)
+    )
 
 
 @models(*tables.CPU_READERS)

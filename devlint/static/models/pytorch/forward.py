@@ -10,7 +10,7 @@ from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Value, alternatives, among
-from devlint.static.models.pytorch import process, tensors, weights, wrappers
+from devlint.static.models.pytorch import attention, process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of
@@ -39,6 +39,7 @@ def call(m: Machine, module: Module, arguments: Call) -> Value:
 def built_in(m: Machine, module: Module, arguments: Call) -> Value:
     name = module.kind
     weights.note_called(m, about(module).weights, arguments.site)
+    arguments = attention.without_unread_masks(m, module, arguments)
     if name == "Sequential":
         return _sequential(m, module, arguments)
     if name in layers.STACKS:

@@ -40,7 +40,11 @@ def apply(m: Machine, name: str, call: Call) -> Value:
     result = _shaped(m, name, operation, seen, call)
     if name == "detach":
         return tensors.change(m, result, lambda tensor: tensor._replace(grad="detached"))
-    return result
+    return triangular(m, result) if name in ("triu", "tril") else result
+
+
+def triangular(m: Machine, value: Value) -> Value:
+    return tensors.change(m, value, lambda tensor: tensor._replace(origin=tensor.origin._replace(triangular=True)))
 
 
 def _has_other(m: Machine, call: Call) -> bool:

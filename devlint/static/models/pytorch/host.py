@@ -8,11 +8,11 @@ from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
 from devlint.static.interpreter.heap import Handle, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.interpreter.values import Value, alternatives, among
 from devlint.static.models.pytorch import devices, process, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import CudaUsed, DeviceChosen, HiddenGpuUsed
-from devlint.static.trace.evidence import about
+from devlint.static.trace.evidence import about, symbol_kind
 from devlint.static.trace.values import DeviceValue, Origin
 
 FIRST_USE = Slot[tuple[Condition, Site | None]]((FALSE, None))  # When and where CUDA has read its environment.
@@ -39,8 +39,11 @@ def note_use(m: Machine, target: Value, site: Site, what: str, fixed: bool) -> N
     on_cuda = devices.where_kind(m, known, "cuda")
     if on_cuda != FALSE:
         touch(m, site, on_cuda)
-        if fixed or process.WORKER.of(m.process) is not None:
-            m.emit(CudaUsed(point(m, site), what, process.WORKER.of(m.process), fixed, on_cuda))
+        # A worker that only follows a tensor's device does not start CUDA.
+        own = [one.device for one in among(known, DeviceValue) if symbol_kind(one.device) != "input"]
+        gpu = next((device for device in own if device.kind in ("cuda", "symbolic")), None)
+        if gpu is not None and (fixed or process.WORKER.of(m.process) is not None):
+            m.emit(CudaUsed(point(m, site), what, process.WORKER.of(m.process), fixed, on_cuda, gpu))
         note_hidden(m, known, site)
     if not fixed:
         _note_choice(m, known, site)

@@ -43,7 +43,7 @@ def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
         if tensors.may_be_one(value):
             index = Operand(tensors.view(m, value), index_node, "any", "index")
             tensors.meet(m, m.site(node), "indexing", Operand(seen, node.value), index)
-    return tensors.reshape(m, seen, lambda rank: _rank_after(rank, [value for value, _ in parts]))
+    return tensors.reshape(m, seen, lambda rank: rank_after(rank, [value for value, _ in parts]))
 
 
 def _selects(index: Value) -> bool:
@@ -51,7 +51,7 @@ def _selects(index: Value) -> bool:
     return isinstance(index, Tensor) and bool(index.rank or index.dtype == "bool")
 
 
-def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
+def rank_after(rank: Rank, indices: list[Value]) -> Rank:
     removed = added = 0
     exact = rank is not None and rank != SOME
     kept = False
@@ -70,6 +70,11 @@ def _rank_after(rank: Rank, indices: list[Value]) -> Rank:
     return SOME if kept or added else None
 
 
+def _is_single(value: Value) -> bool:
+    """A value of one element is read as a number, wherever it is."""
+    return isinstance(value, Tensor) and (value.rank == 0 or value.origin.size == "one")
+
+
 def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript | None) -> bool:
     """With slices and integers this is a copy, which may cross devices. With a tensor index it may not."""
     if node is None or not applies(owner, key):
@@ -77,6 +82,6 @@ def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript
     indices = [one for one, _ in _parts(key, node.key)]
     if any(all(_selects(one) for _, one in alternatives(index)) for index in indices):
         target = Operand(tensors.view(m, owner), node.value)
-        source = Operand(tensors.view(m, value), None, "scalar")
+        source = Operand(m.map(tensors.view(m, value), lambda one: None if _is_single(one) else one), None, "scalar")
         tensors.meet(m, m.site(node), "assignment through a tensor index", target, source)
     return True

@@ -61,8 +61,9 @@ class TorchModule(Module):
         if name in layers.WEIGHT_ATTRIBUTES and own is not None and self.kind:
             return own
         if name in ("encoder", "decoder") and self.kind == "Transformer":
-            half = TorchModule(self.birth, self.site, "torch.nn.TransformerEncoderLayer")
-            about(half).weights = own
+            half = TorchModule(self.birth, self.site, f"torch.nn.Transformer{name.title()}")
+            half.cells["layers"] = layer = TorchModule(self.birth, self.site, f"{half.base}Layer")
+            about(layer).weights, layer.cells["batch_first"] = own, self.cells.get("batch_first")
             return half
         if isinstance(contents, Table) and name in contents.cells:
             return m.read(contents, name)
@@ -132,6 +133,8 @@ def method(m: Machine, module: AnyModule, name: str, call: Call) -> Value:
         module_moves.cast(m, module, name == "double", call.site)
         return module
     if name in _CHAINED:
+        if name in ("train", "eval"):
+            process.EVALUATING.set(m, m.process, name == "eval")
         if name == "apply" and _moves(m, call.get(0)):
             escapes.escape(m, module, call.site)
         return module

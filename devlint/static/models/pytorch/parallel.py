@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from devlint.knowledge.torch_api import cuda, layers
+from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, containers, escapes
@@ -10,7 +10,7 @@ from devlint.static.interpreter.conditions import FALSE
 from devlint.static.interpreter.heap import Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models, models_class
-from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
 from devlint.static.models.pytorch import (
     copies,
     devices,
@@ -139,7 +139,7 @@ def _note_replicated(m: Machine, wrapper: _Wrapper, site: Site) -> None:
 def _forward(m: Machine, wrapper: _Wrapper, arguments: Call) -> Value:
     kind, module, ids = wrappers.kind_of(wrapper), wrappers.inner(m, wrapper), wrapper.ids
     if kind == "DistributedDataParallel":
-        if not _without_gradients(m):
+        if not process.without_gradients(m):
             wrappers.FORWARDED.set(m, m.process, wrapper)
         if ids is not None:
             home = m.map(ids, lambda one: one and devices.of_tensor(m, weights.placement(m, wrapper)))
@@ -152,11 +152,6 @@ def _forward(m: Machine, wrapper: _Wrapper, arguments: Call) -> Value:
     plain = m.branch(without, lambda: forward.call_any(m, module, arguments))
     gathered = m.branch(on_gpus, lambda: _run_replica(m, wrapper, arguments))
     return plain if gathered is None else gathered if plain is None else m.choose(on_gpus, gathered, plain)
-
-
-def _without_gradients(m: Machine) -> bool:
-    decorators = (one for function in m.active for one in function.decorators if isinstance(one, Api))
-    return bool(process.NO_GRAD.of(m.process)) or any(one.name in cuda.NO_GRAD for one in decorators)
 
 
 def _on_gpu(m: Machine, wrapper: _Wrapper) -> bool:

@@ -6,12 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from devlint.knowledge.torch_api import cuda
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import Condition
 from devlint.static.interpreter.heap import NUMBER, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import MISSING, Value
+from devlint.static.interpreter.values import MISSING, Api, Value
 from devlint.static.trace.events import Entry, Point, Running
 from devlint.static.trace.values import CPU, DeviceValue
 
@@ -26,6 +27,7 @@ DEFAULT_SET_AT = Slot[Site | None](None)
 LAYER_DEVICE = Slot[Value](MISSING)  # Where new layers go, if not to the default device.
 SYNCHRONISATIONS = Slot(0)
 NO_GRAD = Slot[Value](False)
+EVALUATING = Slot(False)  # The latest switch of any model's mode was to `eval`.
 RUNNING = Slot[Running | None](None)
 REPLICA = Slot[Site | None](None)  # The DataParallel whose replica is running.
 BUILDING = Slot[Site | None](None)  # The call that builds the outermost module under construction.
@@ -78,6 +80,11 @@ def set_current_gpu(m: Machine, number: Value) -> None:
 
 def forget_current_gpu(m: Machine) -> None:
     m.set(m.process, CURRENT_GPU, Unknown())
+
+
+def without_gradients(m: Machine) -> bool:
+    decorators = (one for function in m.active for one in function.decorators if isinstance(one, Api))
+    return bool(NO_GRAD.of(m.process)) or any(one.name in cuda.NO_GRAD for one in decorators)
 
 
 def default_device(m: Machine) -> Value:

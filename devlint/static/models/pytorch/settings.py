@@ -113,6 +113,11 @@ def _set_default(m: Machine, call: Call) -> Value:
     return None
 
 
+@models("torch.get_default_device")
+def _get_default(m: Machine, call: Call) -> Value:
+    return process.default_device(m)
+
+
 @models("torch.Generator")
 def _generator(m: Machine, call: Call) -> Value:
     generator = host.Generator(m.guard, call.site, "torch.Generator")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from devlint.knowledge.torch_api import layers, libraries
 from devlint.static import ir
-from devlint.static.interpreter import classes, syntax
-from devlint.static.interpreter.heap import CONTENTS, Class, Instance, Unknown
+from devlint.static.interpreter import classes, escapes, syntax
+from devlint.static.interpreter.heap import CONTENTS, Class, Function, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
@@ -82,14 +84,26 @@ class LibraryModel(StandIn):
 
 def for_class(m: Machine, cls: Class, call: Call) -> StandIn:
     bodies = [ancestor.node.body for ancestor in classes.lineage(m, cls).order]
-    places_itself = any(map(m.domain.may_move, bodies))
+    places_itself = any(m.once((_moves, one), partial(_moves, m, one)) for one in classes.lineage(m, cls).order)
     builds_layers = any(not _WEIGHTED_NAMES.isdisjoint(syntax.summarise(body).calls) for body in bodies)
     module = StandIn(m, call)
     module.checks_input, module.takes_tensors = builds_layers and not places_itself, False
     module.cells.update(enumerate(value for value in call.values() if isinstance(value, Module)))
     if places_itself or any(devices_of(value) or devices.is_device(m, value) for value in call.values()):
         about(module).weights = Parameter(m.guard, SOME_TENSOR)
+    for value in call.values():
+        if isinstance(value, Seq | Table) and any(map(devices_of, value.values())):
+            escapes.escape(m, value, call.site)  # It may keep the container, and fill it later.
     return module
+
+
+def _moves(m: Machine, cls: Class) -> bool:
+    """Whether the class, or a helper that it calls, may move something."""
+    body, known = cls.node.body, cls.frame.unit.cells
+    helpers = (known.get(name) for owner, name in syntax.summarise(body).callees if not owner)
+    return m.domain.may_move(body) or any(
+        isinstance(one, Function) and m.domain.may_move(one.node.body) for one in helpers
+    )
 
 
 @models("torch.optim.swa_utils.AveragedModel")

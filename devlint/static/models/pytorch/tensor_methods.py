@@ -72,7 +72,7 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
     if name == "size":
         return Unknown("data", role=NUMBER) if arguments.values() else _shape(m, seen)
     if name in ("numel", "nelement"):
-        return tensors.change(m, seen, lambda tensor: 0 if tensor.origin.empty else Unknown("data", role=NUMBER))
+        return tensors.change(m, seen, _count)
     if name in ("dim", "ndimension"):
         return _dimensions(m, seen)
     if name in operations.NUMBER_METHODS or name == "tolist":
@@ -142,6 +142,10 @@ def _set_grad(m: Machine, receiver: Value, seen: Value, name: str, arguments: Ca
 
 def _requiring_grad(m: Machine, seen: Value, wanted: bool) -> Value:
     return tensors.change(m, seen, lambda one: one if one.unleafed else one._replace(grad="leaf" if wanted else ""))
+
+
+def _count(tensor: Tensor) -> Value:
+    return 0 if tensor.origin.size == "empty" else facts.count("data", least=1 if tensor.origin.size else 0)
 
 
 def _dimensions(m: Machine, seen: Value) -> Value:
@@ -230,7 +234,7 @@ class TensorModel(ValueModel[Value]):
         return ((TRUE, indexing.row(m, self.value)),), False
 
     def length(self, m: Machine) -> Value:
-        return 0 if isinstance(self.value, Tensor) and self.value.origin.empty else MISSING
+        return _count(self.value) if isinstance(self.value, Tensor) else MISSING
 
     def truth(self, m: Machine) -> Condition:
         return m.logic.fact(DATA)

@@ -183,7 +183,7 @@ def _result(a: Value, b: Value) -> Tensor:
         rank = SOME
     wide = any(tensor.dtype == "float64" and tensor.rank for tensor in (a, b))
     dtype = "float64" if wide else a.dtype if a.dtype == b.dtype else ""
-    origin = lead.origin._replace(empty=False) if lead.origin.empty else lead.origin
+    origin = lead.origin._replace(size="") if lead.origin.size else lead.origin
     return Tensor(lead.device, rank, origin, dtype, claim=lead.claim)
 
 
