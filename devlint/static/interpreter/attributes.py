@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import calls, classes, escapes, imports
-from devlint.static.interpreter.heap import CONTENTS, OPENED, Class, Function, Instance, Scope, Unknown
+from devlint.static.interpreter.heap import CONTENTS, OPENED, Class, Function, Instance, Scope, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, model_of
 from devlint.static.interpreter.values import MISSING, Api, Bound, Choice, Method, Package, Super, Value, alternatives
@@ -114,7 +114,10 @@ def store(m: Machine, owner: Value, name: str, value: Value, site: Site, node: i
 
 def forget(m: Machine, instance: Instance, name: str) -> None:
     """Code that was not followed may have set this attribute."""
-    if not any(model_of(one).lasts() for _, one in alternatives(instance.cells.get(name))):
+    old = instance.cells.get(name)
+    if isinstance(old, (Seq, Table)) and any(map(m.places, old.values())):
+        escapes.escape(m, old, None)  # It may have set an item instead, of a container that others share.
+    if not any(model_of(one).lasts() for _, one in alternatives(old)):
         m.write(instance, name, Unknown(name=name))
 
 
