@@ -25,6 +25,7 @@ DTYPE = Guess("is a dtype", "type dtype dtypes")
 HOST_DEVICE = Guess("may be the CPU on purpose", "cpu host offload offloading offloaded storage storing store")
 GPU_COUNT = Guess("counts GPUs", "ngpu ngpus n_gpu n_gpus num_gpu num_gpus num_devices gpus gpu_count gpu_num", "whole")
 WORLD_SIZE = Guess("is at least 1", "world worldsize")
+RANK = Guess("is the rank of the process", "rank local_rank global_rank world_rank", "whole")
 MODEL = Guess(
     "is a module",
     "model net network unet resnet encoder decoder autoencoder vocoder generator discriminator criterion",

@@ -13,6 +13,7 @@ _REWRITES = [
         (r"torch\.(?:serialization|functional|random)\.(\w+)", r"torch.\1"),
         (r"torch\.distributed\.distributed_c10d\.(\w+)", r"torch.distributed.\1"),
         (r"torch\.distributed\.(?:_composable\.)?fsdp(?:\.\w+)?\.(Fully\w+|fully_shard)", r"torch.distributed.fsdp.\1"),
+        (r"torch\.distributed\.checkpoint\.state_dict_(?:saver|loader)\.(\w+)", r"torch.distributed.checkpoint.\1"),
         (r"torch\.multiprocessing\.spawn\.(\w+)", r"torch.multiprocessing.\1"),
         (r"(?:lightning\.pytorch|pytorch_lightning|lightning\.fabric)(?:\.[a-z_.]+)?\.([A-Z]\w*)", r"lightning.\1"),
         (r"tqdm\.(?:auto|notebook|autonotebook|std)\.(\w+)", r"tqdm.\1"),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from devlint.static.checks.placement import (
-    cpu_alternatives,
     device_text,
     find_clash,
     gpu_alternatives,
@@ -15,7 +14,7 @@ from devlint.static.checks.placement import (
 from devlint.static.checks.run import Run
 from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
-from devlint.static.trace.events import Collective, Drawn, HostUse, Operand
+from devlint.static.trace.events import Drawn, HostUse, Operand
 from devlint.static.trace.evidence import symbol_kind
 
 _NEEDS = {
@@ -36,7 +35,6 @@ _NEEDS = {
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_on_host(run, event) for event in run.events(HostUse))
-    yield from (_collective(run, event) for event in run.events(Collective))
     yield from (_generator(run, event) for event in run.events(Drawn))
 
 
@@ -64,20 +62,6 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
             else:
                 found = run.report("DVL016", message, point, label, [why(tensor)], remedy, cause=point.site, fix=fix)
             return graded(found, point, tensor.device)
-    return None
-
-
-def _collective(run: Run, event: Collective) -> Diagnostic | None:
-    has_gpu = run.file.has_gpu
-    for also, backend in run.markers(event.point, event.backend):
-        for when, tensor in cpu_alternatives(run, event.point, event.operand) if backend.what == "nccl" else ():
-            chosen = tensor.origin.how in ("moved", "chosen") and not tensor.origin.fixed
-            if not chosen and run.happens(when, also, has_gpu):
-                name = name_of(event.operand, "this tensor")
-                message = f"{name} is on cpu, but NCCL's `{event.operation}` needs it on cuda"
-                related = [why(tensor), (backend.site, "the backend is NCCL")]
-                remedy = "make it on this rank's GPU, with `device=`"
-                return run.report("DVL018", message, event.point, "NCCL takes CUDA tensors only", related, remedy)
     return None
 
 

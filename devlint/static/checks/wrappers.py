@@ -19,6 +19,7 @@ from devlint.static.trace.events import (
     TrainedUnhooked,
     WrapperRead,
 )
+from devlint.static.trace.values import Device
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
@@ -79,6 +80,10 @@ def _replicated(run: Run, event: Replicated) -> Diagnostic | None:
     actual, expected = (clash.stray, clash.other) if clash.stray_operand is weights else (clash.other, clash.stray)
     if actual.device.kind == "cpu" and any(one.device.kind != "cpu" for _, one in tensors_in(event.weights)):
         return None  # The CPU was asked for; what that means for the wrapper is the user's business.
+    if actual.device == Device("cuda", 0) and getattr(expected.device.which, "source", "") == "rank":
+        message, label = "every rank puts the model on cuda:0", "each rank names its own GPU here"
+        remedy = "call `torch.cuda.set_device(local_rank)` first, or move the model to `local_rank`"
+        return run.report("DVL025", message, event.point, label, [why(actual)], remedy, cause=event.wrapper)
     message = (
         f"the model is on {device_text(actual.device)}, but {event.kind} needs it on {device_text(expected.device)}"
     )

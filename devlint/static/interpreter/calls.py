@@ -190,7 +190,7 @@ def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Valu
     frame = Frame(m.guard, function.closure.unit, function.closure)
     frame.function = function
     arguments.bind(m, frame, function, call, receiver)
-    m.calls = Calls(call.site, m.calls)
+    m.calls = Calls(call.site, m.calls, m.guard)
     spending, m.budget.spending = m.budget.spending, bool(runs) or frame.unit is not m.checked
     result = run_body(m, frame, function)
     m.budget.spending = spending

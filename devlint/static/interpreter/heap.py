@@ -81,6 +81,7 @@ class Unknown(Scope):
     site: Site | None = None
     optional: bool | None = None  # True for a parameter whose default is None; False for what is never None.
     least: int | None = None  # The lowest that it can be, if it is a number.
+    is_computed = False  # From other values, by a pure function.
     first_pass: FirstPass | None = None
     trust: int | None = None  # In facts about it, where its source and role do not say.
     birth = TRUE

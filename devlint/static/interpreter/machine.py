@@ -109,7 +109,7 @@ class Machine(Asker):
     def _nearest(self, site: Site) -> Site | None:
         calls = self.calls
         while site.path != self.checked.path and calls is not None:
-            site, calls = calls
+            site, calls = calls.site, calls.outer
         return site if site.path == self.checked.path else None
 
     def end(self) -> None:

@@ -22,6 +22,7 @@ def computed_from(m: Machine, how: Hashable, parts: Sequence[Value]) -> Unknown:
     if result is None:
         sources = {_source(m, part) for part in parts if not is_constant(part)}
         result = m.memo[key] = Unknown(next((source for source in _DOUBT if source in sources), "opaque"))
+        result.is_computed = True
     return result
 
 

@@ -102,6 +102,7 @@ class Calls(NamedTuple):
 
     site: Site
     outer: Calls | None
+    guard: Condition
 
 
 class Ended(NamedTuple):

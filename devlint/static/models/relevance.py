@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from devlint.knowledge import guesses
-from devlint.knowledge.torch_api import cuda, layers, operations, words
+from devlint.knowledge.torch_api import cuda, layers, operations, ranks, words
 from devlint.static import ir
 from devlint.static.interpreter import syntax
 from devlint.static.interpreter.heap import OPENED, Class, Function, Instance, Seq, Table, Unknown
@@ -29,6 +29,7 @@ _SIGNS = frozenset(
         *layers.MODULE_ONLY_METHODS,
         *cuda.CUDA_ONLY,
         *cuda.COLLECTIVES,
+        *ranks.WAITING_NAMES,
     }
 )
 _MAKES_A_TENSOR = frozenset(
@@ -40,7 +41,9 @@ _MAKES_A_TENSOR = frozenset(
     ]
 )
 _REGISTERS = words("Parameter Buffer register_buffer")
-_RESULTS = words("parse_args parse_known_args safe_load device is_available device_count getenv init_process_group")
+_RESULTS = words(
+    "parse_args parse_known_args safe_load device is_available device_count getenv init_process_group get_rank"
+)
 _ENTRY_POINTS = words("forward __getitem__")
 _MOVES = words("to cuda cpu to_empty type_as _apply set_device set_default_device")
 

@@ -29,6 +29,7 @@ from devlint.static.models.pytorch import (
     moves,
     optimizers,
     process,
+    ranks,
     tensor_methods,
     tensors,
     weights,
@@ -77,6 +78,8 @@ def _part(m: Machine, whole: Unknown, key: Hashable, name: str, by_attribute: bo
 def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
     if name in owner.cells:
         return m.read(owner, name)
+    if (of_rank := ranks.attribute(m, owner, name)) is not MISSING:
+        return of_rank
     if name == "device":
         return facts.derive(owner, name, name) if owner.source == "option" else devices.of_unknown(m, owner)
     if name == "type" and (owner.role is roles.DEVICE or (not owner.role and guessed(m, guesses.DEVICE, owner.name))):
@@ -255,6 +258,7 @@ class _UnknownModel(ValueModel[Unknown]):
 
     def method(self, m: Machine, name: str, arguments: Call) -> Value:
         receiver = self.value
+        ranks.note_method(m, receiver, name, arguments)
         if name in moves.MOVES and receiver.role is not roles.MODULE:
             return _move(m, receiver, name, arguments)
         if (
@@ -279,6 +283,8 @@ class _UnknownModel(ValueModel[Unknown]):
     def call(self, m: Machine, arguments: Call) -> Value:
         callee = self.value
         owner = callee.owner
+        if owner is not None:
+            ranks.note_method(m, owner, callee.name, arguments)
         submodule = isinstance(owner, Module) and not owner.open
         written = syntax.last_name(arguments.node.func) if arguments.node is not None else ""
         is_pair = len(arguments.args) == 2 and not arguments.keywords

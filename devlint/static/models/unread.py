@@ -11,7 +11,7 @@ from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Bound, Value, alternatives, is_constant
 from devlint.static.models import guessing
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import devices, optimizers, process
+from devlint.static.models.pytorch import devices, optimizers, process, ranks
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights, is_module
 from devlint.static.trace.values import Tensor
@@ -25,6 +25,7 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     if not isinstance(callee, Bound):
         return _hand_over(m, arguments)
     node = callee.function.node
+    ranks.note_unfollowed(m, callee.function, arguments.site)
     if isinstance(callee.receiver, Instance) and (node.name != "forward" or m.domain.may_move(node.body)):
         escapes.escape(m, callee.receiver, arguments.site)
     # A helper beside it may be the one that chooses.

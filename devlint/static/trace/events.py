@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from devlint.knowledge.torch_api.records import Accepts
 from devlint.static import ir
@@ -84,6 +84,46 @@ class Collective(NamedTuple):
     operation: str
     operand: Operand
     backend: Value  # Markers that name it.
+    shares_node: Condition  # Where this is not the first rank of its node, and sees the same GPUs as that one.
+
+
+class Sides(NamedTuple):
+    """Where a process of a job with several is the first, and where it is another."""
+
+    first: Condition
+    others: Condition
+
+
+# "waits" for all the ranks; "runs" or "trains" a DistributedDataParallel model; "restores" one or its optimizer;
+# "writes" or "reads" a file.
+StepKind: TypeAlias = Literal["waits", "may wait", "runs", "trains", "restores", "writes", "reads"]
+
+
+class RankStep(NamedTuple):
+    """A process does something that concerns the other ranks."""
+
+    point: Point
+    kind: StepKind
+    operation: str
+    sides: Sides
+    subject: Value
+
+
+class GpuNumbered(NamedTuple):
+    """A GPU is picked by a number that may be the global rank."""
+
+    point: Point
+    number: Unknown
+
+
+class RankGiven(NamedTuple):
+    """A number is the global rank."""
+
+    number: Unknown
+
+
+class OneNode(NamedTuple):
+    """The program shows that all its ranks are on one machine."""
 
 
 class Drawn(NamedTuple):

@@ -37,6 +37,7 @@ class Evidence:
     any_of: AnyModule | None = None  # It stands for each submodule of this one.
     given_device = False  # To the unread call that made it.
     fresh: Site | None = None  # The call of a class that made it, so it is no wrapper.
+    gathers_state = False  # It is sharded, so its `state_dict` needs every rank.
     # If it has to do with data
     unmoved: Site | None = None  # The loader that gave it, for as long as nothing unseen can have moved it.
     gives_batches = False

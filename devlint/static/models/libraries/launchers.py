@@ -8,7 +8,7 @@ from devlint.static.interpreter.heap import OPENED, Instance, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
-from devlint.static.models.pytorch import data, devices, module_moves, moves, process, tensors, weights, wrappers
+from devlint.static.models.pytorch import data, devices, module_moves, moves, process, ranks, tensors, weights, wrappers
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, is_module
 from devlint.static.trace.values import SOME_TENSOR, Device, DeviceValue, Module
@@ -21,9 +21,12 @@ _OTHER_METHODS = frozenset(["backward", "gather", "gather_for_metrics", "accumul
 
 class _Launcher(Instance):
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
-        return Method(self, name) if name in _PLACING_METHODS or name in _OTHER_METHODS else MISSING
+        return (
+            Method(self, name) if name in _PLACING_METHODS or name in _OTHER_METHODS else ranks.attribute(m, self, name)
+        )
 
     def method(self, m: Machine, name: str, call: Call) -> Value:
+        ranks.note_method(m, self, name, call)
         if name in ("gather", "gather_for_metrics"):
             return tensors.wrap(tensors.view(m, call.get(0)), sure=False)
         if name not in _PLACING_METHODS:

@@ -9,13 +9,23 @@ from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, ValueModel, models, models_values
-from devlint.static.interpreter.values import Value, alternatives
-from devlint.static.models.pytorch import copies, devices, distributed, moves, optimizers, tensors, weights, wrappers
+from devlint.static.interpreter.values import Value, alternatives, among
+from devlint.static.models.pytorch import (
+    copies,
+    devices,
+    distributed,
+    moves,
+    optimizers,
+    ranks,
+    tensors,
+    weights,
+    wrappers,
+)
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
 from devlint.static.trace.evidence import about, has_weights, is_module
-from devlint.static.trace.values import SOME_TENSOR, TENSOR, AnyModule, Marker, Module, StateDict, devices_of
+from devlint.static.trace.values import SOME_TENSOR, TENSOR, AnyModule, Marker, Module, StateDict, Tensor, devices_of
 
 _FILE = Slot(None)  # With a path, in the process: what this run has saved there.
 _KEYS_SEEN = Slot(None)  # With a state dict, in the process: the program may have allowed for a prefix.
@@ -24,6 +34,8 @@ _KEYS_SEEN = Slot(None)  # With a state dict, in the process: the program may ha
 def state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
     if isinstance(module, Unknown) and module.role is not roles.MODULE and about(module).weights is None:
         return Unknown(name="state_dict")
+    if about(module).gathers_state:
+        ranks.note(m, "waits", "state_dict", call.site)
     found = tuple(tensors.view(m, group) for group in weights.grouped(m, weights.of(m, module))) or (SOME_TENSOR,)
     prefix = None if call.values() else wrappers.prefix(m, module)
     return m.map(prefix, lambda one: StateDict(one.what if isinstance(one, Marker) else None, found, call.site))
@@ -45,6 +57,10 @@ def load_state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
     ):
         earlier = None  # Its keys may have been renamed.
     m.emit(WeightsLoaded(point(m, call.site), wrappers.prefix(m, module), state, lenient, on_meta, earlier))
+    if about(module).gathers_state:
+        ranks.note(m, "waits", "load_state_dict", call.site)
+    elif any(m.read(one, wrappers.HOOKED, None) for one in found):
+        ranks.note(m, "restores", "weights" if is_from_file(m, given) else "", call.site, found[0])
     if assigns is True:
         optimizers.note_replaced(m, found, Marker("assign=True", call.site))
     if assigns is not False:
@@ -64,6 +80,12 @@ def source_of(value: Value) -> EarlierFile | None:
     whole = value if about(value).read_from or len(value.parents) != 1 or not value.name else value.parents[0]
     file = about(whole).read_from
     return file and EarlierFile(file[0], None if whole is value else value.name, whole)
+
+
+def is_from_file(m: Machine, value: Value) -> bool:
+    if isinstance(value, StateDict):
+        return any(one.origin.how == "loaded" for seen in value.tensors for one in among(seen, Tensor))
+    return source_of(value) is not None
 
 
 def note_keys_seen(m: Machine, value: Value) -> None:
@@ -117,6 +139,7 @@ def _save(m: Machine, call: Call) -> Value:
     if isinstance(saved, Table):
         contents = {key: m.read(saved, key) for key in saved.cells if isinstance(key, str)}
     contents = {key: m.map(value, lambda one: _as_state(m, one, None, call)) for key, value in contents.items()}
+    ranks.note(m, "writes", "", call.site, _file(call.get(1, "f"))[1])
     m.emit(Written(point(m, call.site), _file(call.get(1, "f"))[1], contents))
     return None
 
@@ -172,6 +195,7 @@ def _load(m: Machine, call: Call) -> Value:
     onto_first = given is not None and distributed.every_rank_on_first_gpu(m, target)
     mapped = given is not None or call.node is None or is_mapped_as_written(call.node, call.name, call.open_keywords)
     m.emit(Loaded(point(m, call.site), call.name, mapped, onto_first), even_if_expected=True)
+    ranks.note(m, "reads", "", call.site, _file(call.get(0, "f"))[1])
 
     def place(seen: Value) -> Value:
         moved = seen if given is None else moves.relocate(m, seen, target, call.site)

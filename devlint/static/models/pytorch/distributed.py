@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from devlint.knowledge.torch_api import cuda, libraries
+from devlint.knowledge.torch_api.ranks import WAITING_FUNCTIONS
+from devlint.static.diagnostic import Site
 from devlint.static.interpreter import calls, containers, facts, truth
-from devlint.static.interpreter.conditions import FALSE
-from devlint.static.interpreter.heap import Seq, Unknown
+from devlint.static.interpreter.conditions import FALSE, Condition
+from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
-from devlint.static.interpreter.values import Value
-from devlint.static.models.pytorch import host, optimizers, process, tensors
+from devlint.static.interpreter.values import Choice, Value, among
+from devlint.static.models.pytorch import host, optimizers, process, ranks, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import Collective, Operand, ProcessStarted
 from devlint.static.trace.values import Device, DeviceValue, Marker
@@ -53,7 +55,10 @@ def _init_process_group(m: Machine, call: Call) -> Value:
         is_nccl = backend == "nccl" or getattr(backend, "name", "") == "torch.distributed.Backend.NCCL"
         return Marker("nccl" if is_nccl else "", call.site)
 
-    m.write(m.process, host.BACKEND, m.map(call.get(0, "backend"), name_of), None)
+    m.write(m.process, ranks.BACKEND, m.map(call.get(0, "backend"), name_of), None)
+    ranks.note_start(m, call)
+    if call.has(None, "device_id"):
+        process.forget_current_gpu(m)
     return None
 
 
@@ -62,40 +67,65 @@ def _new_group(m: Machine, call: Call) -> Value:
     return Marker("nccl", call.site) if call.get(2, "backend") == "nccl" else Unknown()
 
 
-@models("torch.distributed.get_rank")
-def _get_rank(m: Machine, call: Call) -> Value:
-    return process.rank(m, "rank")
+@models("torch.distributed.destroy_process_group")
+def _destroy_process_group(m: Machine, call: Call) -> Value:
+    if not call.values():
+        m.write(m.process, ranks.BACKEND, None, None)
+    return None
+
+
+@models("torch.distributed.get_rank", "torch.distributed.get_world_size")
+def _about_group(m: Machine, call: Call) -> Value:
+    if call.get(0, "group") is not None:
+        return Unknown(role=NUMBER)
+    return process.rank(m, "rank") if call.name.endswith("rank") else ranks.world_size(m)
+
+
+@models("torch.distributed.is_available")
+def _is_available(m: Machine, call: Call) -> Value:
+    return True
 
 
 @models("torch.distributed.is_initialized")
 def _is_initialised(m: Machine, call: Call) -> Value:
-    started = m.where(m.read(m.process, host.BACKEND, None), bool)
-    unseen = facts.ask(m, process.rank(m, "rank"), "has started")
-    return truth.as_value(m, started if host.BACKEND in m.process.cells else unseen)
+    return truth.as_value(m, ranks.has_started(m))
 
 
-@models(*cuda.COLLECTIVES, prefix="torch.distributed.")
+@models(*WAITING_FUNCTIONS, *(f"torch.distributed.{name}" for name in cuda.COLLECTIVES))
 def _collective(m: Machine, call: Call) -> Value:
-    name = call.name.rpartition(".")[2]
+    name, group_position = call.name.rpartition(".")[2], WAITING_FUNCTIONS.get(call.name)
+    if call.name in WAITING_FUNCTIONS:
+        ranks.note_call(m, name, call, group_position)
+    else:
+        ranks.note(m, "may wait", name, call.site)
+    if name not in cuda.COLLECTIVES or call.name.startswith("accelerate"):
+        return calls.unfollowed(m, call)
     position, keyword = cuda.COLLECTIVES[name]
-    backend = m.read(m.process, host.BACKEND, None)
-    in_group = call.keywords.get("group") is not None or len(call.args) > position + 2 - (name == "all_gather")
-    if isinstance(group := call.keywords.get("group"), Marker):
-        backend, in_group = group, False
-    if backend is not None and not in_group and not call.open_keywords:
-        operand = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword))
-        m.emit(Collective(point(m, call.site), name, operand, backend))
-        if name == "all_gather" and isinstance(outputs := call.get(0, "tensor_list"), Seq):
-            operand = Operand(tensors.view(m, m.one_of(outputs.contents[0])), call.node_of(0), nested=True)
-            m.emit(Collective(point(m, call.site), name, operand, backend))
+    group = Unknown() if call.open_keywords else call.get(group_position or 2, "group")
+    operand = Operand(tensors.view(m, call.get(position, keyword)), call.node_of(position, keyword))
+    note_sent(m, name, operand, group, call.site)
+    if name == "all_gather" and isinstance(outputs := call.get(0, "tensor_list"), Seq):
+        operand = Operand(tensors.view(m, m.one_of(outputs.contents[0])), call.node_of(0), nested=True)
+        note_sent(m, name, operand, group, call.site)
     return Unknown()
+
+
+def note_sent(m: Machine, operation: str, operand: Operand, group: Value, site: Site) -> None:
+    backend = m.read(m.process, ranks.BACKEND, None) if group is None else group
+    if among(backend, Marker):
+        # Where picking a GPU is an option, leaving it out is for a job with one process on each node.
+        is_optional = isinstance(m.process.cells.get(process.CURRENT_GPU), Choice)
+        m.emit(Collective(point(m, site), operation, operand, backend, FALSE if is_optional else shares_node(m)))
+
+
+def shares_node(m: Machine) -> Condition:
+    """Where this is not the first rank, and sees the same GPUs as that one."""
+    if ranks.BACKEND not in m.process.cells or host.MASKED_AT.of(m.process) is not None:
+        return FALSE
+    return ranks.sides(m).others
 
 
 def every_rank_on_first_gpu(m: Machine, target: Value) -> bool:
     """Whether processes other than the first can be here, and all name GPU 0."""
-    if m.read(m.process, host.BACKEND, None) is None or host.MASK in m.process.cells:
-        return False
-    others = m.logic.both(*(facts.exceeds(m, process.rank(m, name), 0) for name in ("rank", "local_rank")))
     on_first = m.where(target, lambda one: isinstance(one, DeviceValue) and one.device == Device("cuda", 0))
-    started = m.where(m.read(m.process, host.BACKEND, None), bool)
-    return m.possible(m.logic.both(m.logic.both(others, on_first), started))
+    return m.possible(m.logic.both(shares_node(m), on_first))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from devlint.knowledge.torch_api.ranks import VARIABLES
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import calls, imports
@@ -10,13 +11,12 @@ from devlint.static.interpreter.heap import Handle, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Value
-from devlint.static.models.pytorch import host, process
+from devlint.static.models.pytorch import host, process, ranks
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import VisibleDevicesSet
 from devlint.static.trace.values import Marker
 
 CHECKS_WITHOUT_CUDA = Slot(False)  # `is_available` has been told not to start CUDA.
-_RANKS = {"RANK": "rank", "SLURM_PROCID": "rank", "LOCAL_RANK": "local_rank", "SLURM_LOCALID": "local_rank"}
 
 
 class _Environment(Handle):
@@ -49,8 +49,10 @@ def of(m: Machine) -> Value:
 def _variable(m: Machine, key: Value, default: Value) -> Value:
     if not isinstance(key, str):
         return Unknown("option")
-    if key in _RANKS:
-        return process.rank(m, _RANKS[key])
+    if key in VARIABLES:
+        return process.rank(m, VARIABLES[key])
+    if key == "WORLD_SIZE":
+        return ranks.world_size(m)
     option = m.once(("environment", key), lambda: Unknown("option", key.lower()))
     if isinstance(default, str):
         option.default = default
@@ -60,6 +62,8 @@ def _variable(m: Machine, key: Value, default: Value) -> Value:
 def _set_variable(m: Machine, key: Value, value: Value, site: Site) -> None:
     if key == "PYTORCH_NVML_BASED_CUDA_CHECK":
         CHECKS_WITHOUT_CUDA.set(m, m.process, True)
+    if key == "MASTER_ADDR":
+        ranks.note_address(m, value)
     if key != "CUDA_VISIBLE_DEVICES":
         return
     touched, first = host.FIRST_USE.of(m.process)

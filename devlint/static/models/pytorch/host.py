@@ -9,7 +9,7 @@ from devlint.static.interpreter.heap import Handle, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Value, alternatives, among
-from devlint.static.models.pytorch import devices, process, tensors
+from devlint.static.models.pytorch import devices, process, ranks, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import CudaUsed, DeviceChosen, HiddenGpuUsed
 from devlint.static.trace.evidence import about, symbol_kind
@@ -18,7 +18,6 @@ from devlint.static.trace.values import DeviceValue, Origin
 FIRST_USE = Slot[tuple[Condition, Site | None]]((FALSE, None))  # When and where CUDA has read its environment.
 MASK = Slot[Value](None)  # CUDA_VISIBLE_DEVICES, if it was set in time.
 MASKED_AT = Slot[Site | None](None)
-BACKEND = Slot[Value](None)  # Markers that name the process group's.
 
 
 def touch(m: Machine, site: Site, when: Condition = TRUE) -> None:
@@ -45,6 +44,7 @@ def note_use(m: Machine, target: Value, site: Site, what: str, fixed: bool) -> N
         if gpu is not None and (fixed or process.WORKER.of(m.process) is not None):
             m.emit(CudaUsed(point(m, site), what, process.WORKER.of(m.process), fixed, on_cuda, gpu))
         note_hidden(m, known, site)
+        ranks.note_gpu(m, known, site)
     if not fixed:
         _note_choice(m, known, site)
 

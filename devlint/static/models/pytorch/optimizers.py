@@ -16,7 +16,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, models, models_class
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives, among
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import tensors, weights
+from devlint.static.models.pytorch import process, ranks, tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import LiveStateEdited, OptimizerUsed, StepCountersMoved
@@ -191,6 +191,8 @@ def _load_state(m: Machine, optimizer: Optimizer, call: Call) -> None:
     given = call.get(0, "state_dict")
     state = given.cells.get("state") if isinstance(given, Table) else None
     is_own = isinstance(state, StateView) and state.optimizer is optimizer
+    if not is_own:
+        ranks.note(m, "restores", "optimizer's state", call.site, optimizer)
     for one in optimizer.history.watched:
         if not is_own or m.read(optimizer, (_STATE, one)) is not None:
             loaded = _state_at(m, m.read(one, TENSOR), "loaded", call.site) if optimizer.stateful else None
@@ -230,7 +232,8 @@ def _use(m: Machine, optimizer: Optimizer, site: Site, steps: bool) -> None:
     history, replaced = optimizer.history, m.read(optimizer, _REPLACED, None)
     kind = optimizer.cls.node.name if optimizer.cls else optimizer.kind
     seen = set()
-    for one in history.watched if history.confirmed else ():
+    # While a replica runs, the parameters stand for its copies, which no optimizer holds.
+    for one in history.watched if history.confirmed and process.REPLICA.of(m.process) is None else ():
         built, now, state = m.read(optimizer, (_BUILT, one)), m.read(one, TENSOR), m.read(optimizer, (_STATE, one))
         moved = any(other is not None and _where(other) != _where(now) for other in (built, state))
         if (moved or replaced is not None) and (places := (built, now, state)) not in seen:

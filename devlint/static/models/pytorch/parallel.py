@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -14,18 +16,21 @@ from devlint.static.interpreter.values import MISSING, Choice, Value, alternativ
 from devlint.static.models.pytorch import (
     copies,
     devices,
+    distributed,
     forward,
+    module_moves,
     modules,
     moves,
     optimizers,
     process,
+    ranks,
     tensors,
     weights,
     wrappers,
 )
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import Replicated
+from devlint.static.trace.events import Operand, Replicated
 from devlint.static.trace.evidence import about, has_weights
 from devlint.static.trace.values import (
     SOME,
@@ -36,6 +41,7 @@ from devlint.static.trace.values import (
     Marker,
     Module,
     Origin,
+    Parameter,
     Tensor,
     devices_of,
 )
@@ -45,6 +51,7 @@ from devlint.static.trace.values import (
 class _Wrapper(modules.TorchModule):
     ids: Value = MISSING
     output: Value = None
+    syncs_buffers = False
 
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
         if name in layers.MODULE_METHODS or name == "training" or name.startswith(("__", *modules.REGISTRIES)):
@@ -78,11 +85,40 @@ def _initialise(m: Machine, wrapper: _Wrapper, call: Call) -> None:
     wrapper.site = call.site
     found = [one for inside in _modules(m, module) for one in weights.of(m, inside)]
     if wrappers.kind_of(wrapper) == "DistributedDataParallel":
-        for one in found:
-            m.write(one, wrappers.HOOKED, Marker("wrapped", call.site), None)
-            m.write(one, wrappers.UNHOOKED, None, None)
-        if found and wrapper.ids is not None:
-            _note_replicated(m, wrapper, call.site)
+        _distribute(m, wrapper, found, call)
+    elif containers.length(m, wrapper.ids) == 1:  # With one GPU the wrapper moves the model itself.
+        for inside in _modules(m, module):
+            home = _gpu_at(m, wrapper.ids, 0)
+            m.branch(process.has_gpu(m), functools.partial(module_moves.move, m, inside, home, call.site, None))
+
+
+def _distribute(m: Machine, wrapper: _Wrapper, found: list[Parameter], call: Call) -> None:
+    for one in found:
+        m.write(one, wrappers.HOOKED, Marker("wrapped", call.site), None)
+        m.write(one, wrappers.UNHOOKED, None, None)
+    ranks.note_call(m, "DistributedDataParallel", call)
+    group = Unknown() if call.open_keywords else call.get(None, "process_group")
+    wrapper.syncs_buffers = group is None and not call.has(4, "broadcast_buffers", "forward_sync_buffers")
+    if wrapper.ids is not None:
+        ranks.note_gpu(m, _gpu_at(m, wrapper.ids, 0), call.site)
+        _note_replicated(m, wrapper, call.site)
+    if wrapper.ids is None or _gpu_at(m, wrapper.ids, 0) == DeviceValue(Device("cuda", 0)):
+        for part in weights.grouped(m, found):
+            operand = Operand(tensors.view(m, part), None, role="weights")
+            distributed.note_sent(m, "DistributedDataParallel", operand, group, call.site)
+
+
+def _note_forward(m: Machine, wrapper: _Wrapper, site: Site) -> None:
+    """Before each pass, DistributedDataParallel broadcasts the model's buffers."""
+    parts = weights.tree(wrapper) if wrapper.syncs_buffers else []
+    buffers = [one for one in parts if isinstance(one, Parameter) and one.kind != "parameter"]
+    if not process.without_gradients(m):
+        wrappers.FORWARDED.set(m, m.process, wrapper)
+        ranks.note(m, "trains", "", site)
+    if buffers or any(isinstance(one, Module) and "BatchNorm" in one.kind for one in parts):
+        ranks.note(m, "runs", "", site)
+    for part in weights.grouped(m, buffers):
+        distributed.note_sent(m, "broadcast", Operand(tensors.view(m, part), None, role="weights"), None, site)
 
 
 @models("torch.nn.parallel.data_parallel")
@@ -110,7 +146,11 @@ def _shard(m: Machine, call: Call) -> Value:
     escapes.escape(m, module, call.site)
     for one in _modules(m, module):
         wrappers.MOVES_INPUT.set(m, one, True)
-    return module if call.name.endswith("fully_shard") else Unknown(role=roles.MODULE)
+    if call.name.endswith("fully_shard"):
+        return module
+    sharded = Unknown(role=roles.MODULE)
+    about(sharded).gathers_state = not call.has(1, "process_group", "device_mesh") and not call.open_keywords
+    return sharded
 
 
 def _gpu_at(m: Machine, ids: Value, position: int) -> Value:
@@ -139,8 +179,7 @@ def _note_replicated(m: Machine, wrapper: _Wrapper, site: Site) -> None:
 def _forward(m: Machine, wrapper: _Wrapper, arguments: Call) -> Value:
     kind, module, ids = wrappers.kind_of(wrapper), wrappers.inner(m, wrapper), wrapper.ids
     if kind == "DistributedDataParallel":
-        if not process.without_gradients(m):
-            wrappers.FORWARDED.set(m, m.process, wrapper)
+        _note_forward(m, wrapper, arguments.site)
         if ids is not None:
             home = m.map(ids, lambda one: one and devices.of_tensor(m, weights.placement(m, wrapper)))
             arguments = _scatter(m, arguments, home, arguments.site)

@@ -9,7 +9,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Value, is_constant
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import checkpoints, devices, process
+from devlint.static.models.pytorch import checkpoints, devices, process, ranks
 from devlint.static.trace import roles
 from devlint.static.trace.events import GpuCountOption
 from devlint.static.trace.values import DeviceValue, Parameter, Tensor
@@ -22,7 +22,9 @@ def relate(m: Machine, op: str, a: Value, b: Value) -> Condition | None:
         if isinstance(a, str) and "." in a:
             checkpoints.note_keys_seen(m, b)
         return devices.mentions(m, b, a) if isinstance(a, str) else None
-    for one in (a, b):
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, Unknown):
+            ranks.note_compared(m, one, other)
         if isinstance(one, Unknown) and one.source in ("option", "rank"):
             _note_count(m, one)
     if op == "==":

@@ -11,7 +11,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Entered, ValueModel, models, models_values
 from devlint.static.interpreter.values import MISSING, Value, alternatives, among
-from devlint.static.models.pytorch import contexts, defaults, devices, environment, host, moves, process
+from devlint.static.models.pytorch import contexts, defaults, devices, environment, host, moves, process, ranks
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import CurrentGpuUsed, GpuMadeDefault
 from devlint.static.trace.evidence import about, is_tensor
@@ -62,7 +62,9 @@ def _accelerator(m: Machine, call: Call) -> Value:
 @models("torch.cuda.set_device", "torch.accelerator.set_device_index", "torch.accelerator.set_device_idx")
 def _set_device(m: Machine, call: Call) -> Value:
     number = m.map(call.get(0, "device"), devices.gpu_number)
-    host.note_hidden(m, m.map(number, lambda one: DeviceValue(Device("cuda", devices.gpu_number(one)))), call.site)
+    target = m.map(number, lambda one: DeviceValue(Device("cuda", devices.gpu_number(one))))
+    host.note_hidden(m, target, call.site)
+    ranks.note_gpu(m, target, call.site)
     if call.name.startswith("torch.cuda"):
         host.needs_cuda(m, call.site, "`torch.cuda.set_device()`")
     process.set_current_gpu(
