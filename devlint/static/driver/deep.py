@@ -12,6 +12,7 @@ import libcst
 
 _RECURSION_LIMIT = 60_000
 _STACK_MEGABYTES = (255, 64, 16)  # Address space, not memory. Windows allows less than 256, and `ulimit -v` less still.
+_FRAME_SLOTS = 1 << 17  # Blocks come in powers of two, so as many again are left over.
 _ONE_AT_A_TIME = threading.Lock()  # The limit belongs to the process, so one check must not lower it under another.
 
 
@@ -21,7 +22,7 @@ def run_deep(work: Callable[[], None]) -> None:
 
     def target() -> None:
         try:
-            work()
+            _with_room(work)
         except BaseException as error:
             errors.append(error)
 
@@ -37,6 +38,19 @@ def run_deep(work: Callable[[], None]) -> None:
         undo.close()  # Not after Ctrl-C: the thread is still running then, and may be deeper than the old limit.
     if errors:
         raise errors[0]
+
+
+def _with_room(work: Callable[[], None]) -> None:
+    """Call `work` from a frame so large that the block which CPython gets for it has room for all the later frames.
+
+    Otherwise it maps and unmaps a small block each time that the depth of calls crosses the end of one.
+    """
+
+    def call() -> None:
+        work()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_FRAME_SLOTS)
+    call()
 
 
 def _take_shortcuts(undo: contextlib.ExitStack) -> None:
