@@ -29,7 +29,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_current(run, event) for event in run.events(CurrentGpuUsed))
     choices: dict[tuple[int, Condition], DeviceChosen] = {}
     for choice in run.events(DeviceChosen):
-        choices.setdefault((choice.point.entry.number, choice.not_cuda), choice)
+        if choice.point.site.path == run.path:  # What a library allows for says nothing of the program.
+            choices.setdefault((choice.point.entry.number, choice.not_cuda), choice)
     explained = set()  # The loaders in whose workers a use has been found.
     for use in run.events(CudaUsed):
         if use.in_worker is None:

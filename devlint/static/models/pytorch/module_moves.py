@@ -109,7 +109,7 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
         elif depth and isinstance(value, (Parameter, Module)):
             for one in [value] if isinstance(value, Parameter) else weights.of(m, value):
                 held = left._replace(kind=left.kind if left.kind == "dict" else "list")
-                m.set(one, TENSOR, m.map(one.cells[TENSOR], lambda tensor, held=held: mark(tensor, held, 0)))  # type: ignore[misc]
+                m.write(one, TENSOR, m.map(one.cells[TENSOR], lambda tensor, held=held: mark(tensor, held, 0)))  # type: ignore[misc]
         elif (
             isinstance(value, Seq)
             and depth < 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devlint.knowledge import guesses
 from devlint.static.interpreter import facts, truth
-from devlint.static.interpreter.conditions import OPAQUE, Condition
+from devlint.static.interpreter.conditions import OPAQUE, SUSPECT, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Value, is_constant
@@ -53,5 +53,6 @@ def _equal(m: Machine, a: Value, b: Value) -> Condition | None:
         return m.logic.both(facts.equals(m, a, "cuda"), facts.ask(m, a, b))
     if not is_constant(b) and any(isinstance(one, Unknown) and one.role is roles.SHAPE for one in (a, b)):
         # Comparing shapes is how code finds out that a placeholder has yet to be replaced.
-        return truth.holds(m, "==", (a, b), OPAQUE)
+        of_placeholder = any(isinstance(one, Unknown) and one.source == "suspect" for one in (a, b))
+        return truth.holds(m, "==", (a, b), SUSPECT if of_placeholder else OPAQUE)
     return None

@@ -109,7 +109,8 @@ def _set_default(m: Machine, call: Call) -> Value:
 
     target = moves.settle(m, m.map(call.get(0, "device", "t"), device_of), call.site, "the default device")
     m.write(m.process, process.DEFAULT_DEVICE, target, process.DEFAULT)
-    process.DEFAULT_SET_AT.set(m, m.process, call.site)
+    if target not in (process.DEFAULT, devices.HOST):
+        process.DEFAULT_SET_AT.set(m, m.process, call.site)
     if any(one.device.kind not in ("cpu", "meta") for one in among(target, DeviceValue)):
         m.emit(GpuMadeDefault("on import" if imports.would_run_on_import(m) else "when run"), even_if_expected=True)
     return None

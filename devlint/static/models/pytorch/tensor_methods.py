@@ -12,7 +12,7 @@ from devlint.static.interpreter.conditions import DATA, TRUE, Condition
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models_values
-from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Method, Value, alternatives, among
 from devlint.static.models.pytorch import (
     devices,
     factories,
@@ -160,7 +160,9 @@ def _dimensions(m: Machine, seen: Value) -> Value:
 def _shape(m: Machine, seen: Value) -> Value:
     if all(isinstance(one, Tensor) and one.rank == 0 for _, one in alternatives(seen)):
         return m.seq([], "tuple")
-    return Unknown("data", role=roles.SHAPE)
+    # A test of a placeholder's shape is likely the one that keeps it from being used.
+    is_placeholder = any(one.origin.size in ("empty", "one") for one in among(seen, Tensor))
+    return Unknown("suspect" if is_placeholder else "data", role=roles.SHAPE)
 
 
 def attribute(m: Machine, receiver: Value, name: str, node: ir.Expr | None) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts
-from devlint.static.interpreter.conditions import FALSE, Condition
+from devlint.static.interpreter.conditions import FALSE, FLAG, Condition
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Alternatives, Choice, Value, alternatives, among, is_constant
@@ -76,6 +76,7 @@ def _view_of_unknown(m: Machine, unknown: Unknown) -> Value:
     if seen is None:
         symbol = facts.derive(unknown.root or unknown, "device", "device", roles.DEVICE)
         about(symbol).carried = True
+        symbol.trust = FLAG if unknown.source == "input" else symbol.trust  # A caller keeps its inputs together.
         rank = SOME if about(unknown).batched else None
         seen = Tensor(Device("symbolic", symbol), rank, Origin("input", unknown.site))
     if surely(unknown) and IS_TENSOR not in unknown.answers:
