@@ -37,6 +37,29 @@ def test_nccl_takes_gpu_tensors_and_objects(gpu, tmp_path):
         dist.destroy_process_group()
 
 
+def test_nccl_refuses_what_ddp_and_the_functional_collectives_send_from_the_cpu(gpu, tmp_path):
+    from torch.distributed import _functional_collectives as functional
+
+    refused = pytest.raises(RuntimeError, match="No backend type associated with device type cpu")
+    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        with refused:
+            nn.parallel.DistributedDataParallel(nn.Linear(4, 2))
+        nn.parallel.DistributedDataParallel(nn.Linear(4, 2), process_group=dist.new_group(backend="gloo"))
+        model = nn.Linear(4, 2).to(gpu)
+        model.register_buffer("seen", torch.zeros(1, device=gpu))
+        wrapper = nn.parallel.DistributedDataParallel(model)
+        wrapper(torch.ones(3, 4, device=gpu)).sum().backward()
+        model.seen = torch.zeros(1)
+        with refused:
+            wrapper(torch.ones(3, 4, device=gpu))
+        assert functional.all_reduce(torch.ones(1, device=gpu), "sum", dist.group.WORLD).item() == 1
+        with refused:
+            functional.all_reduce(torch.ones(1), "sum", dist.group.WORLD)
+    finally:
+        dist.destroy_process_group()
+
+
 def check_collectives(rank):
     mine = torch.full((2,), rank + 1.0).cuda()
     for operation, expected in ((dist.ReduceOp.SUM, 3), (dist.ReduceOp.AVG, 1.5)):

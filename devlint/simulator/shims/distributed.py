@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,12 +21,14 @@ from devlint.simulator.core.tags import CPU, gpu, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.failure import Failure, fail
 
-# Only Python calls these methods. DDP's C++ code, which moves its tensors in ways that cannot be seen, does not.
+# Only Python calls these methods. The C++ code of DDP and of the functional collectives is checked where it is entered.
 _COLLECTIVES = """
     allreduce allreduce_coalesced broadcast reduce allgather _allgather_base allgather_coalesced all_gather_single
     allgather_into_tensor_coalesced gather scatter reduce_scatter _reduce_scatter_base reduce_scatter_single
     reduce_scatter_tensor_coalesced alltoall alltoall_base all_to_all_single send recv recv_anysource
 """
+_FUNCTIONAL = "all_reduce all_reduce_coalesced broadcast all_gather_tensor reduce_scatter_tensor all_to_all_single"
+_MAKE_ON_GPU = "make it on this rank's GPU, or use a group that has Gloo as well"
 
 # The work begun in each group's open batch. NCCL runs a batch as one piece of work, which Gloo cannot.
 _batches: dict[Any, list[Any]] = {}
@@ -50,6 +53,40 @@ def install(patches: Patches) -> None:
     patches.wrap(dist.ProcessGroup, "barrier", _barrier)
     for name in _COLLECTIVES.split():
         patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, name))
+    for name in ("_verify_params_across_processes", "_broadcast_coalesced"):
+        patches.wrap(dist, name, _share_model)
+    patches.on_import("torch.distributed._functional_collectives", functools.partial(_patch_functional, patches))
+
+
+def _patch_functional(patches: Patches, module: ModuleType) -> None:
+    for name in _FUNCTIONAL.split():
+        patches.wrap(module, name, functools.partial(_functional, name))
+
+
+def _functional(name: str, collective: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if not torch.compiler.is_compiling():
+        for group in (one for one in (*args, *kwargs.values()) if isinstance(one, dist.ProcessGroup)):
+            _refuse_cpu(group, args[:1], f"an NCCL group's {name}() is given a CPU tensor", _MAKE_ON_GPU)
+    return collective(*args, **kwargs)
+
+
+def _share_model(share: Callable[..., Any], group: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    message = "DistributedDataParallel sends a parameter or buffer that is on the CPU through an NCCL group"
+    _refuse_cpu(group, tensors, message, "move the model to this rank's GPU before wrapping it, and keep it there")
+    return share(group, tensors, *args, **kwargs)
+
+
+def _refuse_cpu(group: Any, tensors: Any, message: str, advice: str) -> None:
+    __tracebackhide__ = True
+    if not _is_gpu_only(group):
+        return
+    with torch._C.DisableTorchFunction():
+        stray = next((t for t in tensors_in(tensors) if not tag_of(t).on_gpu and not tag_of(t).doubt), None)
+    if stray is not None:
+        error = RuntimeError("No backend type associated with device type cpu")
+        fail(error, Failure(message, {"the tensor": stray}, "DVL018", f"NCCL takes only GPU tensors: {advice}"))
 
 
 def _let_gloo_finish() -> None:
@@ -124,14 +161,7 @@ def _end_batch(end: Callable[..., Any], group: Any, device: torch.device) -> Any
 
 def _collective(name: str, collective: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if _is_gpu_only(group):
-        with torch._C.DisableTorchFunction():
-            stray = next((t for t in tensors_in(args) if not tag_of(t).on_gpu and not tag_of(t).doubt), None)
-        if stray is not None:
-            advice = "NCCL takes only GPU tensors: make it on this rank's GPU, or use a group that has Gloo as well"
-            message = f"an NCCL group's {name}() is given a CPU tensor"
-            error = RuntimeError("No backend type associated with device type cpu")
-            fail(error, Failure(message, {"the tensor": stray}, "DVL018", advice))
+    _refuse_cpu(group, args, f"an NCCL group's {name}() is given a CPU tensor", _MAKE_ON_GPU)
     if not _means_nccl(_backend(group)):
         return collective(group, *args, **kwargs)
     options = next((value for value in (*args, *kwargs.values()) if hasattr(value, "reduceOp")), None)
