@@ -85,6 +85,12 @@ def _absent(instance: Instance, name: str) -> Value:
 def _of_super(m: Machine, proxy: Super, name: str, node: ir.Expr | None) -> Value:
     if isinstance(proxy.receiver, Instance):
         value = _of_class(m, proxy.receiver, name, node, proxy.after)
+        if (
+            name == "__init__"
+            and not isinstance(value, Bound)
+            and classes.is_past_library(m, proxy.receiver, proxy.after)
+        ):
+            return Api("builtins.object.__init__")
         return Method(proxy.receiver, name) if value is MISSING else value
     if isinstance(proxy.receiver, Class):
         value = classes.find(m, proxy.receiver, name, proxy.after)

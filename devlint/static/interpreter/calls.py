@@ -105,6 +105,9 @@ def _call_library(m: Machine, name: str, call: Call) -> Value:
         instance.method(m, "__init__", call)
         return instance
     home, _, method = name.rpartition(".")
+    receiver = call.get(0)
+    if method == "__init__" and isinstance(receiver, Instance) and home in receiver.ancestors_of(receiver.base):
+        return None  # It passes over the modelled constructor.
     return call_unbound(m, method, call) if home in CLASSES else MISSING
 
 
@@ -135,6 +138,8 @@ def call_modelled(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         return collections.dict_method(m, receiver, name, call)
     if isinstance(receiver, str):
         return strings.method(m, receiver, name, call)
+    if name == "__init__" and isinstance(receiver, Instance):
+        classes.initialise_later_bases(m, receiver, call.site)
     if (result := model_of(receiver).method(m, name, call)) is not MISSING:
         return result
     if isinstance(receiver, Instance):

@@ -91,7 +91,7 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
 def lineage(m: Machine, cls: Class) -> Lineage:
     if cls.lineage is not None:
         return cls.lineage
-    found = cls.lineage = Lineage([cls], [], True)  # Set first, so that a cycle of bases ends.
+    found = cls.lineage = Lineage(cls)  # Set first, so that a cycle of bases ends.
     written = [base.value if isinstance(base, ir.Subscript) else base for base in cls.node.bases]
     bases = [expressions.evaluate_in(m, cls.frame, base) for base in written]
     decorators = {names.library_name(names.referent(m, one, cls.frame)) for one in cls.node.decorators}
@@ -101,29 +101,31 @@ def lineage(m: Machine, cls: Class) -> Lineage:
         found.record = "dataclass"
     for base in bases:
         base = next((one for _, one in alternatives(base) if isinstance(one, (Class, Api))), None)
+        inherited: list[Class | str] = [""]
         if isinstance(base, Class) and base is not cls:
-            inherited = lineage(m, base)
-            # Keeping each class's last place gives Python's order for all but unusual hierarchies.
-            found.order = [one for one in found.order if one not in inherited.order] + inherited.order
-            found.libraries += [name for name in inherited.libraries if name not in found.libraries]
-            found.complete = found.complete and inherited.complete
+            inherited = lineage(m, base).resolution
         elif isinstance(base, Api) and base.name in m.domain.neutral_bases:
             continue
         elif isinstance(base, Api):
-            found.libraries.append(base.name)
-            found.complete = found.complete and base.name in CLASSES
-        else:
-            found.libraries.append("")
-            found.complete = False
+            inherited = [base.name, *CLASSES.get(base.name, Instance).ancestors_of(base.name)]
+        # Keeping each class's last place gives Python's order for all but unusual hierarchies.
+        found.resolution = [one for one in found.resolution if one not in inherited] + inherited
+    found.order = [one for one in found.resolution if isinstance(one, Class)]
+    found.libraries = [one for one in found.resolution if isinstance(one, str)]
+    found.complete = all(name in CLASSES for name in found.libraries)
     return found
 
 
-def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> Value:
+def find(m: Machine, cls: Class, name: str, after: Class | str | None = None) -> Value:
     """A class attribute, from the first class in resolution order (past `after`) that has it."""
-    order = lineage(m, cls).order
+    order = lineage(m, cls).resolution
     if after is not None and after in order:
         order = order[order.index(after) + 1 :]
     for ancestor in order:
+        if isinstance(ancestor, str):
+            if ancestor is not order[-1] and CLASSES.get(ancestor, Instance).defines(ancestor, name):
+                break
+            continue
         value: Value = ancestor.cells.get(name, MISSING)
         if value is not MISSING:
             return m.narrow(value) if isinstance(value, Choice) else imports.resolve(m, value)
@@ -173,7 +175,22 @@ def initialise(m: Machine, instance: Instance, call: Call) -> None:
     elif constructor is not None:
         calls.invoke(m, constructor, call)
     else:
-        instance.method(m, "__init__", call)
+        calls.call_modelled(m, instance, "__init__", call)
+
+
+def initialise_later_bases(m: Machine, instance: Instance, site: Site) -> None:
+    """A library's constructor starts with `super().__init__()`, which leads to the next base of the project's class."""
+    if instance.cls is not None and instance.ancestors_of(instance.base):
+        following = find(m, instance.cls, "__init__", instance.base)
+        if isinstance(following, Function):
+            calls.invoke(m, Bound(following, instance), Call(site, []))
+
+
+def is_past_library(m: Machine, instance: Instance, cls: Class) -> bool:
+    """Whether `super()` in this class leads away from the instance's modelled base."""
+    order = [] if instance.cls is None else lineage(m, instance.cls).resolution
+    has_both = cls in order and instance.defines(instance.base, "__init__") and instance.base in order
+    return has_both and order.index(instance.base) < order.index(cls)
 
 
 def _fill_fields(m: Machine, instance: Instance, cls: Class, call: Call) -> None:

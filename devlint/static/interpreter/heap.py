@@ -155,10 +155,12 @@ class Class(Scope):
 class Lineage:
     record: Literal["", "dataclass", "tuple"] = ""  # If its constructor comes from its fields.
 
-    def __init__(self, order: list[Class], libraries: list[str], complete: bool) -> None:
-        self.order = order  # The classes that are read, in method resolution order.
-        self.libraries = libraries  # The bases that are not.
-        self.complete = complete  # Every base is read or is in the tables.
+    complete = True  # Every base is read or is in the tables.
+
+    def __init__(self, cls: Class) -> None:
+        self.resolution: list[Class | str] = [cls]  # In method resolution order, with a library's class by its name.
+        self.order = [cls]  # Those of them that are read.
+        self.libraries: list[str] = []  # Those that are not.
 
 
 class Instance(Scope, Model):
@@ -177,6 +179,16 @@ class Instance(Scope, Model):
         self.site = site
         self.base = base  # The full name of the library class that it is or derives from, if that is known.
         self.cls = cls
+
+    @staticmethod
+    def ancestors_of(base: str) -> tuple[str, ...]:
+        """What a modelled class derives from, where that decides the order of a project's other bases."""
+        return ()
+
+    @staticmethod
+    def defines(base: str, name: str) -> bool:
+        """Whether a modelled class has this method itself, and so hides that of a base listed after it."""
+        return False
 
     @property
     def open(self) -> bool:

@@ -41,6 +41,7 @@ from devlint.static.trace.values import (
     devices_of,
 )
 
+_ROOT = "torch.nn.Module"
 _CASTS = {"float": "torch.float32", "double": "torch.float64", "half": "torch.float16", "bfloat16": "torch.bfloat16"}
 _CHAINED = frozenset(["train", "eval", "requires_grad_", "share_memory", "apply"])
 REGISTRIES = ("_modules", "_parameters", "_buffers")
@@ -52,6 +53,16 @@ _UNMATERIALISED = frozenset([INITIAL, META])
 
 @models_class(*(layers.KNOWN - layers.WRAPPERS.keys()), prefix="torch.nn.")
 class TorchModule(Module):
+    @staticmethod
+    def ancestors_of(base: str) -> tuple[str, ...]:
+        return () if base in ("", _ROOT) else (_ROOT,)
+
+    @staticmethod
+    def defines(base: str, name: str) -> bool:
+        if name == "forward":
+            return base.startswith("torch.nn.") and base != _ROOT and not base.endswith(("List", "Dict"))
+        return bool(base) and (name == "__init__" or (base == _ROOT and name in layers.MODULE_METHODS))
+
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
         own, contents = about(self).weights, CONTENTS.of(self)
         if name in layers.MODULE_METHODS:
