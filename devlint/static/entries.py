@@ -27,9 +27,10 @@ from devlint.static.interpreter.heap import (
     Unknown,
 )
 from devlint.static.interpreter.machine import Budget, Machine, Program
-from devlint.static.interpreter.protocol import Call
+from devlint.static.interpreter.protocol import CLASSES, Call
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
 from devlint.static.models import language, purposes, relevance, signatures
+from devlint.static.models.libraries.frameworks import Driven
 from devlint.static.models.pytorch import checkpoints, devices, module_moves, optimizers, process, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
@@ -162,6 +163,8 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
 
 def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     own = [f for f in classes.methods(m, cls) if f.owner is cls and not m.program.was_called(calls.identity(f))]
+    is_driven = bool(own) and _run_in_framework(m, cls, own[0], schedule)
+    own = [f for f in own if not is_driven or f.node.name == "forward" or not m.program.was_called(calls.identity(f))]
     if not any(relevance.matters(m, function) for function in own):
         return
     site = Site(m.checked.path, cls.node.id)
@@ -175,13 +178,16 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     with _entry(m, entry, _LIBRARY_STEPS, start.body) as builder:
         builder.constructing = True
         _construct(builder, instance, constructor, site)
+        if isinstance(instance, Module):
+            _send_anywhere(builder, instance, site)
     ran = {key for key, count in m.program.runs.items() if count != before.get(key)}
     user = Machine(m.program, m.entry, m.budget, m.process)
     user.ended = builder.ended
     _allow_for_other_uses_of_parts(user, instance, ran)
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        has_run = function is constructor or m.program.was_called(calls.identity(function))
+        was_called = m.program.was_called(calls.identity(function))
+        has_run = function is constructor or (was_called and not (is_driven and function.node.name == "forward"))
         if has_run or not relevance.matters(m, function):
             continue
         mark = len(user.trail)
@@ -192,6 +198,27 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
         user.undo(mark)
     user.undo(0)
     builder.undo(0)
+
+
+def _run_in_framework(outer: Machine, cls: Class, first: Function, schedule: _Schedule) -> bool:
+    """If a framework calls this class's methods, build one and let the framework drive it."""
+    if not any(issubclass(CLASSES.get(name, Instance), Driven) for name in classes.lineage(outer, cls).libraries):
+        return False
+    site = Site(outer.checked.path, cls.node.id)
+    instance = classes.allocate(outer, cls, site, language.kind_of_instance(outer, cls))
+    if not isinstance(instance, Driven) or not any(f.node.name in instance.hooks for f in classes.methods(outer, cls)):
+        return False
+    in_test = purposes.is_test(outer, first)
+    entry = Entry(len(schedule.entries) + 1, site, in_module=True, host_side=in_test, may_be_skipped=in_test)
+    schedule.entries.append(entry)
+    outer.program.credit = max(outer.program.credit, 0) + _FILE_CREDIT
+    with _entry(outer, entry, _LIBRARY_STEPS, cls.node.body) as m:
+        m.constructing = True
+        _construct(m, instance, classes.find(m, cls, "__init__"), site)
+        m.constructing = False
+        instance.drive(m, site)
+    m.undo(0)
+    return True
 
 
 def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -> None:
@@ -208,8 +235,6 @@ def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -
         # A subclass may override a class-level constant.
         if name not in instance.cells and (value is None or isinstance(value, bool)):
             m.set(instance, name, Unknown("setting", str(name)))
-    if isinstance(instance, Module):
-        _send_anywhere(m, instance, site)
 
 
 def _send_anywhere(m: Machine, module: Module, site: Site) -> None:

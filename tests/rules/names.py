@@ -23,7 +23,10 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _KEPT = {"_", *dir(builtins)}
 _KEPT_PATH_PARTS = {"__init__", "src", PurePosixPath(ENTRY).stem}
 # What frameworks look for on an object, beyond `_library_attributes`.
-_HOOK = re.compile(r"\w+_(step|dataloader)|on_\w+|configure_\w+|setup|prepare_data|compute|update|reset|module")
+_HOOK = re.compile(
+    r"\w+_(step|dataloader|epoch_end)|on_\w+|configure_\w+|setup|teardown|prepare_data|transfer_batch_to_device"
+    r"|compute_loss|compute|update|reset|module"
+)
 # These hand their keywords on, to a function or as attributes.
 _FORWARDERS = {"partial", "replace", "_replace", "checkpoint", "dict", "Namespace", "SimpleNamespace", "set_defaults"}
 _FORWARDERS |= {"__init__", "forward"}

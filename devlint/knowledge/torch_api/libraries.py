@@ -22,7 +22,7 @@ HARMLESS_METHODS = words(
 
 # Classes that are an nn.Module and leave `.to()` as it is.
 MODULE_BASES = words(
-    """lightning.LightningModule transformers.PreTrainedModel transformers.modeling_utils.PreTrainedModel
+    """transformers.PreTrainedModel transformers.modeling_utils.PreTrainedModel
     diffusers.ModelMixin torch.jit.ScriptModule"""
 )
 # Bases that add nothing which matters here.
@@ -42,6 +42,10 @@ MODEL_BUILDERS = ("torchvision.models.*", "timm.create_model", "timm.models.crea
 # `from_pretrained` places the model itself if it gets one of these.
 PLACING_KEYWORDS = words("device_map device load_in_8bit load_in_4bit quantization_config tp_plan")
 MODEL_INPUTS = words("x input_ids attention_mask pixel_values labels inputs_embeds input_values")
+# Parts of the names of transformers' classes that have an encoder, whose input `generate` does not move.
+ENCODER_DECODERS = words("Seq2SeqLM SpeechSeq2Seq EncoderDecoder T5For BartForC Marian Pegasus Whisper M2M100 LEDFor")
+# The starts of those whose heads do not move their labels.
+LEAVE_LABELS = ("BertForSequence", "BertForToken", "DistilBertForSequence", "DistilBertForToken")
 # Metrics that keep their state in tensors, on the CPU until they are moved.
 STATEFUL_METRICS = words(
     """Accuracy Precision Recall F1Score ConfusionMatrix JaccardIndex MeanSquaredError BinaryAccuracy MulticlassAccuracy

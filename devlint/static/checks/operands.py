@@ -13,6 +13,7 @@ from devlint.static.checks.placement import (
     is_initial,
     is_real,
     name_of,
+    picked_by,
     tensors_in,
     why,
 )
@@ -109,9 +110,10 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
     came_from_gpu = origin.before is not None and origin.before.kind in ("cuda", "symbolic")
     if origin.weights and origin.how == "moved" and origin.fixed and came_from_gpu and not other.origin.weights:
         labels = [(origin.site, "the model is moved to the CPU here, in place, and not back")]
-        return Cause(
-            "DVL007", labels, "leave the model where it is: `torch.save(model.state_dict(), path)` works on a GPU"
-        )
+        remedy = "leave the model where it is: `torch.save(model.state_dict(), path)` works on a GPU"
+        if origin.before is not None and (framework := picked_by(origin.before)):
+            remedy = f"{framework} returns the model to the CPU when it is done: move it again, with `.to(device)`"
+        return Cause("DVL007", labels, remedy)
     if origin.how in ("moved", "chosen") and not origin.fixed and other.origin.fixed:
         labels = [(other.origin.site, "on CUDA whatever device was chosen"), why(stray)]
         return Cause("DVL021", labels, "use the chosen device here too: `.to(device)`")

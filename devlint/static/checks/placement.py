@@ -32,6 +32,11 @@ def tensors_in(value: Value) -> Iterator[tuple[Condition, Tensor]]:
     return ((when, one) for when, one in alternatives(value) if isinstance(one, Tensor))
 
 
+def picked_by(device: Device) -> str:
+    """The framework that chooses this device, if one does."""
+    return about(device.which).picked_by if isinstance(device.which, Unknown) else ""
+
+
 def is_initial(device: Device) -> bool:
     """Whether this is wherever a model was before the code at hand got it."""
     return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
@@ -210,6 +215,8 @@ def device_text(device: Device) -> str:
         return "cuda" if which is None else f"cuda:{which}"
     if is_initial(device):
         return "the model's original device"
+    if framework := picked_by(device):
+        return f"{framework}'s device, which can be a GPU"
     kind = symbol_kind(device)
     if kind == "chosen" and isinstance(which, Unknown):
         return f"`{which.name or 'device'}`, which can be a GPU"
@@ -237,5 +244,7 @@ def why(tensor: Tensor) -> tuple[Site | None, str]:
         "input": "this input can be on any device",
     }
     if symbol_kind(tensor.device) == "module" and origin.how != "input":
+        if framework := picked_by(tensor.device):
+            return origin.site, f"{framework} puts the model and its batches on its device"
         return origin.site, "this module can be moved to any device"
     return origin.site, texts.get(origin.how, "")

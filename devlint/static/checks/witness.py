@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.trace.events import Point
-from devlint.static.trace.evidence import symbol_kind
+from devlint.static.trace.evidence import about, symbol_kind
 from devlint.static.trace.values import Device
 
 _UNWITNESSED = "nothing in sight gives it a GPU"
@@ -21,6 +21,8 @@ def graded(finding: Diagnostic | None, point: Point, gpu: Device) -> Diagnostic 
 def is_witnessed(point: Point, gpu: Device) -> bool:
     symbol, entry = gpu.which, point.entry
     if gpu.kind != "symbolic" or not isinstance(symbol, Unknown):
+        return True
+    if about(symbol).picked_by:
         return True
     kind = symbol_kind(gpu)
     if kind == "chosen":

@@ -42,6 +42,7 @@ class Program:
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.
         self.only_as_part: set[Site] = set()  # Methods that have run only on a part of the class under check.
+        self.driven: set[tuple[Class | None, str]] = set()  # Classes that a framework has run, and in which loop.
         self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
         self.reached: set[int] = set()
 

@@ -325,10 +325,7 @@ class _UnknownModel(ValueModel[Unknown]):
         if REST in self.value.cells:
             return containers.anything()
         part = _part(m, self.value, object(), "", by_attribute=False)  # Each loop gets its own.
-        if about(part).view is not None and about(self.value).gives_batches:
-            part.role, part.parents = roles.BATCH, ()
-            about(part).view = tensors.reshape(m, about(part).view, lambda rank: SOME)
-        elif part.role is roles.BATCH:
+        if part.role is roles.BATCH:
             part.role, about(part).view = None, tensors.reshape(m, about(part).view, lambda rank: None)
         return ((TRUE, part),), False
 

@@ -29,6 +29,7 @@ class Evidence:
     asked_in: tuple[Calls | None, ...] = ()  # The calls that asked an unread tensor for it.
     carried = False  # Some input tensor is on it.
     of_module = False  # It is that of the module under check.
+    picked_by = ""  # The framework that chooses it, and puts things there.
     initial = False  # It is wherever a caller's model was.
     # If it is a module
     weights: Parameter | None = None  # Those that are not attributes: a built-in layer's, or unseen submodules'.
@@ -40,7 +41,6 @@ class Evidence:
     gathers_state = False  # It is sharded, so its `state_dict` needs every rank.
     # If it has to do with data
     unmoved: Site | None = None  # The loader that gave it, for as long as nothing unseen can have moved it.
-    gives_batches = False
     collates_on_cpu = False
     # If it has to do with files or options
     saved: Site | None = None

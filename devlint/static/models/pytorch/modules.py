@@ -125,9 +125,6 @@ class ModuleWithDevice(TorchModule):
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
         if name != "device":
             return super().attribute(m, name, node)
-        being_built = bool(m.active) and m.active[-1].node.name == "__init__" and m.frame.receiver is self
-        if being_built and self.base == "lightning.LightningModule" and weights.PLACED not in self.cells:
-            return process.DEFAULT
         return devices.of_tensor(m, weights.placement(m, self))
 
 

@@ -27,6 +27,7 @@ class StandIn(modules.TorchModule):
     checks_input = True  # It has weights, and does not move what it is given.
     takes_tensors = True
     inputs = 1  # How many positional arguments must be with the weights.
+    named_inputs = libraries.MODEL_INPUTS
     runs_through = "forward"  # Another name under which it can be run.
 
     def __init__(self, m: Machine, call: Call) -> None:
@@ -45,7 +46,7 @@ class StandIn(modules.TorchModule):
 
     def compare_inputs(self, m: Machine, call: Call) -> None:
         given = [(call.get(position), call.node_of(position)) for position in range(self.inputs)]
-        given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in libraries.MODEL_INPUTS]
+        given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in self.named_inputs]
         if isinstance(call.spread, Unknown) and call.spread.role is roles.BATCH and not call.spread.cells:
             given.append((call.spread, None))
         for value, node in given:
