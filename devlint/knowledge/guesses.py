@@ -60,6 +60,7 @@ USUAL_MEANINGS = {
 
 
 @functools.lru_cache(maxsize=16384)
+@functools.lru_cache(maxsize=8192)
 def fits(guess: Guess, name: str) -> bool:
     """`localRank`, `LOCAL_RANK` and `local_rank2` all have the words "local" and "rank"."""
     text = f"^_{'_'.join(_WORD.findall(name)).lower()}_$"

@@ -15,6 +15,8 @@ from devlint.static.driver.disk import Dependencies, Disk
 from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # Some tens of megabytes. A small project ends before it has made as many.
+
 
 def check_files(
     paths: Iterable[str],
@@ -29,8 +31,10 @@ def check_files(
     workspace = Workspace(Disk(overlays), store)
 
     def check(path: str) -> FileResult:
-        # Only what is new since the last file is examined, so the IR in memory is walked once and not again and again.
-        gc.collect(2 if workspace.trim() else 0)
+        if workspace.trim():
+            gc.collect()
+        elif gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
+            gc.collect(0)  # Only what is new is examined, so the IR in memory is walked once and not again and again.
         try:
             # A store that lasts only for this run is of use only for the files that others import.
             result = _check(path, View(workspace, not_to_store=None if cache else path), notes, given)

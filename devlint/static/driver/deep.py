@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-import libcst
+from devlint.static.source import quick_nodes
 
 _RECURSION_LIMIT = 60_000
 _STACK_MEGABYTES = (255, 64, 16)  # Address space, not memory. Windows allows less than 256, and `ulimit -v` less still.
@@ -58,10 +58,7 @@ def _take_shortcuts(undo: contextlib.ExitStack) -> None:
     if gc.isenabled():
         gc.disable()
         undo.callback(gc.enable)
-    # Each node validates itself as it is built, to protect code that builds trees by hand. For a tree from the parser
-    # that is a fifth of the time, spent on nothing. Any cheap built-in will do in its place.
-    undo.callback(setattr, libcst.CSTNode, "__post_init__", libcst.CSTNode.__post_init__)
-    libcst.CSTNode.__post_init__ = staticmethod(tuple)  # type: ignore[method-assign,assignment]
+    quick_nodes.switch_on(undo)
 
 
 def _start(target: Callable[[], None]) -> threading.Thread:

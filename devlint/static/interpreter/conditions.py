@@ -5,6 +5,7 @@ A condition and its negation are made together, and differ in their lowest bit.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Final, TypeAlias
 
 Condition: TypeAlias = int
@@ -57,16 +58,19 @@ class Logic:
         if low == high:
             return low
         flip = low & 1  # Of each pair, only the one whose low branch is even is looked up.
-        key = (fact, low ^ flip, high ^ flip)
-        node = self._unique.get(key)
-        if node is None:
-            node = len(self._nodes)
-            if node > self._limit:
+        if flip:
+            low, high = low ^ 1, high ^ 1
+        key, nodes = (fact, low, high), self._nodes
+        new = len(nodes)
+        node = self._unique.setdefault(key, new)
+        if node == new:
+            if new > self._limit:
+                del self._unique[key]
                 raise TooComplexError
-            self._unique[key] = node
-            self._nodes += (key, (fact, key[1] ^ 1, key[2] ^ 1))
-            weight = 1 + self._weights[low] + self._weights[high]
-            self._weights += (weight, weight)
+            nodes += (key, (fact, low ^ 1, high ^ 1))
+            weights = self._weights
+            weight = 1 + weights[low] + weights[high]
+            weights += (weight, weight)
         return node ^ flip
 
     def negate(self, a: Condition) -> Condition:
@@ -88,10 +92,10 @@ class Logic:
                 low_b = high_b = b
             elif fact_b > fact_a:
                 fact_a, low_a, high_a = fact_b, a, a
-            # Most branches are FALSE, which needs no call.
-            low = low_a and low_b and self.both(low_a, low_b)
-            high = high_a and high_b and self.both(high_a, high_b)
-            result = self._conjunctions[key] = self._node(fact_a, low, high)
+            # Most branches are FALSE or TRUE, which needs no call: the product is then the conjunction.
+            low = self.both(low_a, low_b) if low_a > 1 < low_b else low_a * low_b
+            high = self.both(high_a, high_b) if high_a > 1 < high_b else high_a * high_b
+            result = self._conjunctions[key] = low if low == high else self._node(fact_a, low, high)
         return result
 
     def overlap(self, a: Condition, b: Condition) -> bool:
@@ -109,7 +113,10 @@ class Logic:
                 low_b = high_b = b
             elif fact_b > fact_a:
                 low_a = high_a = a
-            result = self._overlaps[key] = self.overlap(low_a, low_b) or self.overlap(high_a, high_b)
+            result = self.overlap(low_a, low_b) if low_a > 1 < low_b else low_a * low_b > 0
+            if not result:
+                result = self.overlap(high_a, high_b) if high_a > 1 < high_b else high_a * high_b > 0
+            self._overlaps[key] = result
         return result
 
     def given(self, a: Condition, known: Condition) -> Condition:
@@ -139,6 +146,12 @@ class Logic:
 
     def is_large(self, a: Condition) -> bool:
         return self._weights[a] > _MAX_WEIGHT
+
+    def any_large(self, alternatives: Iterable[tuple[Condition, object]]) -> bool:
+        return max([self._weights[when] for when, _ in alternatives], default=0) > _MAX_WEIGHT
+
+    def is_far_too_large(self, a: Condition) -> bool:
+        return self._weights[a] > 4 * _MAX_WEIGHT
 
     def bounded(self, a: Condition) -> Condition:
         """The condition itself or, if it is too large to go on with, a fact on which no finding may depend."""

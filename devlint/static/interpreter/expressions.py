@@ -28,7 +28,12 @@ ELLIPSIS = Api("builtins.Ellipsis")
 
 
 def evaluate(m: Machine, node: ir.Expr) -> Value:
-    value = names.look_up(m, node.name) if type(node) is ir.Name else _EVALUATORS[type(node)](m, node)
+    if type(node) is ir.Name:
+        value = names.look_up(m, node.name)
+    elif type(node) is ir.Call:
+        value = calls.evaluate(m, node)
+    else:
+        value = _EVALUATORS[type(node)](m, node)
     if m.program.observer is not None:
         m.program.observer(m, m.site(node), value)
     return value
@@ -176,7 +181,6 @@ _EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     ir.Yield: _yield,
     ir.Lambda: _lambda,
     # These modules import this one, so their functions are looked up when they are called.
-    ir.Call: lambda m, node: calls.evaluate(m, node),
     ir.Compare: lambda m, node: truth.compare(m, node),
     ir.Comprehension: lambda m, node: loops.comprehend(m, node),
     ir.FString: lambda m, node: strings.join(m, [evaluate(m, part) for part in node.parts]),

@@ -31,7 +31,8 @@ class Asker:
             return int(test(value))
         found = FALSE
         for when, one in value.alternatives:
-            found = self.logic.either(found, self.logic.both(when, int(test(one))))
+            if passes := int(test(one)):
+                found = self.logic.either(found, self.logic.both(when, passes))
         return found
 
 

@@ -115,10 +115,10 @@ def _roots(m: Machine, folder: str) -> list[str]:
 
 def _added_to_path(module: ir.Module) -> Iterator[str]:
     """The folders that a script puts on `sys.path`, each by the names in it and without the way up to it."""
-    aliases = _named_by(module)
-    for statement in module.body:
-        if not isinstance(statement, ir.ExprStmt) or not isinstance(call := statement.value, ir.Call):
-            continue
+    calls = [one.value for one in module.body if isinstance(one, ir.ExprStmt) and isinstance(one.value, ir.Call)]
+    calls = [call for call in calls if syntax.last_name(call) in ("insert", "append")]
+    aliases = _named_by(module) if calls else {}
+    for call in calls:
         first, _, rest = syntax.dotted(call.func).partition(".")
         if f"{aliases.get(first, first)}.{rest}" in ("sys.path.insert", "sys.path.append"):
             constants = [node for node in syntax.walk(call.args) if isinstance(node, ir.Const)]
@@ -130,9 +130,14 @@ def _added_to_path(module: ir.Module) -> Iterator[str]:
 
 def _named_by(module: ir.Module) -> dict[str, str]:
     """The full name of each thing that a file imports outside its functions and classes, by its name there."""
-    steps = tuple(step for step in module.body if isinstance(step, (ir.Import, ir.ImportFrom, ir.If, ir.Try)))
+    steps: list[ir.Stmt | ir.Handler] = [
+        step for step in module.body if isinstance(step, (ir.Import, ir.ImportFrom, ir.If, ir.Try))
+    ]
     found = {}
-    for node in syntax.walk(steps):
+    while steps:
+        node = steps.pop()
+        for block in ("body", "handlers", "orelse", "finalbody"):
+            steps += getattr(node, block, ())
         if isinstance(node, (ir.Import, ir.ImportFrom)):
             prefix = f"{node.module}." if isinstance(node, ir.ImportFrom) else ""
             found.update({alias or (prefix if name == "*" else name): prefix + name for name, alias in node.names})
@@ -222,6 +227,8 @@ def first_call_at_import(m: Machine, function: str) -> Site | None:
     for module, level in [*imported, *m.checked.stars]:
         home = _find(m, m.checked, module, level)
         if not isinstance(home, Package) or (unit := _unit(m, home.path)) is None:
+            continue
+        if wanted not in syntax.summarise(unit.module.body).calls:
             continue
         steps = (one for step in unit.module.body for one in (step.body if isinstance(step, ir.ClassDef) else (step,)))
         simple = tuple(step for step in steps if isinstance(step, (ir.Assign, ir.AnnAssign)))

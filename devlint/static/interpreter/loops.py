@@ -149,8 +149,8 @@ def _placement_changed(m: Machine, mark: int) -> bool:
         seen.add((scope, key))
         if isinstance(scope, Seq) or (isinstance(scope, Frame) and scope is not m.frame):
             continue
-        new = _placements(m, scope.cells.get(key))
-        if old is not MISSING and new and new != (before := _placements(m, old)) and (before or old is None):
+        new = None if old is MISSING else _placements(m, scope.cells.get(key))
+        if new and new != (before := _placements(m, old)) and (before or old is None):
             return True
     return False
 

@@ -83,7 +83,7 @@ class Machine(Asker):
         self.discarded: ir.Expr | None = None  # The expression statement being run.
 
     def site(self, node: ir.Expr | ir.Stmt | ir.Param) -> Site:
-        return Site(self.frame.unit.path, node.id)
+        return tuple.__new__(Site, (self.frame.unit.path, node.id))  # Twice as quick as its own constructor.
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """An answer that does not depend on what has run, worked out the first time."""
@@ -179,28 +179,37 @@ class Machine(Asker):
             return value
         if when == FALSE:
             return otherwise
-        return self.merge([(when, value), (self.logic.negate(when), otherwise)])
+        pairs = ((when, value), (self.logic.negate(when), otherwise))
+        kind, other = type(value), type(otherwise)
+        if kind is Choice or other is Choice or self.logic.is_large(when):
+            return self.merge(pairs)
+        is_same = kind is other and (kind is Unknown or value == otherwise)
+        return self.merge(pairs) if is_same else Choice(pairs)
 
     def merge(self, pairs: Iterable[tuple[Condition, Value]]) -> Value:
         """One value from several, each under its own condition."""
         logic = self.logic
-        merged: dict[object, tuple[Condition, Value]] = {}
+        positions: dict[object, int] = {}  # A tensor is slow to hash, so that is done once.
+        merged: list[tuple[Condition, Value]] = []
         for outer, whole in pairs:
             for when, value in whole.alternatives if isinstance(whole, Choice) else ((TRUE, whole),):
-                when = logic.both(outer, when)
+                when = outer if when == TRUE else logic.both(outer, when)
                 if when == FALSE:
                     continue
                 key = _blank(value) if isinstance(value, Unknown) else (type(value), value)
-                same = merged.get(key)
-                if same is not None:
-                    when = logic.either(same[0], when)
-                    if isinstance(value, Unknown) and value is not same[1]:
-                        value = Unknown(value.source, value.name, value.role)
-                merged[key] = (when, value)
-        found = tuple(merged.values())
-        if len(found) > MAX_ALTERNATIVES or (len(found) > 1 and any(logic.is_large(when) for when, _ in found)):
+                at = positions.setdefault(key, len(merged))
+                if at == len(merged):
+                    merged.append((when, value))
+                    continue
+                if isinstance(value, Unknown) and value is not merged[at][1]:
+                    value = Unknown(value.source, value.name, value.role)
+                merged[at] = (logic.either(merged[at][0], when), value)
+        if len(merged) == 1:
+            return merged[0][1]
+        found = tuple(merged)
+        if len(found) > MAX_ALTERNATIVES or logic.any_large(found):
             found = self.domain.widen(self, found)
-            if len(found) > 1 and any(logic.is_large(when) for when, _ in found):
+            if len(found) > 1 and logic.any_large(found):
                 return self.one_of(tuple((TRUE, value) for _, value in found), INTRICATE)
         if len(found) == 1:
             return found[0][1]
@@ -216,14 +225,19 @@ class Machine(Asker):
             return self.narrow(entries[0][1])
         if not entries or len(entries) > (MAX_ALTERNATIVES if trust == INTRICATE else 2 * MAX_ALTERNATIVES):
             return self._lost(entries)
+        return self.narrow(self.merge(self._in_turn(entries, trust)))
+
+    def _in_turn(self, entries: Alternatives, trust: int) -> list[tuple[Condition, Value]]:
+        """Each entry under the condition that it is picked and no earlier one is."""
         pairs: list[tuple[Condition, Value]] = []
         rest = TRUE
         for when, value in entries[:-1]:
             picked = self.logic.both(when, self.logic.fact(trust))
             pairs.append((self.logic.both(rest, picked), value))
             rest = self.logic.unless(rest, picked)
-        pairs.append((self.logic.both(rest, entries[-1][0]), entries[-1][1]))
-        return self.narrow(self.merge(pairs))
+            if self.logic.is_far_too_large(rest):  # It can double with each entry, only for `merge` to drop it.
+                return self._in_turn(tuple((TRUE, one) for when, one in entries if when != FALSE), INTRICATE)
+        return [*pairs, (self.logic.both(rest, entries[-1][0]), entries[-1][1])]
 
     def map(self, value: Value, change: Callable[[Value], Value]) -> Value:
         """Apply a function without effects to each alternative."""
@@ -252,7 +266,7 @@ class Machine(Asker):
         return result
 
     def places(self, value: Value) -> frozenset[object]:
-        return frozenset(self.domain.place_of(one) for _, one in alternatives(value)) - {None}
+        return frozenset([self.domain.place_of(one) for _, one in alternatives(value)]) - {None}
 
     def possible(self, when: Condition) -> bool:
         return self.logic.overlap(self.guard, when)

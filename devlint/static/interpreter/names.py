@@ -17,12 +17,12 @@ def look_up(m: Machine, name: str) -> Value:
     frame: Frame | None = m.frame
     while frame is not None:
         value: Value = frame.cells.get(name, MISSING)
-        if isinstance(frame, Unit) and (value is MISSING or frame.lazy):
+        if type(frame) is Unit and (value is MISSING or frame.lazy):
             value = imports.global_of(m, frame, name)
         if value is not MISSING:
-            if isinstance(value, Choice):
+            if type(value) is Choice:
                 return _settle(m, value)
-            return imports.resolve(m, value) if isinstance(value, Imported) else value
+            return imports.resolve(m, value) if type(value) is Imported else value
         if frame.function is not None and name in frame.function.node.local_names:
             return Unknown(name=name)
         frame = frame.parent
@@ -33,9 +33,10 @@ def _settle(m: Machine, choice: Choice) -> Value:
     """The alternatives that are bound and possible here."""
     value = m.narrow(choice)
     if isinstance(value, Choice):
-        if not any(one is MISSING or isinstance(one, Imported) for _, one in value.alternatives):
-            return value
-        return m.merge([(when, imports.resolve(m, one)) for when, one in value.alternatives if one is not MISSING])
+        for _, odd in value.alternatives:
+            if odd is MISSING or type(odd) is Imported:
+                return m.merge([(at, imports.resolve(m, one)) for at, one in value.alternatives if one is not MISSING])
+        return value
     return Unknown() if value is MISSING else imports.resolve(m, value)
 
 
@@ -77,7 +78,7 @@ def bind(m: Machine, name: str, value: Value) -> None:
                 frame = frame.parent
                 if frame.function is not None and name in frame.function.node.local_names:
                     break
-    if isinstance(value, Unknown) and not value.name:
+    if type(value) is Unknown and not value.name:
         value.name = name
     if name in frame.cells:
         m.write(frame, name, value)

@@ -214,8 +214,11 @@ def _register(table: dict[Any, Any], keys: Sequence[object], model: Kind) -> Kin
 @functools.lru_cache(maxsize=4096)
 def function_model(name: str) -> FunctionModel | None:
     """The model under this name, or else under the longest pattern that it matches."""
-    matching = (pattern for pattern in _PATTERNS if fnmatch.fnmatchcase(name, pattern))
-    return FUNCTIONS.get(name) or _PATTERNS.get(max(matching, key=len, default=""))
+    if name in FUNCTIONS:
+        return FUNCTIONS[name]
+    # Comparing the start first spares compiling most of the patterns.
+    matching = (one for one in _PATTERNS if name.startswith(one.partition("*")[0]) and fnmatch.fnmatchcase(name, one))
+    return _PATTERNS.get(max(matching, key=len, default=""))
 
 
 def model_of(value: Value) -> Model:

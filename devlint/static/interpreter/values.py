@@ -114,4 +114,6 @@ class Ended(NamedTuple):
 
 def among(value: Value, kind: type[T]) -> list[T]:
     """The alternatives of one type, without their conditions."""
-    return [one for _, one in alternatives(value) if isinstance(one, kind)]
+    if isinstance(value, Choice):
+        return [one for _, one in value.alternatives if isinstance(one, kind)]
+    return [value] if isinstance(value, kind) else []

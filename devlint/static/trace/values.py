@@ -10,7 +10,7 @@ from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import SUSPECT, Condition
 from devlint.static.interpreter.facts import Asker
 from devlint.static.interpreter.heap import Instance, Scope, Slot, Unknown
-from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.interpreter.values import Choice, Value
 
 
 class Device(NamedTuple):
@@ -147,7 +147,9 @@ TENSOR: Final = Slot[Value](None)  # A parameter's value; what an unknown has be
 
 
 def devices_of(value: Value) -> frozenset[Device]:
-    return frozenset(one.device for _, one in alternatives(value) if isinstance(one, Tensor))
+    if isinstance(value, Choice):
+        return frozenset([one.device for _, one in value.alternatives if isinstance(one, Tensor)])
+    return frozenset([value.device] if isinstance(value, Tensor) else ())
 
 
 def is_kind(m: Asker, device: Device, kind: str) -> Condition:

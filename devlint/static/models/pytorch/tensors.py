@@ -150,6 +150,8 @@ def combine(m: Machine, site: Site, operation: str, operands: Sequence[Operand],
 
 
 def meet(m: Machine, site: Site, operation: str, first: Operand, second: Operand) -> None:
+    if type(first.tensor) is Tensor and type(second.tensor) is Tensor and first.tensor.device == second.tensor.device:
+        return  # As most are.
     for when, a in alternatives(first.tensor):
         if isinstance(a, Tensor) and a.device.kind not in _UNPLACED:
             for also, b in alternatives(second.tensor):

@@ -78,13 +78,18 @@ def members(value: Value) -> list[Value]:
 
 def registered(module: AnyModule) -> list[AnyModule | Parameter]:
     """The submodules, parameters and buffers that a module holds itself."""
-    found: list[Any] = [] if about(module).weights is None else [about(module).weights]
+    own = about(module).weights
+    found: list[Any] = [] if own is None else [own]
     for key, value in module.cells.items():
-        if isinstance(value, (Parameter, Module)):
+        if type(value) is Unknown:
+            if value.notes is not None and _is_registered(value):
+                found.append(value)
+        elif isinstance(value, (Parameter, Module)):
             found.append(value)
-        elif key is CONTENTS or isinstance(value, (Unknown, Choice)):
+        elif key is CONTENTS or type(value) is Choice:
             found += filter(_is_registered, members(value))
-    return found + [part for part in module.derived.values() if has_weights(part)]
+    found += filter(has_weights, module.derived.values())
+    return found
 
 
 def _is_registered(value: Value) -> bool:
