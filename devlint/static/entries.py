@@ -31,7 +31,7 @@ from devlint.static.interpreter.protocol import CLASSES, Call
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives
 from devlint.static.models import language, purposes, relevance, signatures
 from devlint.static.models.libraries.frameworks import Driven
-from devlint.static.models.pytorch import checkpoints, devices, module_moves, optimizers, process, weights
+from devlint.static.models.pytorch import checkpoints, devices, kept, module_moves, optimizers, process, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Entry, FileRead, Loaded
@@ -139,26 +139,31 @@ def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int
 
 def _run_function(
     outer: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule
-) -> None:
+) -> dict[str, kept.Kept]:
+    """Run it, and give what it leaves on its object."""
     program, command = outer.program, signatures.is_command(function)
     is_program = command or purposes.is_program(outer, function)
     program.credit = max(program.credit, 0) + (_PROGRAM_STEPS if is_program else _ENTRY_CREDIT)
     entry = _new_entry(outer, function, receiver, constructor, schedule)
+    left: dict[str, kept.Kept] = {}
     with _entry(outer, entry, _PROGRAM_STEPS if is_program else _LIBRARY_STEPS, function.node.body) as m:
         start = len(program.definitions)
-        _call_symbolic(m, function, receiver, "option" if command else "input")
+        call = _call_symbolic(m, function, receiver, "option" if command else "input")
+        left = kept.collect(m, receiver, call) if isinstance(receiver, Instance) else {}
         optimizers.finish(m)
         _run_definitions(m, start, schedule)  # Nested ones, while the variables they close over still hold.
     m.undo(0)
+    return left
 
 
-def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Source) -> None:
+def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Source) -> Call:
     frame = Frame(TRUE, function.closure.unit, function.closure)
     frame.function = function
     call = signatures.symbolic(m, function, source, skip_first=receiver is not MISSING)
     arguments.bind(m, frame, function, call, receiver)
     signatures.open_ends(m, frame, function)
     optimizers.note_handed_on(m, calls.run_body(m, frame, function))
+    return call
 
 
 def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
@@ -184,18 +189,29 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     user = Machine(m.program, m.entry, m.budget, m.process)
     user.ended = builder.ended
     _allow_for_other_uses_of_parts(user, instance, ran)
+
+    def run_method(function: Function, state: dict[str, kept.Kept]) -> dict[str, kept.Kept]:
+        mark = len(user.trail)
+        _forget_what_others_set(user, instance, function, ran)
+        kept.restore(user, instance, state)
+        receiver = MISSING if function.flavour == "static" else cls if function.flavour == "class" else instance
+        built_in = entry.number if receiver is instance and function.node.params else None
+        left = _run_function(user, function, receiver if function.node.params else MISSING, built_in, schedule)
+        user.undo(mark)
+        return left
+
+    entered: list[Function] = []
+    state: dict[str, kept.Kept] = {}
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
         was_called = m.program.was_called(calls.identity(function))
         has_run = function is constructor or (was_called and not (is_driven and function.node.name == "forward"))
-        if has_run or not relevance.matters(m, function):
-            continue
-        mark = len(user.trail)
-        _forget_what_others_set(user, instance, function, ran)
-        receiver = MISSING if function.flavour == "static" else cls if function.flavour == "class" else instance
-        built_in = entry.number if receiver is instance and function.node.params else None
-        _run_function(user, function, receiver if function.node.params else MISSING, built_in, schedule)
-        user.undo(mark)
+        if not has_run and (relevance.matters(m, function) or relevance.may_keep_an_input(m, function)):
+            entered.append(function)
+            state = run_method(function, {}) | state
+    for function in entered if state else ():
+        if found := kept.worth_a_run(m, function, instance, state):
+            run_method(function, found)
     user.undo(0)
     builder.undo(0)
 

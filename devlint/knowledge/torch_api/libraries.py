@@ -14,6 +14,26 @@ HARMLESS = words(
 )
 # Except these.
 MAY_MOVE = ("torch.distributed.", "torch.ao.", "torch.quantization.", "torch.nn.parallel.", "torch.utils.swap_tensors")
+# Their functions give tensors that are with the first operand.
+OPERATION_HOMES = (
+    "torch.nn.functional.",
+    "torch.linalg.",
+    "torch.fft.",
+    "torch.special.",
+    "torchvision.ops.",
+    "torchvision.transforms.functional.",
+    "torchvision.transforms.v2.functional.",
+    "einops.",
+)
+# In `torchvision.ops`, with the parameters that must share a device.
+BOX_OPERATIONS = {
+    **dict.fromkeys(words("box_iou generalized_box_iou complete_box_iou distance_box_iou"), ("boxes1", "boxes2")),
+    **dict.fromkeys(words("roi_align roi_pool ps_roi_align ps_roi_pool"), ("input", "boxes")),
+    **dict.fromkeys(words("box_area box_convert clip_boxes_to_image remove_small_boxes"), ("boxes",)),
+    "nms": ("boxes", "scores"),
+    "batched_nms": ("boxes", "scores", "idxs"),  # `idxs` is moved for it, but only if there are few boxes.
+    "deform_conv2d": ("input", "offset", "weight"),
+}
 # Methods that only record what they are given, on any object.
 HARMLESS_METHODS = words(
     """debug info warning error log write format watch add_scalar add_graph add_histogram set_postfix set_description
@@ -34,8 +54,10 @@ DATA_BASES = ("torch.utils.data.", "torchvision.datasets.", "lightning.Lightning
 CPU_DATA = ("torchvision.datasets.", "torchaudio.datasets.", "transformers.DataCollator", "transformers.default_data")
 CPU_READERS = words(
     """torchvision.io.read_image torchvision.transforms.functional.to_tensor
-    torchvision.transforms.functional.pil_to_tensor"""
+    torchvision.transforms.functional.pil_to_tensor torchvision.io.decode_image torchvision.io.read_file"""
 )
+# They give a CPU tensor, and then its rate.
+SOUND_READERS = words("torchaudio.load torchaudio.sox_effects.apply_effects_file")
 TO_TENSOR_TRANSFORMS = words("ToTensor PILToTensor")
 # A model built by one of these is on the default device, and does not move its input.
 MODEL_BUILDERS = ("torchvision.models.*", "timm.create_model", "timm.models.create_model")

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from devlint.static.checks import checkpoints, gpus, host_use, operands, optimizers, ranks, tensor_moves, wrappers
+from devlint.static.checks import (
+    checkpoints,
+    gpus,
+    host_use,
+    operands,
+    optimizers,
+    ranks,
+    results,
+    tensor_moves,
+    wrappers,
+)
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
 
@@ -16,5 +26,6 @@ CHECKS: tuple[Callable[[Run], Iterable[Diagnostic | None]], ...] = (
     tensor_moves.check,
     wrappers.check,
     gpus.check,
+    results.check,
     ranks.check,
 )

@@ -9,13 +9,16 @@ from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, Site
 from devlint.static.interpreter.conditions import DATA, FALSE, FLAG, Condition
 from devlint.static.interpreter.values import alternatives
+from devlint.static.trace import roles
 from devlint.static.trace.events import (
+    ComparedWithText,
     CudaUsed,
     CurrentGpuUsed,
     DeviceChosen,
     DeviceDefaulted,
     HiddenGpuUsed,
     ProcessStarted,
+    SettingDropped,
     VisibleDevicesSet,
 )
 from devlint.static.trace.evidence import symbol_kind
@@ -26,6 +29,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_late_mask(run, event) for event in _masks_for_no_child(run))
     yield from (_hidden(run, event) for event in run.events(HiddenGpuUsed))
     yield from (_defaulted(run, event) for event in run.events(DeviceDefaulted))
+    yield from (_dropped(run, event) for event in run.events(SettingDropped))
+    yield from (_compared(run, event) for event in run.events(ComparedWithText))
     yield from (_current(run, event) for event in run.events(CurrentGpuUsed))
     choices: dict[tuple[int, Condition], DeviceChosen] = {}
     for choice in run.events(DeviceChosen):
@@ -100,6 +105,25 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
                     cause=point.site,
                 )
     return None
+
+
+def _dropped(run: Run, event: SettingDropped) -> Diagnostic | None:
+    point = event.point
+    if event.setting.role is not roles.DEVICE or point.site.path != run.path or not run.happens(run.reach(point)):
+        return None
+    message = f"`self.{event.attribute}` is not passed to the new `{event.callee}`, which falls back to its default"
+    related = [(event.parameter, "this default is used")]
+    remedy = f"pass `{event.parameter_name}=self.{event.attribute}`"
+    return run.report("DVL020", message, point, "the two devices can differ", related, remedy, cause=point.site)
+
+
+def _compared(run: Run, event: ComparedWithText) -> Diagnostic | None:
+    point, name = event.point, event.device or "device"
+    if point.site.path != run.path or not run.happens(run.reach(point)):
+        return None
+    message = f'`{name}` is a `torch.device`, which never equals the string "{event.text}"'
+    remedy = f"compare `str({name})`" if ":" in event.text else f"compare `{name}.type`"
+    return run.report("DVL035", message, point, "the same answer on every device", [], remedy)
 
 
 def _current(run: Run, event: CurrentGpuUsed) -> Diagnostic | None:

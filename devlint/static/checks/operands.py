@@ -10,6 +10,7 @@ from devlint.static.checks.placement import (
     Clash,
     device_text,
     find_clash,
+    gpu_alternatives,
     is_initial,
     is_real,
     name_of,
@@ -20,12 +21,13 @@ from devlint.static.checks.placement import (
 from devlint.static.checks.run import Run
 from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind, Site
+from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import FLAG
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import alternatives
 from devlint.static.trace import roles
 from devlint.static.trace.events import MadeOfTensors, Meeting, Point, Replicated, TensorMade
-from devlint.static.trace.evidence import IS_TENSOR, symbol_kind
+from devlint.static.trace.evidence import IS_TENSOR, is_on_default, symbol_kind
 from devlint.static.trace.values import CPU, META, DeviceValue, Left, Tensor, devices_of, is_kind
 
 
@@ -47,7 +49,11 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
         left = clash.stray.origin.left if clash else None
         if left and left.moved is None and left.name in run.file.set_from_outside:
             continue
-        yield _report(run, event, clash) if clash else _meta(run, event) or _cuda_beside_input(run, event)
+        yield _report(run, event, clash) if clash else _without_clash(run, event)
+
+
+def _without_clash(run: Run, event: Meeting) -> Diagnostic | None:
+    return _meta(run, event) or _cuda_beside_input(run, event) or _default_beside_input(run, event)
 
 
 def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
@@ -66,6 +72,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     run.explained.add(stray.origin.site)
     # A caller's model may be meant to be on the CPU, as it often is for an export.
     severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
+    if stray.origin.left is not None and stray.origin.left.kind == "state":
+        severity = "warning"  # No move between the two calls is in sight.
     if clash.stray_operand.role == "unread":
         severity, label = "warning", f"{label}, unless it moves its targets itself"
     found = run.report(
@@ -158,6 +166,12 @@ def _left_behind(tensor: Tensor, left: Left) -> Cause:
     if left.kind == "device":
         labels = [(left.stored, f"{name} is stored here, and `.to()` does not update it"), moved]
         return Cause("DVL013", labels, "take the device from an input or a parameter when it is needed")
+    if left.kind == "state":
+        labels = [
+            (left.stored, f"{name} is a plain attribute: `.to()` does not move it"),
+            (tensor.origin.site, "this stores a tensor there, which a later move of the module leaves behind"),
+        ]
+        return Cause("DVL013", labels, "register it as a buffer, or move it where it is used: `.to(x.device)`")
     if left.kind != "tensor":
         container = ("Module" if tensor.origin.how == "layer" else "Parameter") + left.kind.title()
         labels = [(left.stored, f"what a plain {left.kind} holds is not registered"), moved]
@@ -256,7 +270,11 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
             input_elsewhere = run.logic.negate(is_kind(run, other.device, "cuda"))
             operand, origin = _is_on(name_of(fixed, "one operand"), tensor), tensor.origin
             remedy = "take the device from the input, as in `device=x.device`"
-            if fixed.tensor == tensor and run.happens(meets, run.logic.negate(run.file.has_gpu), input_elsewhere):
+            if (
+                fixed.tensor == tensor
+                and fixed.role != "unread"
+                and run.happens(meets, run.logic.negate(run.file.has_gpu), input_elsewhere)
+            ):
                 related = [
                     (origin.defaulted, "this call leaves `device` to its default"),
                     (origin.site, "CUDA is fixed here"),
@@ -264,8 +282,30 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 code = "DVL021" if origin.defaulted is None else "DVL020"
                 message = f"{operand} whatever device the input is on"
                 return run.report(code, message, point, "fails for an input on any other device", related, remedy)
-            if fixed.tensor != tensor and run.happens(meets) and not run.logic.overlap(meets, input_elsewhere):
+            if run.happens(meets) and not run.logic.overlap(meets, input_elsewhere):
                 related = [(origin.site, "the current GPU, which is 0 unless it has been set")]
                 message = f"{operand}, but not on the input's own GPU"
                 return run.report("DVL022", message, point, "fails for an input on any other GPU", related, remedy)
+    return None
+
+
+def _default_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
+    """A function makes a tensor on a `device` that may be left out, though an input says where it has to be."""
+    point = event.point
+    for made, given in ((event.first, event.second), (event.second, event.first)):
+        for when, tensor in tensors_in(made.tensor) if made.accepts != "any" else ():
+            symbol = tensor.device.which
+            if not (isinstance(symbol, Unknown) and is_on_default(tensor) and (tensor.rank or made.accepts == "none")):
+                continue
+            if tensor.origin.entry != point.entry.number:
+                continue  # A constructor cannot know where later inputs will be.
+            for also, other in gpu_alternatives(run, point, given.tensor):
+                if symbol_kind(other.device) != "chosen" and run.happens(when, also, facts.is_none(run, symbol)):
+                    first = f"{name_of(made, 'one operand')} is on cpu if `{symbol.name}` is left out"
+                    message = f"{first}, but {_is_on(name_of(given, 'the other operand'), other)}"
+                    related = [(tensor.origin.site, "`device=None` means the CPU"), why(other)]
+                    label = f"{event.operation} needs them on one device"
+                    remedy = f"where `{symbol.name}` is None, take the input's device"
+                    found = run.report("DVL012", message, point, label, related, remedy, severity="warning")
+                    return graded(found, point, other.device)
     return None

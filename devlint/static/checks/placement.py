@@ -9,11 +9,11 @@ from typing import NamedTuple
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts
-from devlint.static.interpreter.conditions import FALSE, FLAG, TRUE, Condition
+from devlint.static.interpreter.conditions import FALSE, FLAG, OPAQUE, TRUE, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
-from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor, symbol_kind
+from devlint.static.trace.evidence import IS_TENSOR, about, is_supposed, is_tensor, symbol_kind
 from devlint.static.trace.values import Device, Tensor, devices_of
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
@@ -63,6 +63,10 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
     kind = symbol_kind(device)
     if kind != "module" and any(about(one).on_host for one in (symbol, *symbol.parents)):
         return FALSE
+    if kind != "module" and about(symbol).follows:
+        real = (one for one in about(symbol).follows if one.claim is None or is_tensor(one.claim))
+        follows = next((when for one in real if (when := on_accelerator(run, point, one.device)) != FALSE), FALSE)
+        return run.logic.both(follows, facts.equals(run, symbol, "cuda"))
     if symbol.source in ("input", "setting") and run.superseded(point):
         return FALSE
     if kind == "input" and _only_followed(point, symbol):
@@ -107,7 +111,10 @@ def cpu_alternatives(run: Run, point: Point, operand: Operand) -> Iterator[tuple
     if operand.accepts == "any" or not any(strays(tensor) for _, tensor in tensors_in(operand.tensor)):
         return
     reach = run.reach(point)
-    firm = run.never(reach, operand.tensor, lambda one: isinstance(one, Tensor) and not strays(one), FLAG)
+    # A module must move as a whole, whichever of its flags it is built with.
+    is_held = all(one.origin.left or one.origin.weights for _, one in tensors_in(operand.tensor))
+    trust = OPAQUE if is_held and point.entry.in_module else FLAG
+    firm = run.never(reach, operand.tensor, lambda one: isinstance(one, Tensor) and not strays(one), trust)
     for when, tensor in tensors_in(operand.tensor):
         if strays(tensor) and (when := run.all_of(reach, when, firm, is_real(run, reach, tensor))) != FALSE:
             yield when, tensor
@@ -168,6 +175,7 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
         follows = device not in _NOT_ACCELERATORS and (device != "symbolic" or sibling.origin.made == origin.made)
         # In a program, a move to the chosen device that only some options make is as wrong as it would be to CUDA.
         follows = follows and not (kind == "chosen" and sibling.device == other.device and not point.entry.number)
+        follows = follows and not (origin.left and sibling.origin.weights)  # Registered under another flag.
         if follows and run.logic.overlap(when, on_accelerator(run, point, other.device)):
             return False
     if origin.how in ("moved", "chosen", "loaded") and not (origin.fixed or origin.left or origin.defaulted):
@@ -182,7 +190,7 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
         return origin.before == other.device
     if origin.how == "layer":
         return point.entry.in_module and origin.entry == point.entry.number
-    return origin.how == "factory" and origin.entry in (0, point.entry.number)
+    return origin.how == "factory" and origin.entry in (0, point.entry.number, point.entry.constructor)
 
 
 def _is_converted_input(value: Value) -> bool:
@@ -247,4 +255,6 @@ def why(tensor: Tensor) -> tuple[Site | None, str]:
         if framework := picked_by(tensor.device):
             return origin.site, f"{framework} puts the model and its batches on its device"
         return origin.site, "this module can be moved to any device"
+    if origin.how == "input" and is_supposed(tensor):
+        return origin.site, "this code was not followed: its result is taken to be where its arguments are"
     return origin.site, texts.get(origin.how, "")

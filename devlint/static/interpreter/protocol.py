@@ -170,6 +170,7 @@ class Domain(NamedTuple):
     call_unread: Callable[[Machine, Value, Call], Value]
     # A call's frame is ready, with these parameters left to their defaults. The caller's frame is still current.
     on_call: Callable[[Machine, Frame, Call, list[ir.Param]], None]
+    on_return: Callable[[Machine, ir.Return, Value], None]
     on_binding: Callable[[Machine, ir.Assign | ir.For, Value], None]
     # These involve several values. They decline as a `Model` does.
     operate: Callable[[Machine, Operator], Value]

@@ -101,6 +101,7 @@ def _expression(m: Machine, node: ir.ExprStmt) -> None:
 
 def _return(m: Machine, node: ir.Return) -> None:
     value = None if node.value is None else expressions.evaluate(m, node.value)
+    m.domain.on_return(m, node, value)
     frame, logic = m.frame, m.logic
     frame.results += ((m.within(frame), value),)
     frame.returned = logic.either(frame.returned, m.guard)

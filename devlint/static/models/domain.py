@@ -14,7 +14,16 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Domain
 from devlint.static.interpreter.values import MISSING, Api, Choice, Value
 from devlint.static.models import guessing, relevance, signatures, unread
-from devlint.static.models.pytorch import arithmetic, batches, defaults, devices, optimizers, relations, tensors
+from devlint.static.models.pytorch import (
+    arithmetic,
+    batches,
+    defaults,
+    devices,
+    optimizers,
+    relations,
+    results,
+    tensors,
+)
 from devlint.static.trace import roles
 from devlint.static.trace.values import DeviceValue, Marker, Tensor, devices_of
 
@@ -54,11 +63,14 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
         value = frame.cells[param.name]
         if type(value) is Unknown and not value.role and param.annotation is not None and value in call.args:
             value.role = signatures.role_of(m, function, param.annotation)
+    results.note_call(m, frame, function.node)
     for param in defaulted:
         if signatures.is_command(function):
             frame.cells[param.name] = Unknown("option", param.name)
         elif param.name == "device":
             defaults.note_default(m, frame, function, call, param)
+        if function.node.name == "__init__":
+            defaults.note_dropped_setting(m, frame, call, param)
 
 
 def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None:
@@ -83,6 +95,7 @@ DEVICES = Domain(
     unbound=_unbound,
     call_unread=unread.call,
     on_call=_on_call,
+    on_return=results.note_return,
     on_binding=_on_binding,
     operate=arithmetic.operate,
     relate=relations.relate,

@@ -17,6 +17,7 @@ from devlint.static.models import relevance, unread
 from devlint.static.models.pytorch import (
     contexts,
     environment,
+    followers,
     functions,
     indexing,
     modules,
@@ -48,7 +49,7 @@ class _ApiModel(ValueModel[Api]):
         if name.partition(".")[0] not in libraries.HARMLESS or name.startswith(libraries.MAY_MOVE):
             return unread.call_named(m, last, call)
         about_devices = name.startswith(("torch.cuda.", "torch.backends.", "torch.accelerator.")) and last[0].islower()
-        return Unknown("suspect" if about_devices else "opaque")
+        return Unknown("suspect") if about_devices else followers.of_operation(m, name, call)
 
     def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
         return Api("torchvision.models.any") if self.value.name == "torchvision.models.__dict__" else MISSING

@@ -44,6 +44,7 @@ _REGISTERS = words("Parameter Buffer register_buffer")
 _RESULTS = words(
     "parse_args parse_known_args safe_load device is_available device_count getenv init_process_group get_rank"
 )
+_TELLING_STORES = words("environ data")
 _ENTRY_POINTS = words("forward __getitem__")
 _MOVES = words("to cuda cpu to_empty type_as _apply set_device set_default_device")
 
@@ -57,7 +58,7 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     summary = syntax.summarise(node.body)
     if not strictly and (not _RESULTS.isdisjoint(summary.calls) or _builds_something(node, summary)):
         return True
-    if not _SIGNS.isdisjoint(summary.calls) or "environ" in summary.attributes or node.name in _ENTRY_POINTS:
+    if not _SIGNS.isdisjoint(summary.calls) or summary.attributes & _TELLING_STORES or node.name in _ENTRY_POINTS:
         return True
     if signatures.is_command(function) or any(guesses.fits(guesses.DEVICE, param.name) for param in node.params):
         return True
@@ -65,6 +66,8 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
         return True
     methods = {} if function.owner is None else function.owner.cells
     if isinstance(constructor := methods.get("__init__"), Function):
+        if _copies_a_device(function, constructor):
+            return True
         built = syntax.summarise(constructor.node.body)
         if m.domain.may_move(constructor.node.body) or (
             not depth and strictly and not _MAKES_A_TENSOR.isdisjoint(built.calls)
@@ -85,6 +88,13 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     return False
 
 
+def _copies_a_device(method: Function, constructor: Function) -> bool:
+    """Whether it may build another object of its class, which takes a device."""
+    own = ("type", "__class__", method.owner.node.name if method.owner else "")
+    builds = not syntax.summarise(method.node.body).calls.isdisjoint(own)
+    return builds and any(guesses.fits(guesses.DEVICE, param.name) for param in constructor.node.params)
+
+
 def _makes_bare_tensor(cls: Class) -> bool:
     """Whether the class, or a helper beside it, seems to make a tensor that has no device and is not registered."""
     called = [cls.frame.unit.cells.get(name) for owner, name in syntax.summarise(cls.node.body).callees if not owner]
@@ -92,8 +102,23 @@ def _makes_bare_tensor(cls: Class) -> bool:
     return any(map(_has_bare_factory, bodies))
 
 
+def may_keep_an_input(m: Machine, method: Function) -> bool:
+    """Whether it may store an argument, which another method may combine with a tensor that has no device."""
+    summary = syntax.summarise(method.node.body)
+    stores = len(method.node.params) > 1 and bool(summary.attributes or "append" in summary.calls)
+    return stores and method.owner is not None and makes_bare_tensor(m, method.owner)
+
+
+def makes_bare_tensor(m: Machine, cls: Class) -> bool:
+    return m.once(("makes", cls), functools.partial(_makes_bare_tensor, cls))
+
+
+def makes_a_tensor(body: ir.Block) -> bool:
+    return not _MAKES_A_TENSOR.isdisjoint(syntax.summarise(body).calls)
+
+
 def _has_bare_factory(body: ir.Block) -> bool:
-    if _MAKES_A_TENSOR.isdisjoint(syntax.summarise(body).calls):
+    if not makes_a_tensor(body):
         return False
     calls = [node for node in syntax.walk(body) if isinstance(node, ir.Call)]
     registered = {one.id for call in calls if syntax.last_name(call) in _REGISTERS for one in call.args}
@@ -116,7 +141,7 @@ def _builds_something(node: ir.FunctionDef, summary: syntax.Summary) -> bool:
 def may_trade_cpu_tensors(m: Machine, child: Class) -> bool:
     """Whether this submodule, or the module that is building it, makes a tensor that the other could get."""
     parent = m.frame.receiver.cls if isinstance(m.frame.receiver, Instance) else None
-    return any(m.once(("makes", cls), functools.partial(_makes_bare_tensor, cls)) for cls in (child, parent) if cls)
+    return any(makes_bare_tensor(m, cls) for cls in (child, parent) if cls)
 
 
 def worth_following(m: Machine, function: Function, given: list[Value], often_idle: bool) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import names
+from devlint.static.interpreter import classes, names
 from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Frame, Function, Role, Seq, Source, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -94,10 +94,18 @@ def symbolic(m: Machine, function: Function, source: Source, skip_first: bool) -
             unknown.role = NUMBER
         elif not unknown.role and function.node.name == "forward" and not call.keywords and param.annotation is None:
             unknown.role = roles.SHAPED
+        elif not unknown.role and call.keywords and _is_backward(m, function):
+            unknown.role = roles.TENSOR
         if function.node.name == "forward" and not call.keywords:
             about(unknown).batched = True
         call.keywords[param.name] = unknown
     return call
+
+
+def _is_backward(m: Machine, function: Function) -> bool:
+    """Whether autograd calls it, with a context and then gradients."""
+    owner = function.owner if function.node.name == "backward" else None
+    return owner is not None and "torch.autograd.Function" in classes.lineage(m, owner).libraries
 
 
 def open_ends(m: Machine, frame: Frame, function: Function) -> None:

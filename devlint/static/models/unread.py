@@ -11,13 +11,14 @@ from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Bound, Value, alternatives, is_constant
 from devlint.static.models import guessing
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import devices, optimizers, process, ranks
+from devlint.static.models.pytorch import devices, followers, optimizers, process, ranks
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about, has_weights, is_module
 from devlint.static.trace.values import Tensor
 
 _CHOOSE_GPU = frozenset(["set_device", "set_device_index", "Accelerator", "Fabric"])
 _PLACE_TESTS = frozenset(["device", "is_cuda", "is_available", "device_count"])
+_TO_HOST = frozenset(["cpu", "numpy", "tolist", "from_numpy"])
 _TESTS = frozenset(["isinstance", "hasattr", "bool", "any", "all", "is_cuda", "startswith"])
 
 
@@ -34,6 +35,8 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     if not _CHOOSE_GPU.isdisjoint(syntax.summarise(code).calls):
         process.forget_current_gpu(m)
     result = _result(m, arguments)
+    if isinstance(result, Unknown) and not syntax.mentions(node.body, _TO_HOST):
+        followers.suppose(result, followers.given_to(m, arguments), arguments.site)
     if isinstance(result, Unknown) and _is_predicate(node):
         given = _given(arguments)
         if given and (syntax.mentions(node.body, _PLACE_TESTS) or not all(_has_no_device(m, one) for one in given)):
@@ -82,6 +85,10 @@ def call_named(m: Machine, name: str, arguments: Call) -> Value:
         m.note_unfollowed(arguments.site, "call", "this call's code was not read, so its result's device is unknown")
     if name != "init_process_group" and guessed(m, guesses.SETS_UP, name):
         process.forget_current_gpu(m)
+    if operands := followers.given_to(m, arguments):
+        followers.meet_on_gpus(m, name, operands, arguments.site)
+        if not guessed(m, guesses.HOST_DEVICE, name):
+            followers.suppose(result, operands, arguments.site)
     # Options, numbers and strings have no device, so a test of them alone is about one only if its name says so.
     given = _given(arguments) if guesses.fits(guesses.PREDICATE, name) else []
     if given and (guessed(m, guesses.ABOUT_DEVICES, name) or not all(_has_no_device(m, one) for one in given)):

@@ -202,6 +202,17 @@ class DeviceDefaulted(NamedTuple):
     places_model: bool = False
 
 
+class SettingDropped(NamedTuple):
+    """An object builds another of its class, and leaves one of its own settings to the default."""
+
+    point: Point
+    callee: str
+    parameter: Site
+    parameter_name: str
+    attribute: str
+    setting: Unknown  # Use may yet show it to be a device.
+
+
 class VisibleDevicesSet(NamedTuple):
     point: Point
     first_use: Value  # Markers.
@@ -326,6 +337,37 @@ class MadeOfTensors(NamedTuple):
     """`torch.tensor` is given a list of tensors that are on a GPU."""
 
     site: Site
+
+
+class Returned(NamedTuple):
+    """Library code that is given tensors, and makes one, returns a tensor."""
+
+    point: Point
+    slot: Hashable  # The call, and the place in its tuple of results.
+    result: Operand
+    inputs: tuple[tuple[Condition, Value], ...]  # Each with the condition that it is not None.
+    through_host: bool  # The function turns tensors into NumPy arrays.
+
+
+class Filled(NamedTuple):
+    """What follows from an input is copied into a tensor that was made without a device."""
+
+    site: Site
+    made: Site | None
+
+
+class Handled(NamedTuple):
+    """A tensor that was made without a device is moved, or turned into Python's or NumPy's values."""
+
+    made: Site | None
+
+
+class ComparedWithText(NamedTuple):
+    """A `torch.device` is compared with a string."""
+
+    point: Point
+    device: str
+    text: str
 
 
 class GpuCountOption(NamedTuple):

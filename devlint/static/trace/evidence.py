@@ -12,7 +12,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.heap import Role, Unknown
 from devlint.static.interpreter.values import Calls, Value
 from devlint.static.trace import roles
-from devlint.static.trace.values import AnyModule, Device, Module, Parameter
+from devlint.static.trace.values import AnyModule, Device, Module, Parameter, Tensor
 
 IS_TENSOR = "is a tensor"  # The question that `isinstance` asks of an unknown.
 
@@ -30,6 +30,7 @@ class Evidence:
     carried = False  # Some input tensor is on it.
     of_module = False  # It is that of the module under check.
     picked_by = ""  # The framework that chooses it, and puts things there.
+    follows: tuple[Tensor, ...] = ()  # It is that of what unread code made of these, so it is only supposed.
     initial = False  # It is wherever a caller's model was.
     # If it is a module
     weights: Parameter | None = None  # Those that are not attributes: a built-in layer's, or unseen submodules'.
@@ -95,3 +96,16 @@ def learn(unknown: Unknown, role: Role) -> None:
         unknown.role = role
     if role is roles.HOST and unknown.source == "input":
         about(unknown.root or unknown).on_host = True
+
+
+def is_supposed(seen: Value) -> bool:
+    """Whether this tensor is only taken to be where the arguments of unread code were."""
+    symbol = seen.device.which if isinstance(seen, Tensor) else None
+    return isinstance(symbol, Unknown) and bool(about(symbol).follows)
+
+
+def is_on_default(tensor: Tensor) -> bool:
+    """Whether it was made on a device parameter that the caller may leave to be None."""
+    symbol = tensor.device.which
+    is_optional = isinstance(symbol, Unknown) and symbol.source == "input" and symbol.optional is True
+    return is_optional and tensor.origin.how == "chosen"

@@ -32,7 +32,8 @@ SOME: Final = -1  # At least one.
 class Left(NamedTuple):
     """Something that a module holds where `.to()` does not reach it."""
 
-    kind: Literal["tensor", "list", "dict", "device"]  # "list" and "dict" hold layers or parameters.
+    # "list" and "dict" hold layers or parameters. "state" is a tensor that a call stored before the move.
+    kind: Literal["tensor", "list", "dict", "device", "state"]
     name: str
     stored: Site | None
     moved: Site | None  # None for the move that library code must expect.
@@ -87,6 +88,7 @@ class DeviceValue(NamedTuple):
     left: Left | None = None
     defaulted: Site | None = None
     of_weights: bool = False
+    is_object: bool = False  # It is surely no string.
 
 
 class Array(NamedTuple):

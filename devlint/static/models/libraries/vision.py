@@ -7,7 +7,9 @@ from devlint.static.interpreter.heap import Function, Handle, Instance, Seq, Unk
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Value, alternatives
-from devlint.static.models.pytorch import data, factories, stand_ins
+from devlint.static.models.pytorch import data, factories, stand_ins, tensors
+from devlint.static.trace.events import Operand
+from devlint.static.trace.values import SOME
 
 _PAIRED_DATASETS = ("MNIST", "CIFAR10", "CIFAR100", "ImageFolder", "ImageNet", "SVHN", "STL10", "FakeData", "LSUN")
 
@@ -61,3 +63,15 @@ def _transform(m: Machine, call: Call) -> Value:
     transform.may_move = any(_may_move(m, step) for step in steps)
     converts = call.name.endswith("ToTensor") or any(isinstance(step, _Transform) for step in steps)
     return transform if transform.may_move or converts else Unknown()
+
+
+@models(*libraries.BOX_OPERATIONS, prefix="torchvision.ops.")
+@models(*libraries.BOX_OPERATIONS, prefix="torchvision.ops.boxes.")
+def _on_boxes(m: Machine, call: Call) -> Value:
+    name = call.name.rpartition(".")[2]
+    places = list(enumerate(libraries.BOX_OPERATIONS[name]))
+    for at, key in places:
+        if key != "boxes" or not at:  # The boxes of a region may be a list.
+            tensors.learn_tensor(call.get(at, key))
+    operands = [Operand(tensors.view(m, call.get(at, key)), call.node_of(at, key)) for at, key in places]
+    return tensors.reshape(m, tensors.combine(m, call.site, f"`{name}`", operands), lambda rank: SOME, "")

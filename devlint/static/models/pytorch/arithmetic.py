@@ -7,7 +7,7 @@ from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Operator
 from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives
-from devlint.static.models.pytorch import tensors
+from devlint.static.models.pytorch import devices, tensors
 from devlint.static.trace.events import Operand
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import SOME, Array, Parameter, Tensor
@@ -19,6 +19,8 @@ def operate(m: Machine, operation: Operator) -> Value:
     op, left, right = operation[:3]
     if right is MISSING:
         return _unary(m, left)
+    if op in ("==", "!=") and (isinstance(left, str) or isinstance(right, str)):
+        devices.note_comparison(m, operation)
     if isinstance(left, (str, Seq)) or isinstance(right, (str, Seq)):
         return MISSING
     if op in _COMPARISONS and not (_compares_elements(left, right) or _compares_elements(right, left)):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from devlint.knowledge import guesses
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes
+from devlint.static.interpreter import attributes, classes, syntax
 from devlint.static.interpreter.heap import Frame, Function, Instance, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives, among
+from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import devices, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import DeviceDefaulted
+from devlint.static.trace.events import DeviceDefaulted, SettingDropped
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import AnyModule, DeviceValue, Tensor, may_be_on_gpu
+from devlint.static.trace.values import AnyModule, DeviceValue, Module, Tensor, may_be_on_gpu
 
 _LEFT_TO_NONE = Slot(None)  # With a frame: the call, if it left the device to a default of None.
 _DEFAULTED = Slot(None)  # With a call: its event, and the only models that the event may concern.
@@ -33,7 +35,7 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
     # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
     hides = isinstance(parsed, DeviceValue) and parsed.device.kind == "cpu" and _is_the_files(m, frame, device)
     m.set(m.process, (_DEFAULTED, call.site), (event, call.values() if hides else None))
-    if parsed is None:
+    if parsed is None or parsed is devices.UNKNOWN_DEVICE:  # A word such as "auto" leaves the choice to the callee too.
         m.set(m.process, (_LEFT_TO_NONE, frame), call.site)
     if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
         frame.cells[param.name] = parsed._replace(defaulted=call.site)
@@ -56,6 +58,7 @@ def _is_the_files(m: Machine, callee: Frame, device: Value) -> bool:
 
 def note_default_used(m: Machine, model: AnyModule, target: Value) -> None:
     """A model is moved to a device that its function picked because the caller did not pass its own."""
+    _note_recorded_default(m, model, target)
     found = among(target, DeviceValue)
     picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
     site = next((one.defaulted for one in found if one.defaulted), left_to_none(m) if picked else None)
@@ -67,6 +70,42 @@ def note_default_used(m: Machine, model: AnyModule, target: Value) -> None:
         m.emit(event._replace(default=target, places_model=True))
 
 
+def _note_recorded_default(m: Machine, model: AnyModule, target: Value) -> None:
+    """A model is sent to its builder's device, but has recorded its default one, and sends tensors there."""
+    if not isinstance(model, Module) or model.cls is None or classes.method_of(m, model, "to"):
+        return
+    recorded = model.cells.get("device")
+    if not isinstance(recorded, DeviceValue) or recorded.defaulted is None or recorded == target:
+        return
+    methods = (one.node for one in classes.methods(m, model.cls) if one.node.name != "__init__")
+    event, _ = m.process.cells.get((_DEFAULTED, recorded.defaulted), (None, None))
+    if event is not None and any(map(_reads_own_device, methods)):
+        m.emit(event._replace(places_model=True))
+
+
+def _reads_own_device(method: ir.FunctionDef) -> bool:
+    read = (syntax.dotted(node) for node in syntax.walk(method.body) if isinstance(node, ir.Attribute))
+    return bool(method.params) and f"{method.params[0].name}.device" in read
+
+
+def note_dropped_setting(m: Machine, frame: Frame, call: Call, param: ir.Param) -> None:
+    """A method builds another object of its class, and leaves out a device that its own object was given."""
+    own, new = _outside_comprehensions(m.frame).receiver, frame.receiver
+    if not (isinstance(own, Instance) and isinstance(new, Instance) and own is not new and own.cls is new.cls):
+        return
+    for name, value in own.cells.items():
+        is_setting = isinstance(value, Unknown) and value.site == Site(frame.unit.path, param.id)
+        if is_setting and own.cls is not None and guessed(m, guesses.DEVICE, param.name):
+            where = Site(frame.unit.path, param.id)
+            m.emit(SettingDropped(point(m, call.site), own.cls.node.name, where, param.name, str(name), value))
+
+
+def _has_device_property(m: Machine, module: Module) -> bool:
+    getter = classes.method_of(m, module, "device")
+    is_busy = getter is not None and (getter.function in m.active or m.constructing)
+    return getter is not None and getter.function.flavour == "property" and not is_busy
+
+
 def device_in_scope(m: Machine) -> tuple[str, Value]:
     """The device that the calling code works with, and its name there."""
     frame = _outside_comprehensions(m.frame)
@@ -76,6 +115,8 @@ def device_in_scope(m: Machine) -> tuple[str, Value]:
     for name, holder in frame.cells.items():
         if isinstance(holder, (Instance, Unknown)) and "device" in holder.cells:
             return f"{name}.device", devices.parse(m, m.read(holder, "device"))
+        if isinstance(holder, Module) and _has_device_property(m, holder):
+            return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
         known = (*holder.derived, *(about(holder).defaults or ())) if isinstance(holder, Unknown) else ()
         if isinstance(holder, Unknown) and holder.role is not roles.TENSOR and "device" in known:
             return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))

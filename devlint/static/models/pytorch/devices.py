@@ -8,15 +8,18 @@ from typing import Any
 from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import operations
 from devlint.knowledge.torch_api.cuda import DEVICE_TYPES
-from devlint.static.interpreter import facts, truth
+from devlint.static import ir
+from devlint.static.interpreter import facts, syntax, truth
 from devlint.static.interpreter.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.interpreter.heap import NUMBER, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.protocol import Call
+from devlint.static.interpreter.protocol import Call, Operator
 from devlint.static.interpreter.values import MISSING, Api, Value, alternatives, among
 from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import tensors, weights
+from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
+from devlint.static.trace.events import ComparedWithText
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import CPU, CURRENT, NOWHERE, Device, DeviceValue, Module, Parameter, Tensor, is_kind
 
@@ -44,7 +47,7 @@ def parse(m: Machine, value: Value) -> Value:
 
 def _parse(m: Machine, value: Value) -> Value:
     if value is None or isinstance(value, DeviceValue):
-        return value
+        return value and _named(value)
     if isinstance(value, str):
         kind, _, number = value.partition(":")
         if kind == "cuda":
@@ -61,6 +64,28 @@ def _parse(m: Machine, value: Value) -> Value:
         value.role = roles.DEVICE
         return DeviceValue(Device("symbolic", value))
     return UNKNOWN_DEVICE
+
+
+def as_object(m: Machine, device: Value) -> Value:
+    return m.map(device, lambda one: one._replace(is_object=True) if isinstance(one, DeviceValue) else one)
+
+
+def _named(device: DeviceValue) -> DeviceValue:
+    return device._replace(is_object=False) if device.is_object else device
+
+
+def note_comparison(m: Machine, operation: Operator) -> None:
+    _, left, right, site, left_node, right_node, _ = operation
+    for device, node, text in ((left, left_node, right_node), (right, right_node, left_node)):
+        is_object = all(isinstance(one, DeviceValue) and one.is_object for _, one in alternatives(device))
+        if is_object and isinstance(text, ir.Const) and names_one(str(text.value)) and not _is_argument(m, node):
+            m.emit(ComparedWithText(point(m, site), syntax.describe(node), str(text.value)))
+
+
+def _is_argument(m: Machine, node: ir.Expr | None) -> bool:
+    """Another caller may pass a string for it."""
+    params = m.frame.function.node.params if m.frame.function else ()
+    return isinstance(node, ir.Name) and any(param.name == node.name for param in params)
 
 
 def gpu_number(value: Value) -> int | Unknown | None:
@@ -200,4 +225,4 @@ def join(m: Machine, parts: Sequence[Value]) -> Value:
     """Text that names a device."""
     if len(parts) == 2 and parts[0] == "cuda:":
         return m.map(parts[1], lambda number: DeviceValue(Device("cuda", gpu_number(number))))
-    return parts[0] if len(parts) == 1 and isinstance(parts[0], DeviceValue) else MISSING
+    return _named(parts[0]) if len(parts) == 1 and isinstance(parts[0], DeviceValue) else MISSING

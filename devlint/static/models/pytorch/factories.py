@@ -222,3 +222,8 @@ def as_weights(m: Machine, data: Value, kind: Any) -> Parameter:
         return Tensor(tensor.device, tensor.rank, tensor.origin._replace(weights=True, left=None), tensor.dtype)
 
     return Parameter(m.guard, tensors.change(m, tensors.view(m, data), own), kind)
+
+
+@models(*tables.SOUND_READERS)
+def _sound(m: Machine, call: Call) -> Value:
+    return m.seq([on_cpu(m, call), Unknown("data", role=NUMBER)], "tuple")

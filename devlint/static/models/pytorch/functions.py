@@ -14,6 +14,7 @@ from devlint.static.models.pytorch import devices, host, tensors
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Drawn, HostUse, Operand
+from devlint.static.trace.evidence import is_supposed
 from devlint.static.trace.values import CPU, SOME, SOME_TENSOR, Origin, Rank, Tensor
 
 _MAX_JOINED = 8
@@ -35,6 +36,10 @@ def apply(m: Machine, name: str, call: Call) -> Value:
             tensors.on_host(m, call.site, "lengths", name, call.get(1), call.node_of(1))
     else:
         seen = tensors.combine(m, call.site, f"`{name}`", _operands(m, call, name, operation), call.values())
+    if (out := call.keywords.get("out")) is not None:
+        for part in out.values() if isinstance(out, Seq) else [out]:
+            written = Operand(tensors.view(m, part), call.node_of(None, "out"))
+            tensors.meet(m, call.site, f"`{name}`", Operand(seen, call.node_of(0), "any"), written)
     if in_place:
         return first
     result = _shaped(m, name, operation, seen, call)
@@ -217,7 +222,8 @@ def _grad(m: Machine, call: Call) -> Value:
 
     inputs = call.get(1, "inputs")
     outputs = Operand(only(call.get(0, "outputs")), call.node_of(0, "outputs"), "any")
-    if outputs.tensor == SOME_TENSOR:  # An unread model's result is where the input that it is differentiated by is.
+    # An unread model's result is where the input that it is differentiated by is.
+    if outputs.tensor == SOME_TENSOR or is_supposed(outputs.tensor):
         tensors.learn_tensor(member(inputs))
         outputs = outputs._replace(tensor=only(inputs))
     given = Operand(only(call.get(2, "grad_outputs")), call.node_of(2, "grad_outputs"), "scalar")

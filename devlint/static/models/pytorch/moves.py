@@ -154,6 +154,7 @@ def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Ex
     seen = tensors.view(m, value)
     if seen is None:
         return Unknown()
+    tensors.note_handled(m, seen)
     # The copy of a module's output, or of one of its parameters, is no longer the module's.
     moved = relocate(m, tensors.change(m, seen, _disowned), target, site)
     if any(one.dtype == "float64" or one.device.kind == "meta" for one in among(seen, Tensor)):

@@ -25,7 +25,7 @@ def _device(m: Machine, call: Call) -> Value:
         device = devices.parse(m, kind)
     else:
         device = m.map(kind, lambda one: m.map(number, lambda n: _numbered(m, one, n)))
-    return device
+    return devices.as_object(m, device)
 
 
 def _numbered(m: Machine, kind: Value, number: Value) -> Value:
@@ -139,7 +139,7 @@ class _DeviceModel(ValueModel[DeviceValue]):
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
         device = self.value.device
         if name == "type":
-            return self.value if device.kind in ("symbolic", "unknown") else device.kind
+            return devices.parse(m, self.value) if device.kind in ("symbolic", "unknown") else device.kind
         if name != "index":
             return MISSING
         if device.kind == "cuda" and device.which is not None:

@@ -78,6 +78,7 @@ def call(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
     if name in operations.NUMBER_METHODS or name == "tolist":
         if name in ("item", "tolist"):
             tensors.note_read(m, seen, arguments.site)
+            tensors.note_handled(m, seen)
             if META in devices_of(seen):
                 m.emit(Placed(point(m, arguments.site), seen, Tensor(CPU, None, NO_ORIGIN), None))
             if any(device.kind != "cpu" for device in devices_of(seen)):
@@ -172,7 +173,7 @@ def attribute(m: Machine, receiver: Value, name: str, node: ir.Expr | None) -> V
     if name == "shape":
         return _shape(m, seen)
     if name == "device":
-        return devices.of_tensor(m, seen)
+        return devices.as_object(m, devices.of_tensor(m, seen))
     if name in _FLAGS:
         return truth.as_value(m, devices.where_kind(m, seen, _FLAGS[name]))
     if name == "grad":

@@ -15,8 +15,8 @@ from devlint.static.interpreter.values import Alternatives, Choice, Value, alter
 from devlint.static.models.pytorch import process
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import EarlyRead, HostUse, LeafUsed, Meeting, Operand
-from devlint.static.trace.evidence import IS_TENSOR, about, is_tensor, learn
+from devlint.static.trace.events import EarlyRead, Handled, HostUse, LeafUsed, Meeting, Operand
+from devlint.static.trace.evidence import IS_TENSOR, about, is_on_default, is_tensor, learn
 from devlint.static.trace.values import (
     SOME,
     SOME_TENSOR,
@@ -155,13 +155,15 @@ def meet(m: Machine, site: Site, operation: str, first: Operand, second: Operand
     for when, a in alternatives(first.tensor):
         if isinstance(a, Tensor) and a.device.kind not in _UNPLACED:
             for also, b in alternatives(second.tensor):
-                if isinstance(b, Tensor) and _may_differ(a.device, b.device) and m.logic.overlap(when, also):
+                if isinstance(b, Tensor) and _may_differ(a, b) and m.logic.overlap(when, also):
                     m.emit(Meeting(point(m, site), operation, first, second))
                     return
 
 
-def _may_differ(a: Device, b: Device) -> bool:
-    return a != b and b.kind not in _UNPLACED and not (a.kind == "symbolic" == b.kind)
+def _may_differ(a: Tensor, b: Tensor) -> bool:
+    if a.device.kind == "symbolic" == b.device.kind:
+        return a.device != b.device and (is_on_default(a) or is_on_default(b))
+    return a.device != b.device and b.device.kind not in _UNPLACED
 
 
 def _join(m: Machine, first: Value, second: Value) -> Value:
@@ -209,6 +211,16 @@ def note_read(m: Machine, value: Value, site: Site) -> None:
             m.emit(EarlyRead(point(m, site), one.in_flight[0]))
 
 
+def made_on_cpu(m: Machine, seen: Value) -> list[Site | None]:
+    """Where library code made this tensor, if it gave it no device."""
+    return [one.origin.made for one in among(seen, Tensor) if one.origin.how == "factory"] if m.entry else []
+
+
+def note_handled(m: Machine, seen: Value) -> None:
+    for made in made_on_cpu(m, seen):
+        m.emit(Handled(made), even_if_expected=True)
+
+
 def wrap(seen: Value, sure: bool, name: str = "") -> Unknown:
     """Something that is a tensor like this one, or holds some."""
     unknown = Unknown(name=name)
@@ -246,6 +258,7 @@ def on_host(
 ) -> None:
     """The value is used where a tensor has to be on the CPU."""
     seen = view(m, value)
+    note_handled(m, seen)
     found = among(seen, Tensor)
     if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
         m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested)))

@@ -11,7 +11,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Choice, Value, alternatives
 from devlint.static.models.pytorch import tensors
 from devlint.static.trace import roles
-from devlint.static.trace.evidence import about, has_weights
+from devlint.static.trace.evidence import about, has_weights, is_supposed
 from devlint.static.trace.values import (
     INITIAL,
     SOME,
@@ -45,7 +45,7 @@ def of_unknown(m: Machine, unknown: Unknown) -> Parameter:
             symbol = Unknown("input", "device", roles.DEVICE)
             about(symbol).carried = about(symbol).initial = True
             start = Tensor(Device("symbolic", symbol), SOME, Origin("input", unknown.site, weights=True))
-        elif known.view is not None:  # A whole model from a checkpoint.
+        elif known.view is not None and not is_supposed(known.view):  # A whole model from a checkpoint.
             start = like(m, known.view)
         known.weights = Parameter(TRUE, start)
     return known.weights
