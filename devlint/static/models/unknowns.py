@@ -10,7 +10,7 @@ from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, containers, escapes, facts, strings, syntax, truth
 from devlint.static.interpreter.conditions import FREE, TRUE
-from devlint.static.interpreter.heap import NUMBER, PLAIN, REST, Instance, Seq, Slot, Unknown
+from devlint.static.interpreter.heap import NUMBER, PLAIN, REST, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, Entered, ValueModel, models_values
 from devlint.static.interpreter.values import MISSING, Choice, Value, is_constant
@@ -24,6 +24,7 @@ from devlint.static.models.pytorch import (
     devices,
     forward,
     indexing,
+    kept,
     module_moves,
     modules,
     moves,
@@ -206,6 +207,8 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         if isinstance(value, Unknown) and value.default is MISSING and is_constant(default := arguments.get(1)):
             value.default = default
         return value
+    if name == "append" and receiver.source == "opaque":
+        kept.LAST_ADDED.set(m, receiver, (Seq, arguments.get(0)))
     if name == "keys":
         checkpoints.note_keys_seen(m, receiver)
     if name in ("values", "items") and not arguments.args:
@@ -313,6 +316,8 @@ class _UnknownModel(ValueModel[Unknown]):
         if owner.source == "option" and isinstance(key, str):
             return self.store(m, key, value, site, None)
         _note_replaced_layer(m, owner, key, value)
+        if owner.source == "opaque" and isinstance(key, Unknown):
+            kept.LAST_ADDED.set(m, owner, (Table, value))
         if is_constant(key) or isinstance(key, Unknown):
             m.write(owner, (_ITEM, key), value, MISSING if m.guard == TRUE else _item(m, owner, key))
         if not is_constant(key):

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import classes, syntax
-from devlint.static.interpreter.heap import REST, Function, Instance, Seq, Table, Unknown
+from devlint.static.interpreter.heap import REST, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import Value, among
+from devlint.static.interpreter.values import Value, alternatives, among
 from devlint.static.models import relevance
 from devlint.static.models.pytorch import module_moves, tensors, weights
 from devlint.static.trace.evidence import is_tensor, symbol_kind
 from devlint.static.trace.values import CPU, SOME, Left, Module, Origin, Tensor
+
+# On an unknown: whether it was used as a Seq or a Table, and what was put in.
+LAST_ADDED = Slot[tuple[type, Value] | None](None)
 
 
 class Kept(NamedTuple):
@@ -30,13 +33,20 @@ def collect(m: Machine, instance: Instance, call: Call) -> dict[str, Kept]:
     takes_tensors = any(isinstance(one, Unknown) and is_tensor(one) for one in call.values())
     found = {}
     for name, whole in instance.cells.items():
-        holder = type(whole) if isinstance(whole, (Seq, Table)) else None
+        holder, members = _contents(whole)
         if not isinstance(name, str) or not (name in written or (holder and whole in written)):
             continue
-        if (value := next(filter(_follows_caller, weights.members(whole)), None)) is not None:
+        if (value := next(filter(_follows_caller, members), None)) is not None:
             of_weights = isinstance(value, Tensor) and symbol_kind(value.device) == "module" and not takes_tensors
             found[name] = Kept(value, holder, call.site, instance.cells.get((module_moves.STORED, name)), of_weights)
     return found
+
+
+def _contents(whole: Value) -> tuple[type | None, list[Value]]:
+    if isinstance(whole, Unknown) and LAST_ADDED in whole.cells:
+        holder, value = whole.cells[LAST_ADDED]
+        return holder, [one for _, one in alternatives(value)]
+    return type(whole) if isinstance(whole, (Seq, Table)) else None, weights.members(whole)
 
 
 def _follows_caller(value: Value) -> bool:
