@@ -24,6 +24,11 @@ DEVICE = Guess("is a device", "device devices dev gpu gpus gpuid cuda rank")
 DTYPE = Guess("is a dtype", "type dtype dtypes")
 HOST_DEVICE = Guess("may be the CPU on purpose", "cpu host offload offloading offloaded storage storing store")
 GPU_COUNT = Guess("counts GPUs", "ngpu ngpus n_gpu n_gpus num_gpu num_gpus num_devices gpus gpu_count gpu_num", "whole")
+USES_GPU = Guess(
+    "is true where there is a GPU",
+    "cuda use_cuda use_gpu with_cuda with_gpu on_gpu is_gpu cuda_enabled gpu_mode",
+    "whole",
+)
 WORLD_SIZE = Guess("is at least 1", "world worldsize")
 RANK = Guess("is the rank of the process", "rank local_rank global_rank world_rank", "whole")
 MODEL = Guess(

@@ -129,7 +129,7 @@ def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
 def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:
     name, in_module, in_test = function.node.name, isinstance(receiver, Module), purposes.is_test(m, function)
     host_side = in_test or (not in_module and (purposes.prepares_data(m, function) or purposes.is_cpu_script(m)))
-    may_be_skipped = in_test or not {Api(one) for one in cuda.NO_GRAD}.issuperset(function.decorators)
+    may_be_skipped = in_test or name == "cuda" or not {Api(one) for one in cuda.NO_GRAD}.issuperset(function.decorators)
     number = len(schedule.entries) + 1
     is_public = isinstance(receiver, Module) and purposes.is_public(function)
     entry = Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped, is_public)

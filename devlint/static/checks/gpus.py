@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from devlint.static.checks.run import Run
 from devlint.static.checks.witness import graded
 from devlint.static.diagnostic import Diagnostic, Site
-from devlint.static.interpreter.conditions import DATA, FALSE, FLAG, Condition
+from devlint.static.interpreter.conditions import DATA, FALSE, FLAG, TRUE, Condition
 from devlint.static.interpreter.values import alternatives
 from devlint.static.trace import roles
 from devlint.static.trace.events import (
@@ -156,7 +156,9 @@ def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> D
         chosen = run.all_of(no_gpu, choice.not_cuda, choice.point.guard)
         # A call under any option is taken to be guarded by it, so it must run in every case of that choice.
         unguarded = not run.logic.overlap(chosen, run.logic.negate(run.logic.both(guard, event.when)))
-        if chosen != FALSE and unguarded and run.happens(chosen, run.reach(point)):
+        # A use that runs only where the CPU was chosen is the other half of staging data there.
+        is_staged = not run.logic.overlap(point.guard, run.logic.negate(choice.not_cuda)) and choice.not_cuda != TRUE
+        if chosen != FALSE and unguarded and not is_staged and run.happens(chosen, run.reach(point)):
             return run.report(
                 "DVL021",
                 f"{event.what} needs CUDA, though the program can choose another device",

@@ -132,6 +132,8 @@ def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash
         for when, stray in cpu_alternatives(run, point, low):
             for also, other in gpu_alternatives(run, point, high.tensor):
                 if _counts(run, point, stray, low, other, high) and run.happens(when, also):
+                    if symbol_kind(other.device) in ("input", "module") and _has_twin_for_cuda(run, point, when):
+                        continue
                     return Clash(stray, other, low, high)
     if len({one for one in devices_of(first.tensor) | devices_of(second.tensor) if one.kind == "cuda"}) < 2:
         return None
@@ -141,6 +143,15 @@ def find_clash(run: Run, point: Point, first: Operand, second: Operand) -> Clash
                 blame_first = _blame(a) > _blame(b)
                 return Clash(a, b, first, second) if blame_first else Clash(b, a, second, first)
     return None
+
+
+def _has_twin_for_cuda(run: Run, point: Point, when: Condition) -> bool:
+    """Whether a caller's flag picks between this path and one that uses CUDA, so that this one is meant for the CPU."""
+    uses = (use.point for use in run.events(CudaUsed) if use.fixed and use.point.entry == point.entry)
+    return any(
+        not run.logic.overlap(when, use.guard) and run.logic.overlap(run.logic.for_some(when, FLAG), use.guard)
+        for use in uses
+    )
 
 
 def _blame(tensor: Tensor) -> tuple[bool, ...]:
@@ -187,7 +198,8 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
     if _is_converted_input(low.tensor) and _is_converted_input(high.tensor):
         return False  # A caller gives both as tensors, or neither.
     if origin.how == "moved":
-        return origin.before == other.device
+        # The entries of a list that is offloaded piece by piece are not told apart.
+        return origin.before == other.device and (low.node is not None or high.node is not None)
     if origin.how == "layer":
         return point.entry.in_module and origin.entry == point.entry.number
     return origin.how == "factory" and origin.entry in (0, point.entry.number, point.entry.constructor)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from devlint.static.diagnostic import Diagnostic
+from devlint.static.checks.run import Run
+from devlint.static.diagnostic import Diagnostic, Site
+from devlint.static.interpreter.conditions import FALSE, FLAG, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.trace.events import Point
 from devlint.static.trace.evidence import about, symbol_kind
 from devlint.static.trace.values import Device
 
 _UNWITNESSED = "nothing in sight gives it a GPU"
+_UNSET = "under settings that no caller in sight gives"
 
 
 def graded(finding: Diagnostic | None, point: Point, gpu: Device) -> Diagnostic | None:
@@ -16,6 +19,13 @@ def graded(finding: Diagnostic | None, point: Point, gpu: Device) -> Diagnostic 
     if finding is None or is_witnessed(point, gpu):
         return finding
     return finding._replace(severity="warning", message=f"{finding.message} ({_UNWITNESSED})")
+
+
+def unless_left_to_caller(run: Run, finding: Diagnostic | None, when: Condition, cause: Site) -> Diagnostic | None:
+    """The finding, as one warning for this cause if it takes a setting that no caller in sight gives."""
+    if finding is None or run.logic.for_all(when, FLAG, up_to=FLAG) != FALSE:
+        return finding
+    return finding._replace(severity="warning", message=f"{finding.message} ({_UNSET})", cause=cause)
 
 
 def is_witnessed(point: Point, gpu: Device) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from devlint.static.checks.placement import device_text, find_clash, tensors_in, why
 from devlint.static.checks.run import Run
-from devlint.static.checks.witness import graded
+from devlint.static.checks.witness import graded, unless_left_to_caller
 from devlint.static.diagnostic import Diagnostic
 from devlint.static.interpreter import facts
 from devlint.static.interpreter.conditions import OPAQUE, TRUE, Condition
@@ -69,7 +69,8 @@ def _read(run: Run, event: WrapperRead) -> Diagnostic | None:
     else:
         message = "`.module` is read on a path where nothing has wrapped the model"
         related = [(event.wrapper, "wrapped only here" if event.otherwise else "built here, and never wrapped")]
-    return run.report("DVL024", message, event.point, "raises AttributeError", related, remedy, cause=event.point.site)
+    found = run.report("DVL024", message, event.point, "raises AttributeError", related, remedy, cause=event.point.site)
+    return unless_left_to_caller(run, found, run.logic.both(event.when, event.point.guard), event.wrapper)
 
 
 def _replicated(run: Run, event: Replicated) -> Diagnostic | None:

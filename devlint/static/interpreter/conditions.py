@@ -183,6 +183,6 @@ class Logic:
 
         return visit(a)
 
-    def for_all(self, a: Condition, trust: int) -> Condition:
+    def for_all(self, a: Condition, trust: int, up_to: int = INTRICATE) -> Condition:
         """Where `a` holds whatever the facts that are at least as doubtful as `trust`."""
-        return self.negate(self.for_some(self.negate(a), trust))
+        return self.negate(self.for_some(self.negate(a), trust, up_to))

@@ -92,7 +92,7 @@ def is_true(m: Asker, unknown: Unknown) -> Condition:
 def exceeds(m: Asker, unknown: Unknown, bound: int) -> Condition:
     """Whether an integer is above the bound."""
     # Nobody passes a number below -1, so code need not allow for one.
-    least = -1 if unknown.least is None and unknown.source in ("option", "rank") else unknown.least
+    least = -1 if unknown.least is None and unknown.source in ("option", "rank", "setting", "input") else unknown.least
     if least == 0 and in_first_pass(unknown):
         return int(bound < 0)
     if least is not None and bound < least:

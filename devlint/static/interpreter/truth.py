@@ -35,12 +35,12 @@ def of(m: Machine, value: Value) -> Condition:
         return TRUE if value else FALSE
     if isinstance(value, Choice):
         return m.where(value, lambda one: of(m, one))
-    if isinstance(value, Unknown):
-        return facts.is_true(m, value)
     if isinstance(value, (Seq, Table)):
         return of(m, containers.length(m, value))
     if (modelled := model_of(value).truth(m)) is not None:
         return modelled
+    if isinstance(value, Unknown):
+        return facts.is_true(m, value)
     if isinstance(value, Api):
         return facts.is_true(m, unknown_for(m, value))
     if isinstance(value, Instance) and (CONTENTS in value.cells or value.cls):

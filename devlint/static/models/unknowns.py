@@ -9,7 +9,7 @@ from devlint.knowledge.torch_api import layers, libraries, operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, containers, escapes, facts, strings, syntax, truth
-from devlint.static.interpreter.conditions import FREE, TRUE
+from devlint.static.interpreter.conditions import FREE, TRUE, Condition
 from devlint.static.interpreter.heap import NUMBER, PLAIN, REST, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, Entered, ValueModel, models_values
@@ -63,6 +63,8 @@ def _part(m: Machine, whole: Unknown, key: Hashable, name: str, by_attribute: bo
         return layer
     part = facts.derive(whole, key, name, _ROLE_OF_ITEMS.get(whole.role) if whole.role and not by_attribute else None)
     part.name = name
+    if whole.notes is not None and about(whole).held_by is not None:
+        about(part).held_by = about(whole).held_by
     if not by_attribute:
         part.parents, part.root = (whole,), whole.root or whole
     if seen is not None:
@@ -337,6 +339,12 @@ class _UnknownModel(ValueModel[Unknown]):
 
     def unpack(self, m: Machine, count: int, starred: int | None) -> list[Value]:
         return [_item(m, self.value, None if at == starred else at, unpacked=True) for at in range(count)]
+
+    def truth(self, m: Machine) -> Condition | None:
+        """A caller keeps such a flag in step with where it puts things."""
+        flag = self.value
+        is_given = flag.source in ("input", "setting") or (flag.source == "opaque" and flag.role in (None, PLAIN))
+        return process.has_gpu(m) if is_given and guessed(m, guesses.USES_GPU, flag.name) else None
 
     def enter(self, m: Machine, node: ir.Expr) -> Entered | None:
         return contexts.enter(m, node)

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     in_module: bool = False  # A method of an nn.Module.
     host_side: bool = False  # Data preparation or a test, whose inputs have no reason to be on a GPU.
     constructor: int | None = None  # The entry that built the instance that this one is a method of.
-    may_be_skipped: bool = False  # A test, or under a decorator: it may never run without a GPU.
+    may_be_skipped: bool = False  # A test, a `cuda` method, or under a decorator: it may never run without a GPU.
     is_public_module: bool = False  # A method that a user may call on an nn.Module that a user may build.
 
 

@@ -37,9 +37,12 @@ class Evidence:
     whole: AnyModule | None = None  # The library's model that it is, or is a part of.
     inside: Unknown | None = None  # The unknown module that it is an attribute of.
     any_of: AnyModule | None = None  # It stands for each submodule of this one.
+    held_by: AnyModule | None = None  # The unread model from which it was reached, by any number of steps.
     given_device = False  # To the unread call that made it.
     fresh: Site | None = None  # The call of a class that made it, so it is no wrapper.
     gathers_state = False  # It is sharded, so its `state_dict` needs every rank.
+    # If it is a class
+    type_of: Unknown | None = None
     # If it has to do with data
     unmoved: Site | None = None  # The loader that gave it, for as long as nothing unseen can have moved it.
     collates_on_cpu = False

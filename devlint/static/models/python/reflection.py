@@ -38,7 +38,10 @@ def _type(m: Machine, call: Call) -> Value:
             return Api(f"builtins.{value.kind}")
         if isinstance(value, Table):
             return Api("builtins.dict")
-        return facts.derive(value, type) if isinstance(value, Unknown) else Unknown()
+        if not isinstance(value, Unknown):
+            return Unknown()
+        about(facts.derive(value, type)).type_of = value
+        return facts.derive(value, type)
 
     return m.map(call.get(0), type_of)
 

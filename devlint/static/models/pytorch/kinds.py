@@ -66,7 +66,7 @@ def _unknown_is_instance(m: Machine, value: Unknown, kind: Value) -> Condition:
         if value.role in (NUMBER, roles.SHAPE):
             return FALSE
         return m.logic.unless(facts.ask(m, value, IS_TENSOR, free), facts.is_none(m, value))
-    if name.endswith("Tensor") or value.role is roles.DEVICE:
+    if name.endswith(("Tensor", "DataParallel")) or value.role is roles.DEVICE:
         return facts.ask(m, value, ("is a", kind), SUSPECT)
     when = m.logic.unless(
         facts.ask(m, value, ("is a", kind), free if name in _PYTHON_DATA else None), facts.is_none(m, value)

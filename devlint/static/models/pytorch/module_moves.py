@@ -37,6 +37,8 @@ def move(
     m: Machine, module: AnyModule, target: Value, site: Site, node: ir.Expr | None, own_apply: bool = True
 ) -> None:
     """Do what `Module.to` does with a settled target."""
+    if (whole := about(module).held_by) is not None:
+        lose(m, whole, site)  # A model that is moved part by part is in no one place.
     found = weights.of(m, module)
     seen = [m.read(one, TENSOR) for one in found]
     parts = {one.device for one in seen if isinstance(one, Tensor) and one.origin.fixed}

@@ -7,15 +7,18 @@ from devlint.static.interpreter import facts, truth
 from devlint.static.interpreter.conditions import OPAQUE, SUSPECT, Condition
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.values import Value, is_constant
+from devlint.static.interpreter.values import Api, Value, is_constant
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import checkpoints, devices, process, ranks
+from devlint.static.models.pytorch import checkpoints, devices, kinds, process, ranks
 from devlint.static.trace import roles
 from devlint.static.trace.events import GpuCountOption
+from devlint.static.trace.evidence import about
 from devlint.static.trace.values import DeviceValue, Parameter, Tensor
 
 
 def relate(m: Machine, op: str, a: Value, b: Value) -> Condition | None:
+    if op in ("is", "==") and isinstance(a, Unknown) and isinstance(b, Api) and a.notes and about(a).type_of:
+        return kinds.is_instance(m, about(a).type_of, b)
     if op == "is":
         return m.logic.fact(OPAQUE) if isinstance(a, Tensor | Parameter) and isinstance(b, Tensor | Parameter) else None
     if op == "in":

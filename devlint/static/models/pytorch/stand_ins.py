@@ -35,7 +35,11 @@ class StandIn(modules.TorchModule):
         about(self).weights = construction.new_weights(m, call)
 
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
-        return Method(self, "forward") if name == self.runs_through else super().attribute(m, name, node)
+        value = Method(self, "forward") if name == self.runs_through else super().attribute(m, name, node)
+        if value is MISSING and name not in self.derived and about(self).whole is None:
+            part = self.derived[name] = Unknown(name=name)
+            part.owner, about(part).held_by = self, self
+        return value
 
     def method(self, m: Machine, name: str, call: Call) -> Value:
         # A part that is wrapped to run in parallel takes its input from anywhere.
