@@ -12,7 +12,17 @@ from devlint.knowledge.torch_api import cuda
 from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
 from devlint.static.diagnostic import GpuDefault, Site
-from devlint.static.interpreter import arguments, attributes, calls, classes, escapes, names, statements, syntax
+from devlint.static.interpreter import (
+    arguments,
+    attributes,
+    calls,
+    classes,
+    escapes,
+    names,
+    registries,
+    statements,
+    syntax,
+)
 from devlint.static.interpreter.conditions import FALSE, TRUE, TooComplexError
 from devlint.static.interpreter.heap import (
     CONTENTS,
@@ -60,6 +70,7 @@ def run_file(program: Program, given: GpuDefault) -> None:
         program.at_start[process.DEFAULT_DEVICE] = devices.UNKNOWN_DEVICE
         top.process.cells.update(program.at_start)
     with _entry(top, Entry(0), _PROGRAM_STEPS, module.body) as m:
+        registries.fill(m)
         for _, cell in itertools.groupby(module.body, lambda step: bisect.bisect_right(module.cell_starts, step.id)):
             _run_cell(m, tuple(cell))
     optimizers.FOLLOWED.set(top, top.process, ())

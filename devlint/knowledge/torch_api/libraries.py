@@ -68,10 +68,16 @@ MODEL_INPUTS = words("x input_ids attention_mask pixel_values labels inputs_embe
 ENCODER_DECODERS = words("Seq2SeqLM SpeechSeq2Seq EncoderDecoder T5For BartForC Marian Pegasus Whisper M2M100 LEDFor")
 # The starts of those whose heads do not move their labels.
 LEAVE_LABELS = ("BertForSequence", "BertForToken", "DistilBertForSequence", "DistilBertForToken")
-# Metrics that keep their state in tensors, on the CPU until they are moved.
-STATEFUL_METRICS = words(
-    """Accuracy Precision Recall F1Score ConfusionMatrix JaccardIndex MeanSquaredError BinaryAccuracy MulticlassAccuracy
-    MulticlassF1Score MulticlassPrecision MulticlassRecall MulticlassConfusionMatrix MulticlassJaccardIndex"""
+# Metrics that add to their state in place, so it must be on a GPU if their input is. Those with lists are not here.
+SUMMING_METRICS = words(
+    """Accuracy Precision Recall F1Score FBetaScore Specificity StatScores ExactMatch HammingDistance HingeLoss
+    MeanSquaredError MeanAbsoluteError MeanSquaredLogError MeanAbsolutePercentageError PearsonCorrCoef
+    ConcordanceCorrCoef PeakSignalNoiseRatio StructuralSimilarityIndexMeasure MeanMetric SumMetric MeanIoU"""
+)
+# These keep a matrix or run a network, so they also refuse CPU input once they are moved.
+STRICT_METRICS = words(
+    """ConfusionMatrix JaccardIndex CohenKappa MatthewsCorrCoef FrechetInceptionDistance KernelInceptionDistance
+    InceptionScore LearnedPerceptualImagePatchSimilarity"""
 )
 # They run a module on example inputs: the position and name of those.
 TRACERS = {

@@ -74,8 +74,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
     if stray.origin.left is not None and stray.origin.left.kind == "state":
         severity = "warning"  # No move between the two calls is in sight.
-    if clash.stray_operand.role == "unread":
-        severity, label = "warning", f"{label}, unless it moves its targets itself"
+    if clash.stray_operand.role == "unread" or stray.origin.how == "built":
+        severity, label = "warning", f"{label}, unless its code, which was not read, sees to that"
     found = run.report(
         cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )

@@ -257,6 +257,7 @@ def why(tensor: Tensor) -> tuple[Site | None, str]:
     texts = {
         "factory": f"made on {device}, since it is given no device",
         "layer": f"built on {device}, and not moved afterwards",
+        "built": "another model from this builder is moved, but this one is not",
         "loader": f"gives tensors on {device}",
         "chosen": f"placed on {device} here",
         "moved": f"moved to {device} here",

@@ -30,6 +30,8 @@ def load(m: Machine, owner: Value, name: str, node: ir.Expr | None) -> Value:
         return named(m, owner, name) if value is MISSING else value
     if isinstance(owner, Super):
         return _of_super(m, owner, name, node)
+    if name == "__name__" and isinstance(owner, (Class, Function)):
+        return owner.node.name
     if isinstance(owner, Class):
         value = classes.find(m, owner, name)
         if isinstance(value, Function) and value.flavour == "class":

@@ -85,6 +85,8 @@ def invoke(m: Machine, callee: Value, call: Call) -> Value:
     if isinstance(callee, Function):
         return _follow(m, callee, call, MISSING)
     if isinstance(callee, Choice):
+        if (result := model_of(callee).call(m, call)) is not MISSING:
+            return result
         return m.each(callee, lambda one: invoke(m, one, _narrowed(m, call)))
     if isinstance(callee, Method):
         return call_modelled(m, callee.receiver, callee.name, call)
@@ -200,6 +202,8 @@ def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Valu
     result = run_body(m, frame, function)
     m.budget.spending = spending
     m.calls = m.calls.outer
+    if isinstance(result, Unknown) and result.made is not None and result not in call.values():
+        result.made = (function, call)
     return result
 
 
@@ -231,7 +235,7 @@ def _worth_following(m: Machine, function: Function, call: Call, receiver: Value
         m.note_unfollowed(call.site, "call", f"the calls go too deep, so `{node.name}` was not followed")
         return False
     own = function.closure.unit is m.checked
-    if own and not runs:
+    if (own and not runs) or m.registering:
         return True
     short = syntax.summarise(node.body).size <= _SHORT_BODY
     often_idle = runs >= (_IDLE_RUNS if m.entry else 4 * _IDLE_RUNS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, calls, expressions, imports, names, statements, syntax
+from devlint.static.interpreter import attributes, calls, expressions, imports, names, registries, statements, syntax
 from devlint.static.interpreter.heap import CONTENTS, Class, Frame, Function, Instance, Lineage, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call
@@ -46,6 +46,7 @@ def define_function(m: Machine, node: ir.FunctionDef) -> None:
     if frame.unit is m.checked and frame.defining is None:
         m.program.definitions.append(function)
     names.bind(m, node.name, function)
+    registries.register(m, function)
 
 
 def fix_defaults(m: Machine, function: Function) -> None:
@@ -86,6 +87,7 @@ def define_class(m: Machine, node: ir.ClassDef) -> None:
     if outer.unit is m.checked:
         m.program.definitions.append(cls)
     names.bind(m, node.name, cls)
+    registries.register(m, cls)
 
 
 def lineage(m: Machine, cls: Class) -> Lineage:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, Literal, TypeVar
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
-from devlint.static.interpreter.protocol import Model
+from devlint.static.interpreter.protocol import Call, Model
 from devlint.static.interpreter.values import MISSING, Alternatives, Method, Value
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ class Unknown(Scope):
     least: int | None = None  # The lowest that it can be, if it is a number.
     is_computed = False  # From other values, by a pure function.
     first_pass: FirstPass | None = None
+    made: tuple[Hashable, Call] | None = None  # The function and call that gave it, until anything may have moved it.
     trust: int | None = None  # In facts about it, where its source and role do not say.
     birth = TRUE
 

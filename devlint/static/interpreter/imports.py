@@ -220,6 +220,30 @@ def _run_at_import(m: Machine, unit: Unit, statement: ir.Stmt) -> None:
     statements.run(importer, (statement,))
 
 
+def run_by(m: Machine, importer: Unit, limit: int) -> list[Unit] | None:
+    """The project's files that this one imports, and those that its packages import. None if there are too many."""
+    found: dict[str, Unit | None] = {}
+    pending = [importer]
+    while pending:
+        unit, paths = pending.pop(), []
+        for step in unit.module.body:
+            if isinstance(step, ir.Import):
+                paths += [_find(m, unit, module, 0) for module, _ in step.names]
+            elif isinstance(step, ir.ImportFrom) and isinstance(
+                home := _find(m, unit, step.module, step.level), Package
+            ):
+                paths += [home, *(packages.descend(m.program.sources, home, [name]) for name, _ in step.names)]
+                paths += [] if step.level else [_find(m, unit, step.module.partition(".")[0], 0)]
+        new = {one.path: None for one in paths if isinstance(one, Package) and one.path and one.path not in found}
+        if len(found) + len(new) > limit:
+            return None
+        for path in new:
+            found[path] = other = _unit(m, path)
+            if other is not None and os.path.basename(path) == "__init__.py":
+                pending.append(other)
+    return [unit for unit in found.values() if unit is not None and unit.lazy]
+
+
 def first_call_at_import(m: Machine, function: str) -> Site | None:
     """Where a file that the checked one has imported so far calls this library function as it is imported."""
     wanted = function.rpartition(".")[2]
@@ -273,7 +297,7 @@ def index_of(module: ir.Module) -> Index:
             bound = [_root(target) for target in syntax.leaves_of(targets)]
         elif isinstance(statement, ir.ExprStmt) and isinstance(call := statement.value, ir.Call):
             bound = [_root(call.func)] if isinstance(call.func, ir.Attribute) else list(map(_root, call.args))
-        elif isinstance(statement, (ir.If, ir.For, ir.While, ir.With, ir.Try)) and not _is_main(statement):
+        elif isinstance(statement, (ir.If, ir.For, ir.While, ir.With, ir.Try)) and not is_main(statement):
             blocks = [statement.body, getattr(statement, "orelse", ())]
             blocks += [handler.body for handler in getattr(statement, "handlers", ())]
             for inner in (inner for block in blocks for inner in block):
@@ -305,9 +329,9 @@ def would_run_on_import(m: Machine) -> bool:
     """Whether the present statement also runs when the checked file is not the script."""
     latest = m.checked.statement
     started = [step for step in m.checked.module.body if latest is not None and step.id <= latest.id]
-    return not m.entry and bool(started) and not _is_main(started[-1])
+    return not m.entry and bool(started) and not is_main(started[-1])
 
 
-def _is_main(statement: ir.Stmt) -> bool:
+def is_main(statement: ir.Stmt) -> bool:
     test = statement.test if isinstance(statement, ir.If) else None
     return isinstance(test, ir.Compare) and syntax.dotted(test.left) == "__name__"

@@ -42,6 +42,8 @@ class Program:
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.
         self.only_as_part: set[Site] = set()  # Methods that have run only on a part of the class under check.
+        self.sees_registries = False  # What the imports register has been defined.
+        self.has_registry = False
         self.driven: set[tuple[Class | None, str]] = set()  # Classes that a framework has run, and in which loop.
         self.skipped: dict[int, tuple[ir.Block | tuple[ir.Expr], Frame]] = {}
         self.reached: set[int] = set()
@@ -80,6 +82,7 @@ class Machine(Asker):
         self.repeats = 0  # Enclosing loops that are running their body again.
         self.quiet = 0  # Enclosing blocks that expect an exception.
         self.constructing = False  # Building the instance on which a class's methods are checked.
+        self.registering = False  # Running a decorator that fills a registry.
         self.discarded: ir.Expr | None = None  # The expression statement being run.
 
     def site(self, node: ir.Expr | ir.Stmt | ir.Param) -> Site:

@@ -9,6 +9,7 @@ from devlint.knowledge.torch_api.names import canonical
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import attributes, calls, classes
+from devlint.static.interpreter.conditions import FALSE, OPAQUE
 from devlint.static.interpreter.heap import Class, Function, Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call, Entered, ValueModel, models_class, models_values
@@ -108,6 +109,14 @@ class _ChoiceModel(tensor_methods.TensorModel):
             return super().method(m, name, call)
         node = call.node.func if call.node else None
         return self._on_modules(m, name, node, lambda one: calls.call_method(m, one, name, call))
+
+    def call(self, m: Machine, call: Call) -> Value:
+        """A table may hold losses beside models. Only some have weights, and which a key picks is not known."""
+        found = [(when, one) for when, one in alternatives(self.value) if isinstance(one, Class)]
+        is_looked_up = len(found) > 1 and all(m.logic.for_all(when, OPAQUE) == FALSE for when, _ in found)
+        if is_looked_up and len({stand_ins.builds_layers(m, cls) for _, cls in found}) > 1:
+            return unread.call_named(m, "", call)
+        return MISSING
 
     def _on_modules(self, m: Machine, name: str, node: ir.Expr | None, act: Callable[[Value], Value]) -> Value:
         if not any(isinstance(one, Module) for _, one in alternatives(self.value)):

@@ -58,6 +58,8 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     summary = syntax.summarise(node.body)
     if not strictly and (not _RESULTS.isdisjoint(summary.calls) or _builds_something(node, summary)):
         return True
+    if not strictly and m.program.has_registry and node.body and isinstance(node.body[-1], ir.Return):
+        return True
     if not _SIGNS.isdisjoint(summary.calls) or summary.attributes & _TELLING_STORES or node.name in _ENTRY_POINTS:
         return True
     if signatures.is_command(function) or any(guesses.fits(guesses.DEVICE, param.name) for param in node.params):

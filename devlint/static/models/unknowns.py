@@ -19,6 +19,7 @@ from devlint.static.models.guessing import guessed
 from devlint.static.models.libraries import arrays
 from devlint.static.models.pytorch import (
     batches,
+    builders,
     checkpoints,
     contexts,
     devices,
@@ -236,6 +237,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
         return Unknown()
     if receiver.role is roles.MODULE and name in ("generate", "encode", "decode", "predict"):
         return calls.unfollowed(m, arguments)
+    receiver.made = None
     if about(receiver).view is not None and not is_tensor(receiver) and receiver.role is not roles.MODULE:
         m.set(receiver, _MAYBE_MOVED, True)
     part = _attribute(m, receiver, name)
@@ -289,6 +291,8 @@ class _UnknownModel(ValueModel[Unknown]):
     def call(self, m: Machine, arguments: Call) -> Value:
         callee = self.value
         owner = callee.owner
+        if callee.made is not None:
+            builders.note_call(m, callee, arguments)
         if owner is not None:
             ranks.note_method(m, owner, callee.name, arguments)
         submodule = isinstance(owner, Module) and not owner.open
@@ -350,6 +354,7 @@ class _UnknownModel(ValueModel[Unknown]):
         return contexts.enter(m, node)
 
     def escape(self, m: Machine, site: Site | None) -> bool:
+        self.value.made = None
         if self.value.notes is None and not self.value.parents:
             return True  # As most are.
         value, known = self.value, about(self.value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.knowledge import guesses
 from devlint.static import ir
 from devlint.static.interpreter import escapes, syntax
-from devlint.static.interpreter.heap import NUMBER, PLAIN, Instance, Unknown
+from devlint.static.interpreter.heap import NUMBER, PLAIN, Function, Instance, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Bound, Value, alternatives, is_constant
@@ -37,6 +37,8 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
     result = _result(m, arguments)
     if isinstance(result, Unknown) and not syntax.mentions(node.body, _TO_HOST):
         followers.suppose(result, followers.given_to(m, arguments), arguments.site)
+    if isinstance(result, Unknown) and not m.domain.may_move(node.body):
+        result.made = (callee.function, arguments)
     if isinstance(result, Unknown) and _is_predicate(node):
         given = _given(arguments)
         if given and (syntax.mentions(node.body, _PLACE_TESTS) or not all(_has_no_device(m, one) for one in given)):
@@ -65,6 +67,8 @@ def _hand_over(m: Machine, arguments: Call) -> Unknown:
         optimizers.note_handed_on(m, m.seq(arguments.values()))
     for value in (*arguments.values(), arguments.spread_args):
         escapes.escape(m, value, arguments.site)
+        if isinstance(value, Function):
+            ranks.note_unfollowed(m, value, arguments.site)
     return Unknown()
 
 
@@ -81,6 +85,11 @@ def call_named(m: Machine, name: str, arguments: Call) -> Value:
     """Call something that has no definition to read, so that its name is all there is to go by."""
     if not isinstance(result := _result(m, arguments), Unknown):
         return result
+    if not any(map(has_weights, arguments.values())):
+        result.made = (
+            arguments.name or (arguments.node and syntax.dotted(arguments.node.func)) or arguments.site,
+            arguments,
+        )
     if arguments.node is not m.discarded and any(isinstance(value, Tensor) for value in arguments.args):
         m.note_unfollowed(arguments.site, "call", "this call's code was not read, so its result's device is unknown")
     if name != "init_process_group" and guessed(m, guesses.SETS_UP, name):

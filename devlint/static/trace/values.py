@@ -45,7 +45,8 @@ class Origin(NamedTuple):
     """Why a tensor is on its device."""
 
     # "factory", "layer" and "loader" are the default device; "chosen" is `device=`; "input" is the caller's choice.
-    how: Literal["factory", "layer", "loader", "chosen", "moved", "loaded", "input", "unknown"]
+    # "built" is a model of unknown class, from a builder whose other models are moved.
+    how: Literal["factory", "layer", "loader", "chosen", "moved", "loaded", "input", "built", "unknown"]
     site: Site | None = None
     made: Site | None = None  # Moves do not change this.
     entry: int = 0

@@ -13,9 +13,10 @@ from devlint.static.interpreter.values import MISSING, Value, alternatives, amon
 from devlint.static.models.pytorch import attention, process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
 from devlint.static.trace.evidence import about
-from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of
+from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of, may_be_on_gpu
 
 HOOK = Slot[Value](None)  # The latest forward hook that was registered, if it moves nothing.
+_GIVEN_MOVED = Slot(False)  # On the weights of a model that is not read.
 
 
 def call(m: Machine, module: Module, arguments: Call) -> Value:
@@ -160,10 +161,22 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
             first = Operand(tensors.view(m, own), node, role="weights")
             second = Operand(given, arguments.node_of(0), "scalar")
             tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
+        elif _expects_moved_input(m, own, given):
+            first = Operand(tensors.view(m, own), arguments.node.func if arguments.node else None, role="weights")
+            second = Operand(given, arguments.node_of(0), "scalar", "unread")
+            tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
         elif module.source != "input" and not process.ENTRY.of(m.process).in_module:
             why = "this model's code was not read, so its inputs are not compared with it"
             m.note_unfollowed(arguments.site, "model", why)
     return output(m, own, arguments)
+
+
+def _expects_moved_input(m: Machine, own: Parameter, given: Value) -> bool:
+    """Whether a batch comes straight from a loader, though an earlier call took care to move this model's input."""
+    found = among(given, Tensor)
+    if found and all(one.origin.how == "moved" and not one.origin.weights for one in found) and may_be_on_gpu(given):
+        _GIVEN_MOVED.set(m, own, True)
+    return _GIVEN_MOVED.of(own) and bool(found) and all(one.origin.how == "loader" for one in found)
 
 
 def output(m: Machine, own: Parameter | None, arguments: Call) -> Value:

@@ -11,7 +11,7 @@ from devlint.static.interpreter.heap import CONTENTS, Instance, Scope, Seq, Slot
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Value, among
-from devlint.static.models.pytorch import devices, moves, optimizers, tensors, weights, wrappers
+from devlint.static.models.pytorch import builders, devices, moves, optimizers, tensors, weights, wrappers
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import Placed
 from devlint.static.trace.evidence import about, is_module
@@ -69,6 +69,7 @@ def _apply(
     own_apply: bool,
 ) -> None:
     done.add(module)
+    builders.note_move(m, module, mover.target)
     if isinstance(module, Module):
         if own_apply and (own := classes.method_of(m, module, "_apply")) is not None:
             calls.invoke(m, own, Call(mover.site, [mover]))
@@ -137,6 +138,7 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
 
 def lose(m: Machine, module: AnyModule, site: Site | None) -> None:
     """Code that is not followed gets the module, and may move it."""
+    builders.forget(module)
     found = weights.of(m, module)
     known = [one for one in found if one.cells[TENSOR] is not _LOST]
     if not known:

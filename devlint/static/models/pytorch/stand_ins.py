@@ -26,7 +26,6 @@ class StandIn(modules.TorchModule):
     incomplete = True
     checks_input = True  # It has weights, and does not move what it is given.
     takes_tensors = True
-    inputs = 1  # How many positional arguments must be with the weights.
     named_inputs = libraries.MODEL_INPUTS
     runs_through = "forward"  # Another name under which it can be run.
 
@@ -49,7 +48,7 @@ class StandIn(modules.TorchModule):
         return super().method(m, name, call)
 
     def compare_inputs(self, m: Machine, call: Call) -> None:
-        given = [(call.get(position), call.node_of(position)) for position in range(self.inputs)]
+        given = [(call.get(0), call.node_of(0))]
         given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in self.named_inputs]
         if isinstance(call.spread, Unknown) and call.spread.role is roles.BATCH and not call.spread.cells:
             given.append((call.spread, None))
@@ -87,17 +86,22 @@ class LibraryModel(StandIn):
         super().compare_inputs(m, call)
 
 
+def builds_layers(m: Machine, cls: Class) -> bool:
+    bodies = (ancestor.node.body for ancestor in classes.lineage(m, cls).order)
+    return any(not _WEIGHTED_NAMES.isdisjoint(syntax.summarise(body).calls) for body in bodies)
+
+
 def for_class(m: Machine, cls: Class, call: Call) -> StandIn:
-    bodies = [ancestor.node.body for ancestor in classes.lineage(m, cls).order]
     places_itself = any(m.once((_moves, one), partial(_moves, m, one)) for one in classes.lineage(m, cls).order)
-    builds_layers = any(not _WEIGHTED_NAMES.isdisjoint(syntax.summarise(body).calls) for body in bodies)
     module = StandIn(m, call)
-    module.checks_input, module.takes_tensors = builds_layers and not places_itself, False
+    module.checks_input, module.takes_tensors = builds_layers(m, cls) and not places_itself, False
     module.cells.update(enumerate(value for value in call.values() if isinstance(value, Module)))
     if places_itself or any(devices_of(value) or devices.is_device(m, value) for value in call.values()):
         about(module).weights = Parameter(m.guard, SOME_TENSOR)
     for value in call.values():
-        if isinstance(value, Seq | Table) and any(map(devices_of, value.values())):
+        if isinstance(value, Unknown):
+            value.made = None  # It may be kept, and move with the module.
+        elif isinstance(value, Seq | Table) and any(map(devices_of, value.values())):
             escapes.escape(m, value, call.site)  # It may keep the container, and fill it later.
     return module
 
