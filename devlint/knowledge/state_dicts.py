@@ -3,6 +3,9 @@
 # The attribute under which each wrapper keeps its model, and so the prefix that it gives to every key.
 WRAPPER_PREFIXES = {"module": "DataParallel or DistributedDataParallel", "_orig_mod": "torch.compile"}
 
+# The methods through which an object gets its part of a checkpoint.
+LOADING_METHODS = ("load_state_dict", "_load_from_state_dict")
+
 # An optimizer's state that is beside the parameter in every mode, even when 0-dim.
 MOMENTS = frozenset(
     {

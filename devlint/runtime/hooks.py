@@ -263,6 +263,7 @@ class Hooks:
         __tracebackhide__ = True
         with self._noting_memory():
             loaded = original(*args, **kwargs)
+        self.attempt(self.session.file_loaded, loaded)
         if _argument(args, kwargs, 1, "map_location") is None:
             self.judge(self.session.report, files.check_loaded(loaded))
         return loaded

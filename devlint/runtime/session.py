@@ -43,6 +43,7 @@ class Session:
         self.unhooked: WeakIdMap[DistributedDataParallel, Finding] = WeakIdMap()
         self._watches: WeakIdMap[Optimizer, _Watch] = WeakIdMap()
         self._walked: WeakIdMap[nn.Module, None] = WeakIdMap()
+        self._unused_file: list[dict[str, Tensor]] = []  # Samples of the latest, until a model is loaded.
         self._epoch = 0  # Advances when the scopes change, or a model that a step has walked.
 
     def set_scopes(self, scopes: list[Scope]) -> None:
@@ -223,6 +224,9 @@ class Session:
         past.stepped()
         past.moved = user_place() if away else None
 
+    def file_loaded(self, loaded: object) -> None:
+        self._unused_file = weights.sample_file(loaded) if called_by_user() else []
+
     def before_weights_load(self, module: nn.Module, saved: object, assign: bool) -> Verdict:
         if assign or not isinstance(saved, Mapping):
             return Verdict()
@@ -231,6 +235,7 @@ class Session:
     def after_weights_load(self, module: nn.Module, saved: Any, result: Any) -> Verdict:
         """Looks only at what was loaded, since a large model may be loaded layer by layer."""
         self.census.add(module)
+        file, self._unused_file = self._unused_file, []
         policy = self.policy(module)
         if not policy.scopes:
             return Verdict()
@@ -239,6 +244,8 @@ class Session:
             *weights.check_meta(module, saved),
             *weights.check_arrival(module, saved),
         ]
+        if file and not findings and called_by_user() and weights.is_idle(module, saved):
+            findings += weights.check_filtered(module, file)
         if policy.device is not None:
             findings += models.check_device(policy.parts_in(module), policy.device, self.history)
         for scope in policy.scopes:

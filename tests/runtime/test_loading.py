@@ -170,6 +170,25 @@ class TestKeys:
         with guard(model), pytest.raises(devlint.DeviceMismatchError, match=f"loaded nothing.*`{prefix}`"):
             model.load_state_dict(prefixed(prefix, model), strict=False)
 
+    @pytest.mark.parametrize("merged", [True, False])
+    def test_prefixed_keys_that_are_filtered_away(self, guard, merged):
+        model, file = network(), saved_to_memory({"epoch": 3, "model": prefixed("module.", trained()[0])})
+        with guard(model), pytest.raises(devlint.DeviceMismatchError, match=r"nothing from the file.*`module\.`"):
+            own = model.state_dict()
+            kept = {key: value for key, value in torch.load(file, map_location=CPU)["model"].items() if key in own}
+            model.load_state_dict(own | kept if merged else kept, strict=merged)
+
+    @pytest.mark.parametrize("by_hand", [True, False])
+    def test_keys_that_are_renamed_before_the_filter(self, guard, by_hand):
+        model, file = network(), saved_to_memory(prefixed("module.", trained()[0]))
+        with guard(model):
+            own = model.state_dict()
+            for key, value in torch.load(file, map_location=CPU).items():
+                name = key.removeprefix("module.")
+                own[name] = own[name].copy_(value) if by_hand else value
+            model.load_state_dict(own)
+            model.load_state_dict(model.state_dict())
+
     def test_other_key_mismatches_are_torchs_business(self, guard):
         model = network()
         with guard(model):

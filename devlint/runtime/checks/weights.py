@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -19,6 +20,8 @@ _UNWRAP = (
     "save devlint.cpu_state_dict(model), which leaves out the prefixes of DataParallel, DDP and torch.compile, "
     "and load it into the model before wrapping it"
 )
+_SAMPLED_KEYS = 3
+_SAMPLED_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
 class Copy(NamedTuple):
@@ -90,11 +93,12 @@ def _route(crossing: list[Copy]) -> str:
 
 
 def _comparable(copy: Copy) -> bool:
-    plain = all(
-        type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided and not tensor.is_quantized
-        for tensor in (copy.source, copy.target)
-    )
-    return plain and copy.source.shape == copy.target.shape
+    return _is_plain(copy.source) and _is_plain(copy.target) and copy.source.shape == copy.target.shape
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    is_dense = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_dense and not (tensor.is_quantized or tensor.is_meta or tensor.is_nested)
 
 
 def _differ(source: Tensor, target: Tensor) -> bool:
@@ -141,6 +145,55 @@ def check_dropped(
         outcome = "loaded nothing" if nothing else "skipped {count} {key|keys}"
         finding = _prefix_finding(f"load_state_dict(strict=False) {outcome}", module, saved, renames)
         yield finding if nothing else dataclasses.replace(finding, severity="warning")
+
+
+def sample_file(loaded: object) -> list[dict[str, Tensor]]:
+    """For each state dict in a file, a few keys with their first values, which keeps no weights alive."""
+    parts = [loaded, *loaded.values()] if isinstance(loaded, dict) else []
+    found = []
+    for part in (one for one in parts if isinstance(one, dict)):
+        keys = (key for key, value in part.items() if isinstance(key, str) and _is_matrix(value))
+        if sample := {key: _first_values(part[key]) for key in itertools.islice(keys, _SAMPLED_KEYS)}:
+            found.append(sample)
+    return found
+
+
+def _is_matrix(value: object) -> bool:
+    """Such weights start out random, so they tell one model from another."""
+    return isinstance(value, Tensor) and _is_plain(value) and value.dim() > 1 and value.dtype in _SAMPLED_DTYPES
+
+
+def _first_values(tensor: Tensor) -> Tensor:
+    return tensor.detach()[(slice(2),) * tensor.dim()].to("cpu", torch.float32, copy=True)
+
+
+def check_filtered(module: nn.Module, files: list[dict[str, Tensor]]) -> Iterator[Finding]:
+    """After a load that only gave the model its own weights: the latest file would have fitted, but for a prefix."""
+    own = targets(module)
+    if any(key in own for sample in files for key in sample):
+        return
+    for sample in files:
+        renames = _by_wrappers(own, sample)
+        # The program may have renamed the keys, and copied the values by hand.
+        if len(renames) == len(sample) and not any(_holds(own[new], sample[old]) for old, new in renames.items()):
+            finding = _prefix_finding("load_state_dict() was given nothing from the file", module, sample, renames)
+            yield dataclasses.replace(finding, offenders=[])
+            return
+
+
+def is_idle(module: nn.Module, saved: Mapping[str, object]) -> bool:
+    """Whether every tensor that a load was given is the very one that it is for."""
+    return all(
+        _is_plain(copy.source) and _is_plain(copy.target) and copy.source.data_ptr() == copy.target.data_ptr()
+        for copy in copies(module, saved)
+    )
+
+
+def _holds(weights: Tensor, sample: Tensor) -> bool:
+    if not _is_plain(weights):
+        return True
+    first = _first_values(weights)
+    return first.shape != sample.shape or torch.allclose(first, sample, rtol=1e-2, atol=0)
 
 
 def explain_refusal(module: nn.Module, saved: object, error: BaseException) -> Iterator[Finding]:

@@ -4,23 +4,69 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.static.checks.placement import tensors_in
+from devlint.static.checks.placement import device_text, on_accelerator, tensors_in, why
 from devlint.static.checks.run import Run
+from devlint.static.checks.witness import is_witnessed
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FLAG
 from devlint.static.interpreter.values import alternatives
-from devlint.static.trace.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
+from devlint.static.trace.events import (
+    EarlierFile,
+    KeysRenamed,
+    Loaded,
+    Saved,
+    StateAdopted,
+    StateKept,
+    WeightsLoaded,
+    Written,
+)
 from devlint.static.trace.values import Marker, StateDict, Tensor
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_load(run, event) for event in run.events(Loaded) if event.point.site.path == run.path)
     yield from (_wrapper_saved(run, event) for event in run.events(Saved))
+    yield from (_adopted(run, event) for event in run.events(StateAdopted))
+    settled = {event.state for event in run.events(KeysRenamed)}
     for event in run.events(WeightsLoaded):
+        found = None
+        if not settled.isdisjoint(event.compared):
+            continue
         if event.state is not None or event.into_meta is not None:
-            yield _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
+            found = _whole_module(run, event) or _prefixes(run, event) or _into_meta(run, event)
         elif event.source is not None:
-            yield _resumed(run, event, event.source)
+            found = _resumed(run, event, event.source)
+        if found is not None:
+            settled.update(event.compared)
+            yield found
+
+
+def _adopted(run: Run, event: StateAdopted) -> Diagnostic | None:
+    point, is_loaded = event.point, event.taken.origin.how == "loaded"
+    if run.superseded(point) or not run.happens(run.reach(point)):
+        return None
+    for kept in run.events(StateKept):
+        if event.name not in (kept.name, (kept.name[0], None)):
+            continue
+        related = [(kept.site, "until then it is on the device that this gives")]
+        message = f"{event.text} stays wherever the checkpoint was read to, which is usually the CPU"
+        if is_loaded:
+            device = kept.tensor.device
+            if not is_witnessed(point, device) or not run.happens(on_accelerator(run, point, device)):
+                continue
+            related = [why(event.taken), why(kept.tensor), *related]
+            message = f"{event.text} is restored to cpu, but its parameter is on {device_text(device)}"
+        return run.report(
+            "DVL035",
+            message,
+            point,
+            "stored without a move",
+            related,
+            "move it to the device of what it replaces, or copy into that with `copy_`",
+            cause=point.site,
+            severity="error" if is_loaded else "warning",
+        )
+    return None
 
 
 def _load(run: Run, event: Loaded) -> Diagnostic | None:
@@ -77,11 +123,12 @@ def _prefixes(run: Run, event: WeightsLoaded) -> Diagnostic | None:
         for also, expected in run.markers(event.point, event.prefix):
             if expected.what != saved and run.happens(reach, when, also, firm):
                 have, want = (f"the prefix `{text}`" if text else "no prefix" for text in (saved, expected.what))
+                label = "no key matches, so the model keeps its weights" if event.compared else "no key matches"
                 return run.report(
                     "DVL023",
                     f"the keys were saved with {have}, but this model's have {want}",
                     event.point,
-                    "`strict=False` hides it: nothing is loaded" if event.lenient else "no key matches",
+                    "`strict=False` hides it: nothing is loaded" if event.lenient else label,
                     [
                         (state.site, f"these keys have {have}"),
                         (expected.site if expected.what else None, "wrapped here"),

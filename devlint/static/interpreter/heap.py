@@ -126,6 +126,7 @@ class Table(Scope):
     """A dict. Constant keys are cells, and REST is whatever the other keys hold."""
 
     factory: Value = None  # A defaultdict's.
+    made_of: tuple[Value, Value] | None = None  # The key and the value that stand for all of a comprehension's.
 
     def values(self) -> list[Value]:
         return list(self.cells.values())

@@ -211,4 +211,5 @@ def comprehend(m: Machine, node: ir.Comprehension) -> Value:
             table.cells[key] = m.choose(when, value, MISSING)
     if rest:
         table.cells[REST] = m.one_of(rest)
+        table.made_of = m.one_of(tuple((when, key) for when, key, _ in results)), table.cells[REST]
     return table

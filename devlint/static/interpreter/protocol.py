@@ -172,6 +172,7 @@ class Domain(NamedTuple):
     on_call: Callable[[Machine, Frame, Call, list[ir.Param]], None]
     on_return: Callable[[Machine, ir.Return, Value], None]
     on_binding: Callable[[Machine, ir.Assign | ir.For, Value], None]
+    replacing: Callable[[Machine, ir.Expr, Value], Value]  # The value, with what the target's old one shows of it.
     # These involve several values. They decline as a `Model` does.
     operate: Callable[[Machine, Operator], Value]
     relate: Callable[[Machine, str, Value, Value], Condition | None]

@@ -70,7 +70,7 @@ def _assign(m: Machine, node: ir.Assign) -> None:
     value = expressions.evaluate(m, node.value)
     m.domain.on_binding(m, node, value)
     for target in node.targets:
-        assign(m, target, value)
+        assign(m, target, m.domain.replacing(m, target, value))
 
 
 def _annotated(m: Machine, node: ir.AnnAssign) -> None:

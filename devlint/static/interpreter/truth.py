@@ -62,7 +62,7 @@ def as_value(m: Machine, when: Condition) -> Value:
 
 def compare(m: Machine, node: ir.Compare) -> Value:
     left, right, op = expressions.evaluate(m, node.left), expressions.evaluate(m, node.right), node.op
-    if op not in ("in", "not in", "is", "is not"):
+    if op not in ("is", "is not"):
         result = m.domain.operate(m, Operator(op, left, right, m.site(node), node.left, node.right))
         if result is not MISSING:
             return result

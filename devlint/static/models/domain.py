@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 import pkgutil
+from collections.abc import Sequence
 
 from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.interpreter.heap import Frame, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.protocol import Call, Domain
+from devlint.static.interpreter.protocol import Call, Domain, Operator
 from devlint.static.interpreter.values import MISSING, Api, Choice, Value
 from devlint.static.models import guessing, relevance, signatures, unread
 from devlint.static.models.pytorch import (
@@ -21,7 +22,9 @@ from devlint.static.models.pytorch import (
     devices,
     optimizers,
     relations,
+    restoring,
     results,
+    state_keys,
     tensors,
 )
 from devlint.static.trace import roles
@@ -82,6 +85,18 @@ def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None
             optimizers.note_rebinding(m, target, statement.value, value)
 
 
+def _operate(m: Machine, operation: Operator) -> Value:
+    if operation.op not in ("in", "not in"):
+        return arithmetic.operate(m, operation)
+    state_keys.note_lookup(m, operation.left, operation.right, operation.site)
+    return MISSING
+
+
+def _join(m: Machine, parts: Sequence[Value]) -> Value:
+    state_keys.note_joined(m, parts)
+    return devices.join(m, parts)
+
+
 DEVICES = Domain(
     never_read=libraries.MODELLED,
     libraries=libraries.HARMLESS,
@@ -97,7 +112,8 @@ DEVICES = Domain(
     on_call=_on_call,
     on_return=results.note_return,
     on_binding=_on_binding,
-    operate=arithmetic.operate,
+    replacing=restoring.assign,
+    operate=_operate,
     relate=relations.relate,
-    join=devices.join,
+    join=_join,
 )

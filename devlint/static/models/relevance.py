@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from devlint.knowledge import guesses
+from devlint.knowledge.state_dicts import LOADING_METHODS
 from devlint.knowledge.torch_api import cuda, layers, operations, ranks, words
 from devlint.static import ir
 from devlint.static.interpreter import syntax
@@ -67,6 +68,8 @@ def matters(m: Machine, function: Function, depth: int = 0, strictly: bool = Tru
     if any(signatures.role_of(m, function, param.annotation) in (roles.TENSOR, roles.DEVICE) for param in node.params):
         return True
     methods = {} if function.owner is None else function.owner.cells
+    if strictly and not depth and any(name in methods for name in LOADING_METHODS):
+        return True  # It may keep tensors that a load replaces.
     if isinstance(constructor := methods.get("__init__"), Function):
         if _copies_a_device(function, constructor):
             return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from devlint.knowledge import guesses
+from devlint.knowledge.state_dicts import LOADING_METHODS
 from devlint.knowledge.torch_api import layers, libraries, operations
 from devlint.static import ir
 from devlint.static.diagnostic import Site
@@ -20,7 +21,6 @@ from devlint.static.models.libraries import arrays
 from devlint.static.models.pytorch import (
     batches,
     builders,
-    checkpoints,
     contexts,
     devices,
     forward,
@@ -32,6 +32,7 @@ from devlint.static.models.pytorch import (
     optimizers,
     process,
     ranks,
+    state_keys,
     tensor_methods,
     tensors,
     weights,
@@ -120,7 +121,8 @@ def _note_replaced_layer(m: Machine, owner: Unknown, key: Value, value: Value) -
 def _item(m: Machine, owner: Unknown, key: Value, unpacked: bool = False) -> Value:
     if owner.source == "option" and isinstance(key, str):
         return _attribute(m, owner, key)
-    if key == "state" and owner.role is not roles.MODULE and guessed(m, guesses.STATE_DICT, owner.name):
+    is_live = key == "state" and process.ENTRY.of(m.process).name not in LOADING_METHODS
+    if is_live and owner.role is not roles.MODULE and guessed(m, guesses.STATE_DICT, owner.name):
         return optimizers.State(m, None, snapshot=True)  # Only an optimizer's state dict has such an entry.
     if isinstance(key, Seq) and key.kind == "slice" and owner.role in (roles.SHAPE, PLAIN):
         return Unknown(owner.source, role=owner.role)
@@ -205,18 +207,22 @@ def _move(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
 
 
 def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> Value:
+    state_keys.note_examined(m, receiver, arguments.args if name in ("startswith", "endswith") else None)
     if name in ("get", "pop") and arguments.args:
+        state_keys.note_lookup(m, arguments.args[0], receiver, arguments.site)
         value = _item(m, receiver, arguments.args[0])
         if isinstance(value, Unknown) and value.default is MISSING and is_constant(default := arguments.get(1)):
             value.default = default
         return value
     if name == "append" and receiver.source == "opaque":
         kept.LAST_ADDED.set(m, receiver, (Seq, arguments.get(0)))
-    if name == "keys":
-        checkpoints.note_keys_seen(m, receiver)
+    if name == "keys" and state_keys.source_of(receiver) is not None:
+        state_keys.note_listed(m, receiver)
+        return m.seq([state_keys.key_of(receiver)], "view", False)
     if name in ("values", "items") and not arguments.args:
         value = _item(m, receiver, Unknown(role=PLAIN), unpacked=True)
-        return m.seq([value if name == "values" else m.seq([Unknown(role=PLAIN), value], "tuple")], "view", False)
+        pair = m.seq([state_keys.key_of(receiver), value], "tuple")
+        return m.seq([value if name == "values" else pair], "view", False)
     if name in _STRING_METHODS and all(map(devices.names_one, arguments.args)) and devices.looks_like_one(m, receiver):
         return devices.string_method(m, receiver, name, arguments)
     if name in _PURE_METHODS or name in _STRING_METHODS:
@@ -311,6 +317,7 @@ class _UnknownModel(ValueModel[Unknown]):
         return unread.call_named(m, callee.name, arguments)
 
     def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
+        state_keys.note_examined(m, self.value)
         if node is not None and indexing.applies(self.value, key):
             return indexing.load(m, self.value, key, node)
         return _item(m, self.value, key)
@@ -333,7 +340,7 @@ class _UnknownModel(ValueModel[Unknown]):
         return True
 
     def elements(self, m: Machine, site: Site) -> Elements:
-        checkpoints.note_keys_seen(m, self.value)
+        state_keys.note_listed(m, self.value)
         if REST in self.value.cells:
             return containers.anything()
         part = _part(m, self.value, object(), "", by_attribute=False)  # Each loop gets its own.
@@ -358,7 +365,8 @@ class _UnknownModel(ValueModel[Unknown]):
         if self.value.notes is None and not self.value.parents:
             return True  # As most are.
         value, known = self.value, about(self.value)
-        checkpoints.note_keys_seen(m, value)
+        state_keys.note_edited(m, value)
+        state_keys.note_examined(m, value)
         known.unmoved = None
         if known.weights is not None and value.role not in (roles.TENSOR, roles.SHAPED, roles.BATCH):
             module_moves.lose(m, value, site)

@@ -10,9 +10,9 @@ from devlint.static import ir
 from devlint.static.diagnostic import GpuDefault, Site
 from devlint.static.interpreter import syntax
 from devlint.static.interpreter.conditions import Condition
-from devlint.static.interpreter.heap import Unknown
+from devlint.static.interpreter.heap import Class, Unknown
 from devlint.static.interpreter.values import Calls, Ended, Value
-from devlint.static.trace.values import Device
+from devlint.static.trace.values import Device, Tensor
 
 
 class Entry(NamedTuple):
@@ -266,6 +266,30 @@ class WeightsLoaded(NamedTuple):
     lenient: bool
     into_meta: Value
     source: EarlierFile | None
+    compared: tuple[Value, ...] = ()  # The state dicts concerned, if the program picks among their keys itself.
+
+
+class KeysRenamed(NamedTuple):
+    """The program does something with a state dict or its keys that may allow for their prefix."""
+
+    state: Value
+
+
+class StateKept(NamedTuple):
+    """A project's class that loads its own state keeps a tensor on a device: in an attribute, or for a parameter."""
+
+    site: Site | None
+    name: tuple[Class, str | None]
+    tensor: Tensor
+
+
+class StateAdopted(NamedTuple):
+    """A part of a checkpoint is stored as it comes."""
+
+    point: Point
+    text: str
+    taken: Tensor
+    name: tuple[Class, str | None]  # None stands for all the state of a parameter.
 
 
 class WrapperRead(NamedTuple):

@@ -50,6 +50,7 @@ class Evidence:
     saved: Site | None = None
     original: Unknown | None = None  # What was saved, which later use may show to be a module.
     read_from: tuple[Value] | None = None  # A file that this run did not write.
+    key_of: Value = None  # The state dict that it is a key of.
     path: tuple[Value] | None = None  # An open file's.
     defaults: dict[str, Value] | None = None  # A command line's.
 

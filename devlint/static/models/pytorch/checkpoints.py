@@ -8,7 +8,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
-from devlint.static.interpreter.protocol import Call, ValueModel, models, models_values
+from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models, models_values
 from devlint.static.interpreter.values import Value, alternatives, among
 from devlint.static.models.pytorch import (
     copies,
@@ -17,18 +17,19 @@ from devlint.static.models.pytorch import (
     moves,
     optimizers,
     ranks,
+    restoring,
+    state_keys,
     tensors,
     weights,
     wrappers,
 )
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import EarlierFile, Loaded, Saved, WeightsLoaded, Written
+from devlint.static.trace.events import Loaded, Saved, WeightsLoaded, Written
 from devlint.static.trace.evidence import about, has_weights, is_module
-from devlint.static.trace.values import SOME_TENSOR, TENSOR, AnyModule, Marker, Module, StateDict, Tensor, devices_of
+from devlint.static.trace.values import SOME_TENSOR, TENSOR, AnyModule, Marker, Module, StateDict, devices_of
 
 _FILE = Slot(None)  # With a path, in the process: what this run has saved there.
-_KEYS_SEEN = Slot(None)  # With a state dict, in the process: the program may have allowed for a prefix.
 
 
 def state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
@@ -51,16 +52,18 @@ def load_state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
         seen = (m.read(one, TENSOR) for one in found)
         on_meta = next((one for one in seen if any(d.kind == "meta" for d in devices_of(one))), None)
     lenient = call.get(1, "strict", default=True) is False
-    earlier = source_of(given)
-    if earlier is not None and any(
-        one.cells or (_KEYS_SEEN, one) in m.process.cells for one in (given, earlier.whole) if isinstance(one, Unknown)
-    ):
-        earlier = None  # Its keys may have been renamed.
-    m.emit(WeightsLoaded(point(m, call.site), wrappers.prefix(m, module), state, lenient, on_meta, earlier))
+    earlier = state_keys.source_of(given) if state_keys.is_untouched(m, given) else None
+    load = WeightsLoaded(point(m, call.site), wrappers.prefix(m, module), state, lenient, on_meta, earlier)
+    if among(given, Table) and (whole := state_keys.whole_of(m, given)) is not None:
+        state = m.map(whole, lambda one: one if isinstance(one, StateDict) else None)
+        compared = tuple(one for _, one in alternatives(whole) if one is not None)
+        load = load._replace(state=state, source=state_keys.source_of(whole), compared=compared)
+    m.emit(load)
+    state_keys.note_loaded_whole(m, given)
     if about(module).gathers_state:
         ranks.note(m, "waits", "load_state_dict", call.site)
     elif any(m.read(one, wrappers.HOOKED, None) for one in found):
-        ranks.note(m, "restores", "weights" if is_from_file(m, given) else "", call.site, found[0])
+        ranks.note(m, "restores", "weights" if state_keys.is_from_file(given) else "", call.site, found[0])
     if assigns is True:
         optimizers.note_replaced(m, found, Marker("assign=True", call.site))
     if assigns is not False:
@@ -73,30 +76,9 @@ def load_state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
     return Unknown()
 
 
-def source_of(value: Value) -> EarlierFile | None:
-    """The file that a value was read from, whole or by one key, if this run did not write that file."""
-    if not isinstance(value, Unknown):
-        return None
-    whole = value if about(value).read_from or len(value.parents) != 1 or not value.name else value.parents[0]
-    file = about(whole).read_from
-    return file and EarlierFile(file[0], None if whole is value else value.name, whole)
-
-
-def is_from_file(m: Machine, value: Value) -> bool:
-    if isinstance(value, StateDict):
-        return any(one.origin.how == "loaded" for seen in value.tensors for one in among(seen, Tensor))
-    return source_of(value) is not None
-
-
-def note_keys_seen(m: Machine, value: Value) -> None:
-    """Code that looks at a state dict's keys, or is not followed, may allow for their prefix."""
-    if isinstance(value, StateDict) or source_of(value) is not None:
-        m.set(m.process, (_KEYS_SEEN, value), True)
-
-
 def _as_state(m: Machine, value: Value, module: AnyModule | None, call: Call) -> Value:
     if isinstance(value, StateDict):
-        return None if (_KEYS_SEEN, value) in m.process.cells else value
+        return value if state_keys.is_untouched(m, value) else None
     if not isinstance(value, (Module, Unknown)):
         return None
     original = about(value).original or value
@@ -107,7 +89,7 @@ def _as_state(m: Machine, value: Value, module: AnyModule | None, call: Call) ->
 @models("torch.nn.modules.utils.consume_prefix_in_state_dict_if_present")
 def _strip_prefix(m: Machine, call: Call) -> Value:
     for _, state in alternatives(call.get(0, "state_dict")):
-        m.set(m.process, (_KEYS_SEEN, state), True)
+        state_keys.note_edited(m, state)
     return None
 
 
@@ -195,6 +177,7 @@ def _load(m: Machine, call: Call) -> Value:
     onto_first = given is not None and distributed.every_rank_on_first_gpu(m, target)
     mapped = given is not None or call.node is None or is_mapped_as_written(call.node, call.name, call.open_keywords)
     m.emit(Loaded(point(m, call.site), call.name, mapped, onto_first), even_if_expected=True)
+    restoring.note_load(m)
     ranks.note(m, "reads", "", call.site, _file(call.get(0, "f"))[1])
 
     def place(seen: Value) -> Value:
@@ -238,9 +221,17 @@ class _StateDictModel(ValueModel[StateDict]):
         if name == "values":
             return m.seq(state.tensors, "view", exact=False)
         if name == "items":
-            return m.seq([m.seq([Unknown(role=PLAIN), one], "tuple") for one in state.tensors], "view", exact=False)
-        if name in ("pop", "update", "keys"):
-            note_keys_seen(m, state)
+            return m.seq(
+                [m.seq([state_keys.key_of(state), one], "tuple") for one in state.tensors], "view", exact=False
+            )
+        if name == "keys":
+            return Seq(m.guard, "view", *self.elements(m, call.site))
+        if name == "get":
+            state_keys.note_lookup(m, call.get(0), state, call.site)
+        elif name == "update":
+            state_keys.note_matched(m, state_keys.whole_of(m, call.get(0)), state_keys.whole_of(m, state), call.site)
+        if name in ("pop", "update"):
+            state_keys.note_edited(m, state)
         return state if name == "copy" else Unknown()
 
     def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
@@ -249,9 +240,10 @@ class _StateDictModel(ValueModel[StateDict]):
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
         return self.escape(m, site)
 
-    def elements(self, m: Machine, site: Site) -> None:
-        note_keys_seen(m, self.value)
+    def elements(self, m: Machine, site: Site) -> Elements:
+        state_keys.note_listed(m, self.value)
+        return ((TRUE, state_keys.key_of(self.value)),), False
 
     def escape(self, m: Machine, site: Site | None) -> bool:
-        note_keys_seen(m, self.value)
+        state_keys.note_edited(m, self.value)
         return True

@@ -16,7 +16,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, models, models_class
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives, among
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import process, ranks, tensors, weights
+from devlint.static.models.pytorch import process, ranks, restoring, tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import LiveStateEdited, OptimizerUsed, StepCountersMoved
@@ -331,6 +331,10 @@ class StateView(Handle):
     def key(self) -> Value:
         return Unknown()
 
+    def note_own(self, m: Machine, key: Value, value: Value, site: Site) -> None:
+        if self.optimizer is not None and m.frame.receiver is self.optimizer and not self.snapshot:
+            restoring.note_optimizer_state(m, self.optimizer, key, value, site)
+
     def elements(self, m: Machine, site: Site) -> Elements:
         return ((TRUE, self.key()),), False
 
@@ -355,6 +359,7 @@ class State(StateView):
         return _Tensors(m, self.optimizer, self.snapshot)
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
+        self.note_own(m, None, value, site)
         if isinstance(value, Table) and REST in value.cells and not self.snapshot:
             inner = _Tensors(m, self.optimizer, snapshot=False)
             return inner.store_item(m, inner.key(), value.cells[REST], site, None)
@@ -373,6 +378,7 @@ class _Tensors(StateView):
         return tensor
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
+        self.note_own(m, key, value, site)
         optimizer, seen, guard = self.optimizer, tensors.view(m, value), m.guard
         moved = any(one.origin.how == "moved" for one in among(seen, Tensor))
         if self.snapshot and moved and key != "step":

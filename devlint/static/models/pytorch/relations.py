@@ -9,7 +9,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Api, Value, is_constant
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import checkpoints, devices, kinds, process, ranks
+from devlint.static.models.pytorch import devices, kinds, process, ranks, state_keys
 from devlint.static.trace import roles
 from devlint.static.trace.events import GpuCountOption
 from devlint.static.trace.evidence import about
@@ -23,7 +23,7 @@ def relate(m: Machine, op: str, a: Value, b: Value) -> Condition | None:
         return m.logic.fact(OPAQUE) if isinstance(a, Tensor | Parameter) and isinstance(b, Tensor | Parameter) else None
     if op == "in":
         if isinstance(a, str) and "." in a:
-            checkpoints.note_keys_seen(m, b)
+            state_keys.note_listed(m, b)
         return devices.mentions(m, b, a) if isinstance(a, str) else None
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Unknown):
