@@ -123,7 +123,7 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
     if exact and starred is not None and len(values) >= count - 1:
         end = len(values) - (count - starred - 1)
         return [*values[:starred], m.seq(values[starred:end]), *values[end:]]
-    if len(values) != 1:
+    if len(values) != 1 or isinstance(values[0], (Seq, Table)):  # One container cannot stand for several.
         return [Unknown() for _ in range(count)]
     if isinstance(values[0], Unknown):
         return [_another(values[0]) for _ in range(count)]

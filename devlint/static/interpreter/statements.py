@@ -185,7 +185,9 @@ def _try(m: Machine, node: ir.Try) -> None:
     fails = m.logic.fact(OPAQUE) if recovering else FALSE
     # A short `try` with a broad handler is a probe: its author expects it to fail sometimes.
     is_short = len(node.body) <= _MAX_PROBE_STATEMENTS and not _hands_over(node.body)
-    probe = is_short and are_broad(m, [handler.exception for handler in recovering])
+    caught = [handler.exception for handler in recovering]
+    tries_attribute = len(node.body) == 1 and any(_builtin(m, one) == "AttributeError" for one in caught)
+    probe = tries_attribute or (is_short and are_broad(m, caught))
     m.guard = m.logic.unless(guard, fails)
     m.quiet += probe
     run(m, node.body)

@@ -106,6 +106,12 @@ def _has_device_property(m: Machine, module: Module) -> bool:
     return getter is not None and getter.function.flavour == "property" and not is_busy
 
 
+def _was_only_taken_for_a_tensor(holder: Unknown) -> bool:
+    """Whether it has a device because an argument may be a tensor, and not because the code reads one from it."""
+    symbol = holder.derived.get("device")
+    return holder.role is roles.TENSOR or (symbol is not None and about(symbol).carried and not symbol.parents)
+
+
 def device_in_scope(m: Machine) -> tuple[str, Value]:
     """The device that the calling code works with, and its name there."""
     frame = _outside_comprehensions(m.frame)
@@ -118,7 +124,7 @@ def device_in_scope(m: Machine) -> tuple[str, Value]:
         if isinstance(holder, Module) and _has_device_property(m, holder):
             return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
         known = (*holder.derived, *(about(holder).defaults or ())) if isinstance(holder, Unknown) else ()
-        if isinstance(holder, Unknown) and holder.role is not roles.TENSOR and "device" in known:
+        if isinstance(holder, Unknown) and "device" in known and not _was_only_taken_for_a_tensor(holder):
             return f"{name}.device", devices.parse(m, attributes.load(m, holder, "device", None))
     for name, holder in frame.cells.items():
         if isinstance(holder, Unknown) and holder.source == "input" and holder.role in (roles.TENSOR, roles.SHAPED):
