@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import traceback
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from devlint.report.finding import INVALID_SUPPRESSION, UNREADABLE, Finding, Related
 from devlint.static import analysis
@@ -15,20 +16,18 @@ from devlint.static.driver.disk import Dependencies, Disk
 from devlint.static.driver.result import RESULTS, FileResult, failed
 from devlint.static.driver.workspace import Broken, View, Workspace
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # Some tens of megabytes. A small project ends before it has made as many.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A small project ends before it has made as many.
 
 
 def check_files(
     paths: Iterable[str],
     on_result: Callable[[FileResult], None],
-    overlays: dict[str, bytes | None],
+    workspace: Workspace,
     cache: Cache | None,
-    store: Cache | None,
     notes: bool,
     given: GpuDefault,
 ) -> None:
-    """Check these in turn, in this process. Results go to `cache`, and the IR to `store`."""
-    workspace = Workspace(Disk(overlays), store)
+    """Check these in turn, in this process."""
 
     def check(path: str) -> FileResult:
         if workspace.trim():
@@ -56,6 +55,17 @@ def check_files(
             on_result(check(path))
 
     run_deep(check_all)
+
+
+def check_files_anew(
+    paths: Iterable[str],
+    on_result: Callable[[FileResult], None],
+    overlays: dict[str, bytes | None],
+    store: Cache | None,
+    **options: Any,
+) -> None:
+    """The same in a worker, which reads the files for itself."""
+    check_files(paths, on_result, Workspace(Disk(overlays), store), **options)
 
 
 def _origins(read: Dependencies) -> list[str]:

@@ -8,11 +8,15 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from devlint.static.diagnostic import GpuDefault
 from devlint.static.driver.cache import Cache
 from devlint.static.driver.disk import Dependencies, Disk
 from devlint.static.driver.result import RESULTS, FileResult
+
+if TYPE_CHECKING:
+    from devlint.static.driver.workspace import Workspace  # It imports libcst, which a cached run does without.
 
 _BYTES_PER_WORKER = 50_000  # Less than this is done before another process would be of use.
 
@@ -31,6 +35,7 @@ class Checker:
         self._given: GpuDefault = ""
         self._known_given: dict[GpuDefault, dict[str, FileResult]] = {}
         self._shared: dict[str, Dependencies] = {}  # By digest.
+        self._workspaces: dict[Disk, Workspace] = {}  # The latest, so that a further check parses nothing again.
         self._shared_holds: dict[tuple[Disk, str], bool] = {}
 
     def overlay(self, contents: Mapping[str, bytes | None]) -> None:
@@ -86,7 +91,8 @@ class Checker:
         return self._shared_holds[self.disk, key]
 
     def _check(self, paths: list[str]) -> None:
-        from devlint.static.driver.check_file import check_files
+        from devlint.static.driver.check_file import check_files, check_files_anew
+        from devlint.static.driver.workspace import Workspace
 
         done = itertools.count(1)
 
@@ -96,12 +102,13 @@ class Checker:
             self._progress(next(done), len(paths))
 
         cache = self._cache if self._may_store else None
-        check = functools.partial(
-            check_files, overlays=self.disk.overlays, cache=cache, notes=self._notes, given=self._given
-        )
+        options: dict[str, Any] = {"cache": cache, "notes": self._notes, "given": self._given}
         jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
         if jobs == 1:
-            check(paths, record, store=cache)
+            if self.disk not in self._workspaces:
+                self._workspaces.clear()
+                self._workspaces[self.disk] = Workspace(Disk(self.disk.overlays), cache)
+            check_files(paths, record, self._workspaces[self.disk], **options)
             return
 
         from devlint.static.driver.pool import check_in_parallel
@@ -109,7 +116,8 @@ class Checker:
         with contextlib.ExitStack() as stack:
             # Workers share what they have lowered through a folder, even where there is to be no cache.
             store = cache or _temporary_store(stack)
-            check_in_parallel(functools.partial(check, store=store), paths, jobs, record)
+            check = functools.partial(check_files_anew, overlays=self.disk.overlays, store=store, **options)
+            check_in_parallel(check, paths, jobs, record)
 
 
 def available_cores() -> int:

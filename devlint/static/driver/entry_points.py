@@ -42,7 +42,7 @@ def _gpu_default(path: str, importers: Importers, checker: Checker) -> GpuDefaul
         return ""
     setters = [one.path for one in checker.results(suspects) if one.gpu_default == "on import" and one.path != path]
     rest = sorted(set(programs) - set(importers.all_of(setters)) - set(setters))
-    if rest == [path] and not users:
+    if path in rest:
         return ""  # Its own check has seen what it sets, and when.
     if not all(result.gpu_default for result in checker.results(rest)):
         return ""

@@ -165,6 +165,10 @@ class Logic:
     def either(self, a: Condition, b: Condition) -> Condition:
         return self.both(a ^ 1, b ^ 1) ^ 1
 
+    def either_roughly(self, a: Condition, b: Condition) -> Condition:
+        """For a caller that drops large conditions: where one is far too large already, that one."""
+        return a if self.is_far_too_large(a) else b if self.is_far_too_large(b) else self.either(a, b)
+
     def unless(self, a: Condition, b: Condition) -> Condition:
         """`a and not b`."""
         return self.both(a, b ^ 1)

@@ -206,7 +206,7 @@ class Machine(Asker):
                     continue
                 if isinstance(value, Unknown) and value is not merged[at][1]:
                     value = Unknown(value.source, value.name, value.role)
-                merged[at] = (logic.either(merged[at][0], when), value)
+                merged[at] = (logic.either_roughly(merged[at][0], when), value)
         if len(merged) == 1:
             return merged[0][1]
         found = tuple(merged)

@@ -285,7 +285,7 @@ def widen(m: Machine, found: Alternatives) -> Alternatives:
             key = None
         if key in merged:
             earlier, other = merged[key]
-            when = m.logic.either(earlier, when)
+            when = m.logic.either_roughly(earlier, when)
             if isinstance(value, Tensor) and isinstance(other, Tensor):
                 rank = value.rank if value.rank == other.rank else SOME if value.rank and other.rank else None
                 value = Tensor(other.device, rank, other.origin, claim=other.claim)
