@@ -31,6 +31,7 @@ USES_GPU = Guess(
 )
 WORLD_SIZE = Guess("is at least 1", "world worldsize")
 RANK = Guess("is the rank of the process", "rank local_rank global_rank world_rank", "whole")
+FIRST_RANK = Guess("is true on rank 0 only", "is_master is_main is_chief is_rank_zero master_process", "whole")
 MODEL = Guess(
     "is a module",
     "model net network unet resnet encoder decoder autoencoder vocoder generator discriminator criterion",

@@ -15,9 +15,11 @@ FLAGS = {"is_global_zero": "rank", "is_main_process": "rank", "is_local_main_pro
 # The methods of those objects that wait. Accelerate's `save_state` does so only for a sharded model.
 WAITING_METHODS = words(
     """barrier wait_for_everyone save_checkpoint all_gather all_reduce broadcast gather gather_for_metrics reduce
-    pad_across_processes"""
+    pad_across_processes consolidate_state_dict"""
 )
 BARRIERS = words("barrier monitored_barrier wait_for_everyone")
+# Whatever has one of these is such an object.
+ALWAYS_WAITING = BARRIERS | {"consolidate_state_dict"}
 # Decorators that skip a function on every rank but the first.
 FIRST_RANK_ONLY = words("rank_zero_only on_main_process on_local_main_process")
 

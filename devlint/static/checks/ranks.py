@@ -166,7 +166,7 @@ def _restores_alone(run: Run, step: RankStep, side: Side, later: list[RankStep])
                 "DVL034",
                 f"{_WHO[side]} loads the {step.operation}, so the replicas differ from here on",
                 step.point,
-                "DistributedDataParallel shares gradients, and never this",
+                "the ranks share gradients, and never this",
                 [(one.point.site, "all the ranks train here")],
                 "load the checkpoint on every rank",
                 cause=step.point.site,

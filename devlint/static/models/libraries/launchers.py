@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from devlint.static import ir
-from devlint.static.interpreter import escapes
+from devlint.static.interpreter import calls, escapes
 from devlint.static.interpreter.heap import OPENED, Instance, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
@@ -23,6 +23,7 @@ _OTHER_METHODS = frozenset(
     [
         *("backward", "gather", "gather_for_metrics", "accumulate", "no_sync", "print", "log", "to_device"),
         *("clip_grad_norm_", "clip_grad_value_", "clip_gradients", "save", "save_model", "get_state_dict"),
+        "load_state",
     ]
 )
 
@@ -34,6 +35,12 @@ class _Launcher(Instance):
 
     def method(self, m: Machine, name: str, call: Call) -> Value:
         ranks.note_method(m, self, name, call)
+        if name == "backward":
+            ranks.note(m, "trains", "", call.site)
+        elif name == "load_state":
+            ranks.note(m, "restores", "state", call.site, self)
+        elif name == "save" and self.base == "lightning.Fabric":
+            ranks.note_call(m, name, call)
         target, first = self.cells["device"], call.get(0)
         if name in ("gather", "gather_for_metrics"):
             return tensors.wrap(tensors.view(m, first), sure=False)
@@ -56,9 +63,18 @@ def _launcher(m: Machine, call: Call) -> Value:
         return Unknown()
     if call.get(None, "device_placement", default=True) is not True:
         return Unknown()
-    launcher = _Launcher(m.guard, call.site)
+    launcher = _Launcher(m.guard, call.site, call.name)
+    ranks.note_launcher(m, launcher)
     launcher.cells["device"] = frameworks.device_of("Fabric" if call.name.endswith("Fabric") else "Accelerate")
     return launcher
+
+
+@models("deepspeed.initialize")
+def _engine(m: Machine, call: Call) -> Value:
+    process.forget_current_gpu(m)
+    calls.unfollowed(m, call)
+    ranks.note_launcher(m, engine := Unknown())
+    return m.seq([engine, Unknown(), Unknown(), Unknown()], "tuple")
 
 
 def _prepared(m: Machine, value: Value, target: Value, call: Call) -> Value:

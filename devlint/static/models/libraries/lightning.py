@@ -38,6 +38,7 @@ class _WithHelpers(modules.ModuleWithDevice):
             _UNMOVED.set(m, self, True)
         ranks.note_method(m, self, name, call)
         if name == "all_gather":
+            ranks.note_call(m, name, call, 1)
             return frameworks.sent(m, call.get(0, "data"), self.attribute(m, "device", None), call.site)
         if name in lightning.HARMLESS_METHODS or name in ("freeze", "unfreeze"):
             return Unknown()
@@ -155,6 +156,7 @@ def _trainer(m: Machine, call: Call) -> Value:
     trainer, picked = _Trainer(m.guard, call.site), frameworks.device_of("Lightning")
     wanted = "cpu" if call.get(None, "gpus", default=1) in (0, None) else call.get(None, "accelerator")
     trainer.target = m.map(wanted, lambda one: process.DEFAULT if one == "cpu" else picked)
+    ranks.note_launcher(m, trainer)
     trainer.callbacks = call.get(None, "callbacks")
     for _, strategy in alternatives(call.get(None, "strategy")):
         escapes.escape(m, strategy, None)

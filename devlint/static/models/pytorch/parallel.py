@@ -7,7 +7,7 @@ import functools
 from devlint.knowledge.torch_api import layers
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, containers, escapes
+from devlint.static.interpreter import attributes, containers, escapes, names
 from devlint.static.interpreter.conditions import FALSE
 from devlint.static.interpreter.heap import Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -151,6 +151,27 @@ def _shard(m: Machine, call: Call) -> Value:
     sharded = Unknown(role=roles.MODULE)
     about(sharded).gathers_state = not call.has(1, "process_group", "device_mesh") and not call.open_keywords
     return sharded
+
+
+@models("torch.distributed.fsdp.FullyShardedDataParallel.state_dict_type")
+def _state_dict_type(m: Machine, call: Call) -> Value:
+    if names.library_name(call.get(1, "state_dict_type")) == "FULL_STATE_DICT":
+        for one in _modules(m, call.get(0, "module")):
+            about(one).gathers_state = True
+    return Unknown()
+
+
+@models("torch.distributed.checkpoint.state_dict.StateDictOptions")
+def _state_options(m: Machine, call: Call) -> Value:
+    return Marker("whole", call.site) if call.get(0, "full_state_dict") is True else Unknown()
+
+
+@models("torch.distributed.checkpoint.state_dict.get_*state_dict")
+def _gather_state(m: Machine, call: Call) -> Value:
+    """Only a sharded model has a reason to ask for the whole."""
+    if isinstance(call.get(None, "options"), Marker):
+        ranks.note_call(m, call.name.rpartition(".")[2], call)
+    return Unknown()
 
 
 def _gpu_at(m: Machine, ids: Value, position: int) -> Value:

@@ -21,7 +21,7 @@ from devlint.static.trace.values import DeviceValue
 BACKEND = Slot[Value](None)  # Markers that name the process group's.
 _ALONE = Slot(False)  # Its group has no other process.
 _NUMBERS = Slot[tuple[Unknown, ...]](())  # Whatever else is a rank, such as an option.
-_KNOWS_RANK = Slot(None)  # With an object: it is a trainer or a launcher, since it has been asked for the rank.
+_LAUNCHER = Slot(None)  # With an object: it is a trainer or a launcher, as whatever is asked for the rank is.
 
 
 def world_size(m: Machine) -> Unknown:
@@ -95,17 +95,21 @@ def _is_computed(number: Unknown) -> bool:
 def attribute(m: Machine, owner: Scope, name: str) -> Value:
     """What a trainer or a launcher says of the rank."""
     which = ranks.NUMBERS.get(name) or ranks.FLAGS.get(name)
-    if which is None:
+    if which is None and not guessed(m, guesses.FIRST_RANK, name):
         return MISSING
-    if not (isinstance(owner, Unknown) and owner.source == "option"):
-        m.set(m.process, (_KNOWS_RANK, owner), True)
-    number = process.rank(m, which)
+    if which and not (isinstance(owner, Unknown) and owner.source == "option"):
+        note_launcher(m, owner)
+    number = process.rank(m, which or "rank")
     return number if name in ranks.NUMBERS else truth.as_value(m, facts.equals(m, number, 0))
+
+
+def note_launcher(m: Machine, owner: Scope) -> None:
+    m.set(m.process, (_LAUNCHER, owner), True)
 
 
 def note_method(m: Machine, owner: Scope, name: str, call: Call) -> None:
     """A method is called on something that may be a trainer or a launcher."""
-    if name in ranks.WAITING_METHODS and (name in ranks.BARRIERS or (_KNOWS_RANK, owner) in m.process.cells):
+    if name in ranks.WAITING_METHODS and (name in ranks.ALWAYS_WAITING or (_LAUNCHER, owner) in m.process.cells):
         note_call(m, name, call)
     elif name in ("log", "log_dict") and call.get(None, "sync_dist") is True and not call.get(None, "rank_zero_only"):
         note(m, "waits", f"{name}(sync_dist=True)", call.site)
