@@ -20,6 +20,8 @@ WAITING_METHODS = words(
 BARRIERS = words("barrier monitored_barrier wait_for_everyone")
 # Whatever has one of these is such an object.
 ALWAYS_WAITING = BARRIERS | {"consolidate_state_dict"}
+# Context managers whose body runs on the first rank, and only then on the others.
+GOES_FIRST = words("main_process_first local_main_process_first rank_zero_first")
 # Decorators that skip a function on every rank but the first.
 FIRST_RANK_ONLY = words("rank_zero_only on_main_process on_local_main_process")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from devlint.knowledge.torch_api.ranks import BARRIERS
+from devlint.knowledge.torch_api.ranks import BARRIERS, GOES_FIRST
 from devlint.static.checks.placement import cpu_alternatives, name_of, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic
@@ -108,8 +108,10 @@ def _is_partner(run: Run, step: RankStep, side: Side, other: RankStep) -> bool:
     guard = other.point.guard
     if theirs := _side(run, guard, other.sides):
         return theirs != side
-    # Barriers are often paired, and a test that was not understood may be one of the rank.
-    return _family(other) == "barrier" and run.logic.for_some(guard, OPAQUE) != guard
+    # A test that was not understood may be one of the rank. Barriers are paired across functions too.
+    own = run.logic.given(guard, step.point.guard)
+    is_near = other.point.entry == step.point.entry and _family(other) != ""
+    return (is_near or _family(other) == "barrier") and run.logic.for_some(own, FLAG if is_near else OPAQUE) != own
 
 
 def _waits_alone(run: Run, step: RankStep, side: Side, later: list[RankStep]) -> Diagnostic | None:
@@ -139,7 +141,7 @@ def _by_the_rest(run: Run, step: RankStep, side: Side, later: list[RankStep]) ->
 
 def _runs_alone(run: Run, step: RankStep, side: Side, later: list[RankStep]) -> Diagnostic | None:
     """The broadcast of buffers pairs up with the others' next forward pass, but with nothing else."""
-    following = next((one for one in _by_the_rest(run, step, side, later) if one.kind != "reads"), None)
+    following = next((one for one in _by_the_rest(run, step, side, later) if one.kind not in ("reads", "unread")), None)
     if following is None or following.kind != "waits" or _side(run, following.point.guard, following.sides):
         return None
     return run.report(
@@ -159,7 +161,9 @@ def _restores_alone(run: Run, step: RankStep, side: Side, later: list[RankStep])
     if not step.operation or any(one.point.site != step.point.site for one in loads):
         return None
     for one in _by_the_rest(run, step, side, later):
-        if one.kind == "may wait" or one.operation.startswith("broadcast"):
+        wraps_again = one.operation == "DistributedDataParallel" and step.operation == "weights"
+        is_handed_over = one.kind == "unread" and one.subject is True
+        if one.kind == "may wait" or one.operation.startswith("broadcast") or wraps_again or is_handed_over:
             return None
         if one.kind == "trains":
             return run.report(
@@ -175,8 +179,13 @@ def _restores_alone(run: Run, step: RankStep, side: Side, later: list[RankStep])
 
 
 def _writes_alone(run: Run, step: RankStep, side: Side, later: list[RankStep]) -> Diagnostic | None:
-    for one in _by_the_rest(run, step, side, later):
-        if one.kind in ("waits", "may wait", "trains", "runs"):
+    held_back = (
+        one.operation in GOES_FIRST or _side(run, one.point.guard, one.sides) not in ("", side)
+        for one in run.events(RankStep)
+        if one.kind in ("waits", "may wait") and one.point.entry == step.point.entry
+    )
+    for one in () if any(held_back) else _by_the_rest(run, step, side, later):
+        if one.kind in ("waits", "may wait", "trains", "runs", "unread"):
             return None
         if one.kind == "reads" and any(file == step.subject for _, file in alternatives(one.subject)):
             # In a loop's next pass, or under a test of the file, the read is not of this save.

@@ -63,6 +63,7 @@ def _is_test(node: ir.Expr | None) -> bool:
 
 def _hand_over(m: Machine, arguments: Call) -> Unknown:
     process.synchronise(m)
+    ranks.note_unread(m, arguments)
     if any(map(is_module, arguments.values())):
         optimizers.note_handed_on(m, m.seq(arguments.values()))
     for value in (*arguments.values(), arguments.spread_args):

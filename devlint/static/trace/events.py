@@ -95,8 +95,8 @@ class Sides(NamedTuple):
 
 
 # "waits" for all the ranks; "runs" or "trains" a DistributedDataParallel model; "restores" one or its optimizer;
-# "writes" or "reads" a file.
-StepKind: TypeAlias = Literal["waits", "may wait", "runs", "trains", "restores", "writes", "reads"]
+# "writes" or "reads" a file; calls "unread" code, which may wait or share state.
+StepKind: TypeAlias = Literal["waits", "may wait", "runs", "trains", "restores", "writes", "reads", "unread"]
 
 
 class RankStep(NamedTuple):
@@ -106,7 +106,7 @@ class RankStep(NamedTuple):
     kind: StepKind
     operation: str
     sides: Sides
-    subject: Value
+    subject: Value  # The file, or what is restored. For unread code, whether it is given any state.
 
 
 class GpuNumbered(NamedTuple):

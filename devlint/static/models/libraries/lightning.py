@@ -86,7 +86,8 @@ def _run(
 ) -> None:
     """Run these loops, each on its loader if that is known."""
     own = frameworks.Hooks(m, module, site)
-    others = [frameworks.Hooks(m, callback, site, (Unknown(), module)) for callback in callbacks]
+    ranks.note_launcher(m, trainer := Unknown())
+    others = [frameworks.Hooks(m, callback, site, (trainer, module)) for callback in callbacks]
 
     def run(hook: str, *args: Value) -> Value:
         for other in others if hook in _CALLBACK_HOOKS else ():

@@ -57,6 +57,7 @@ def _init_process_group(m: Machine, call: Call) -> Value:
 
     m.write(m.process, ranks.BACKEND, m.map(call.get(0, "backend"), name_of), None)
     ranks.note_start(m, call)
+    ranks.note_unread(m, call)
     if call.has(None, "device_id"):
         process.forget_current_gpu(m)
     return None
@@ -79,6 +80,12 @@ def _about_group(m: Machine, call: Call) -> Value:
     if call.get(0, "group") is not None:
         return Unknown(role=NUMBER)
     return process.rank(m, "rank") if call.name.endswith("rank") else ranks.world_size(m)
+
+
+@models("time.sleep")
+def _sleep(m: Machine, call: Call) -> Value:
+    ranks.note_unread(m, call)  # One way to wait for another rank's file.
+    return None
 
 
 @models("torch.distributed.is_available")

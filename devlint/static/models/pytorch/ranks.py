@@ -6,8 +6,8 @@ from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import ranks
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter import facts, names, syntax, truth
-from devlint.static.interpreter.conditions import FALSE, Condition
-from devlint.static.interpreter.heap import NUMBER, Function, Scope, Slot, Unknown
+from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
+from devlint.static.interpreter.heap import NUMBER, Function, Instance, Scope, Seq, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Value, alternatives, among
@@ -15,13 +15,14 @@ from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import process
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import GpuNumbered, OneNode, RankGiven, RankStep, Sides, StepKind
-from devlint.static.trace.values import DeviceValue
+from devlint.static.trace.values import DeviceValue, Parameter, StateDict
 
 # In the process.
 BACKEND = Slot[Value](None)  # Markers that name the process group's.
 _ALONE = Slot(False)  # Its group has no other process.
 _NUMBERS = Slot[tuple[Unknown, ...]](())  # Whatever else is a rank, such as an option.
-_LAUNCHER = Slot(None)  # With an object: it is a trainer or a launcher, as whatever is asked for the rank is.
+_LAUNCHER = Slot(None)  # With an object: True for a library's trainer or launcher; False if it only knows the rank.
+_IS_AHEAD = Slot(False)  # It has written or restored something, perhaps alone.
 
 
 def world_size(m: Machine) -> Unknown:
@@ -98,7 +99,8 @@ def attribute(m: Machine, owner: Scope, name: str) -> Value:
     if which is None and not guessed(m, guesses.FIRST_RANK, name):
         return MISSING
     if which and not (isinstance(owner, Unknown) and owner.source == "option"):
-        note_launcher(m, owner)
+        is_sure = name == "is_global_zero" or m.process.cells.get((_LAUNCHER, owner), False)
+        m.set(m.process, (_LAUNCHER, owner), is_sure)
     number = process.rank(m, which or "rank")
     return number if name in ranks.NUMBERS else truth.as_value(m, facts.equals(m, number, 0))
 
@@ -109,10 +111,17 @@ def note_launcher(m: Machine, owner: Scope) -> None:
 
 def note_method(m: Machine, owner: Scope, name: str, call: Call) -> None:
     """A method is called on something that may be a trainer or a launcher."""
-    if name in ranks.WAITING_METHODS and (name in ranks.ALWAYS_WAITING or (_LAUNCHER, owner) in m.process.cells):
+    known = m.process.cells.get((_LAUNCHER, owner))
+    # Projects have trainers of their own, whose `save_checkpoint` only writes.
+    is_launcher = known is True or (known is not None and name != "save_checkpoint")
+    if name in ranks.ALWAYS_WAITING or (is_launcher and name in ranks.WAITING_METHODS):
         note_call(m, name, call)
+    elif name in ranks.GOES_FIRST:
+        note(m, "may wait", name, call.site)
     elif name in ("log", "log_dict") and call.get(None, "sync_dist") is True and not call.get(None, "rank_zero_only"):
         note(m, "waits", f"{name}(sync_dist=True)", call.site)
+    elif is_launcher:
+        note_unread(m, call)
 
 
 def note_call(m: Machine, name: str, call: Call, group_position: int | None = None) -> None:
@@ -131,5 +140,14 @@ def note_unfollowed(m: Machine, function: Function, site: Site) -> None:
         note(m, "may wait", "", site)
 
 
+def note_unread(m: Machine, call: Call) -> None:
+    if _IS_AHEAD.of(m.process):
+        given = (one for value in call.values() for _, one in alternatives(value))
+        holds_state = any(isinstance(one, (Instance, Seq, Parameter, StateDict)) for one in given)
+        note(m, "unread", "", call.site, holds_state)
+
+
 def note(m: Machine, kind: StepKind, operation: str, site: Site, subject: Value = None) -> None:
+    if kind in ("writes", "restores") and m.guard != TRUE:
+        _IS_AHEAD.set(m, m.process, True)
     m.emit(RankStep(point(m, site), kind, operation, sides(m), subject), even_if_expected=True)
