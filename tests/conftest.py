@@ -1,10 +1,30 @@
-"""Devices for tests that must pass unchanged on real CUDA and on the simulator, and cheaper child processes."""
+"""Devices for tests that must pass unchanged on real CUDA and on the simulator, child processes, and tidiness."""
 
 import contextlib
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """What is alive between test files is mostly torch and the tests. Walking it takes a full collection 0.3 s."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    """Libraries set variables on import. With one of Lightning's, `is_available()` no longer starts the driver."""
+    before = os.environ.copy()
+    yield
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before.items() - os.environ.items())
 
 
 @contextlib.contextmanager

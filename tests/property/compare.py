@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from devlint.static.driver import check_paths
 from tests.property.programs import command_lines, generate
+from tests.rules.casebook import without_git
 from tests.rules.running import failure
 
 REQUIRED_SHARE = 0.95
@@ -29,6 +30,7 @@ class Verdict(NamedTuple):
         return "false-alarm" if self.errors else None
 
 
+@without_git()
 def judge(source):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)

@@ -20,7 +20,7 @@ from devlint.static.driver.project import Project
 from devlint.static.driver.rewrite import Rewriter
 from devlint.static.driver.settings import Resolver
 from tests.property import hazards, programs
-from tests.rules.casebook import all_cases
+from tests.rules.casebook import all_cases, without_git
 from tests.rules.running import _as_script, _one_rank
 
 KNOWN_BUGS = Path(__file__).parents[1] / "rules" / "known_bugs"
@@ -139,6 +139,7 @@ def _written(files):
         yield root
 
 
+@without_git()
 def _fixed(files, unsafe):
     """The files after `--fix`, and the fixes that it was offered."""
     offered = {}

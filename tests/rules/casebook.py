@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 FOLDER = Path(__file__).parent / "cases"
 ENTRY = "main.py"
@@ -64,6 +65,11 @@ class Case:
     def place(self, file, row):
         """Where a line of one of the case's files stands in the Markdown."""
         return f"{self.page.name}:{self.files[file][row - 1].page_row}"
+
+
+def without_git():
+    """A decorator for what checks a generated folder. Asking git what it ignores there costs more than the check."""
+    return mock.patch("devlint.static.driver.git.ignored", lambda folder, project: set())
 
 
 def read_page(page):

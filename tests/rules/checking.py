@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from devlint.static.driver import check_paths
-from tests.rules.casebook import all_cases
+from tests.rules.casebook import all_cases, without_git
 from tests.rules.revealing import wrong_devices
 
 
@@ -16,6 +16,7 @@ def places(finding, root):
     return [(Path(spot.path).resolve().relative_to(root.resolve()).as_posix(), spot.row) for spot in spots]
 
 
+@without_git()
 def disagreements(case, root):
     """One line for each finding that no mark expects, and for each mark that is not met."""
     case.write(root)

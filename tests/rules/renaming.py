@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from devlint.static.driver import check_paths
-from tests.rules.casebook import ENTRY, all_cases
+from tests.rules.casebook import ENTRY, all_cases, without_git
 from tests.rules.checking import places
 from tests.rules.names import Names, dotted, members
 
@@ -181,6 +181,7 @@ class _Renamer(ast.NodeVisitor):
         self.edits[self.start(alias), self.end(alias)] = imported if is_plain else f"{imported} as {bound}"
 
 
+@without_git()
 def findings(case, folder):
     """Each finding as its severity, code and place in the Markdown, which renaming does not move."""
     root = folder / "program"

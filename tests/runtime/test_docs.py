@@ -52,7 +52,7 @@ def test_with_several_gpus_and_then_with_one_process(run_script, monkeypatch, qu
     def run(epochs):
         with socket.create_server(("127.0.0.1", 0)) as server:
             port = server.getsockname()[1]
-        simulate = [] if torch.cuda.device_count() >= 2 else ["--simulate", "2"]
+        simulate = [] if torch.cuda.device_count() >= 2 else ["--simulate", "2", "--overwrite"]
         torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
         command = [sys.executable, "-m", "devlint", "run", *simulate, *torchrun, f"--master-port={port}"]
         result = subprocess.run([*command, "train.py", str(epochs)], capture_output=True, text=True, timeout=300)
