@@ -3,9 +3,15 @@
 import contextlib
 import gc
 import os
+import socket
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+
+from tests import preloading
 
 gc.set_threshold(20_000)
 
@@ -58,3 +64,41 @@ def quick_start(monkeypatch):
     Not for tests of how Python starts or ends.
     """
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "quick_start"), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with contextlib.closing(preloading.Server()) as server:
+        yield server
+
+
+@pytest.fixture
+def python(request, tmp_path):
+    """Write `files` to a folder of the test's own, and run Python there. `start` returns the running process.
+
+    In a test that is marked `preloaded`, the process has imported torch already: see preloading.py.
+    """
+
+    def python(*arguments, files=(), env=(), input="", start=False):
+        for name, text in dict(files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(text).lstrip("\n"))
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback, **dict(env)}
+        if request.node.get_closest_marker("preloaded") and sys.platform == "linux":
+            assert not input and not start
+            return request.getfixturevalue("fork_server").run(arguments, cwd=tmp_path, env=environment, timeout=300)
+        options = {"cwd": tmp_path, "env": environment, "text": True}
+        if start:
+            return subprocess.Popen([sys.executable, *arguments], stdout=-1, stderr=-1, **options)
+        return subprocess.run([sys.executable, *arguments], input=input, capture_output=True, timeout=300, **options)
+
+    return python
+
+
+@pytest.fixture
+def torchrun():
+    """The arguments that start two ranks on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    return f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"

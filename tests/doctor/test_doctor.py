@@ -38,7 +38,7 @@ def until(events, **facts):
     return events[: 1 + next(index for index, event in enumerate(events) if facts.items() <= event.items())]
 
 
-def test_the_command_finds_a_link_that_is_bad_in_one_direction(monkeypatch):
+def test_the_command_finds_a_link_that_is_bad_in_one_direction(monkeypatch, quick_start):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2")
     with devlint.simulate(3, faulty_links=[(2, 1)]):
         result = CliRunner().invoke(main, ["doctor"])

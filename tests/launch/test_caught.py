@@ -67,6 +67,7 @@ MADE_GOOD = [
 ]
 
 
+@pytest.mark.preloaded
 def test_each_handler_is_judged(run):
     files = {f"case_{number}.py": SETUP + source for number, source in enumerate(LOST + MADE_GOOD)}
     result = run("--simulate 2", "\n".join(f"import {name[:-3]}" for name in files), files=files)
@@ -75,11 +76,13 @@ def test_each_handler_is_judged(run):
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
 
 
+@pytest.mark.preloaded
 def test_what_was_made_good_passes(run):
     result = run("--simulate 2", SETUP + "\n".join(MADE_GOOD))
     assert (result.returncode, "DVL" in result.stderr) == (0, False)
 
 
+@pytest.mark.preloaded
 def test_the_guards_error_counts_too_and_so_does_one_that_is_never_judged(run):
     source = """
         import subprocess, sys, torch
@@ -97,6 +100,7 @@ def test_the_guards_error_counts_too_and_so_does_one_that_is_never_judged(run):
 
 
 @pytest.mark.parametrize(("last", "status"), [("pass", 0), ("model(x)", 1)])
+@pytest.mark.preloaded
 def test_under_a_test_runner(python, last, status):
     tests = f"""
         @pytest.mark.xfail

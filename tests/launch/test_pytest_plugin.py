@@ -43,7 +43,7 @@ PROJECT = {
 }
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.preloaded)])
 def test_a_projects_gpu_tests_run(python, workers):
     result = python("-m", "pytest", "--devlint-simulate", "2", "-rsf", "--tb=short", "-n", workers, files=PROJECT)
     assert "5 failed, 3 passed, 2 skipped" in result.stdout
@@ -68,6 +68,7 @@ def test_does_nothing_unless_asked(python):
 @pytest.mark.parametrize(
     ("gpus", "status", "expected"), [("1", 0, "nothing touched a GPU"), ("-1", 4, "between 0 and")]
 )
+@pytest.mark.preloaded
 def test_says_so(python, gpus, status, expected):
     files = {"pytest.ini": f"[pytest]\naddopts = --devlint-simulate={gpus}", "test_a.py": "def test_a(): pass"}
     result = python("-m", "pytest", "-q", files=files)

@@ -1,4 +1,4 @@
-"""Whole runs. Each imports torch, which takes seconds, so each checks several things."""
+"""Whole runs. Importing torch takes seconds, so each checks several things or is `preloaded`."""
 
 import re
 
@@ -57,6 +57,7 @@ def test_keep_going_lists_each_bug_once_and_max_steps_ends_cleanly(run):
     assert result.returncode == 1
 
 
+@pytest.mark.preloaded
 def test_errors_in_threads_and_workers_are_reported_and_fail_the_run(run):
     source = """
         import multiprocessing, threading, torch
@@ -97,6 +98,7 @@ def test_a_subprocess_inherits_the_options_and_its_findings_reach_the_closing_li
     assert (result.returncode, result.stdout) == (0, "went on\n")
 
 
+@pytest.mark.preloaded
 def test_only_the_programs_own_steps_and_saves_count(run):
     source = """
         import pickle, torch
@@ -131,6 +133,7 @@ def test_max_seconds_outlasts_a_program_that_swallows_it(run):
     assert "Stopped by --max-seconds 0.5." in closing(result)
 
 
+@pytest.mark.preloaded
 def test_max_seconds_waits_for_a_save(run, tmp_path):
     source = """
         import time, torch
@@ -158,6 +161,7 @@ def test_max_seconds_waits_for_a_save(run, tmp_path):
         ("", "torch.nn.MSELoss()(torch.ones(2, device='meta'), torch.ones(2))", 1, "found 1 device error"),
     ],
 )
+@pytest.mark.preloaded
 def test_endings(run, options, source, status, expected):
     result = run(options, f"from trainer import *\n{source}", files=FILES)
     assert expected in result.stderr
@@ -173,12 +177,14 @@ def test_a_parent_that_misses_what_its_stopped_worker_would_have_written(run):
 
 
 @pytest.mark.parametrize("line", ["torch.ones(1).cuda(5)", "model.load_state_dict(model)"])
+@pytest.mark.preloaded
 def test_what_keep_going_cannot_pass_is_reported_once(run, line):
     result = run("--simulate 1 --keep-going", f"import torch\nmodel = torch.nn.Linear(1, 1)\n{line}")
     assert len(re.findall(r"DVL\d{3}", result.stderr)) == 1
     assert (result.returncode, closing(result)) == (1, "devlint: found 1 device error in 0 steps, 0 saves and 0 loads.")
 
 
+@pytest.mark.preloaded
 def test_what_both_the_guard_and_the_simulator_recognise_is_reported_once(run):
     result = run("--simulate 1", "from trainer import *\ntrainer()[0].load_state_dict(trainer()[0])", files=FILES)
     assert (result.returncode, result.stderr.count("DVL006")) == (1, 1)
@@ -204,6 +210,7 @@ def launcher(request, torchrun):
     return torchrun if request.param == "torchrun" else ""
 
 
+@pytest.mark.preloaded
 def test_a_bug_on_every_rank_is_one_finding(run, launcher):
     result = run(f"--simulate 2 --keep-going --max-steps 2 {launcher}", RANKS, env={"OFFSET_ON": "cpu"})
     assert result.stderr.count("error[DVL") == 1
@@ -211,6 +218,7 @@ def test_a_bug_on_every_rank_is_one_finding(run, launcher):
     assert result.returncode == 1
 
 
+@pytest.mark.preloaded
 def test_an_error_in_a_rank_is_reported(run, launcher):
     result = run(f"--simulate 2 {launcher}", RANKS, env={"OFFSET_ON": "cuda:0"})
     assert re.findall(r"--> +(main.py:\d+)", result.stderr) == ["main.py:8"]
@@ -218,6 +226,7 @@ def test_an_error_in_a_rank_is_reported(run, launcher):
     assert result.returncode == 1
 
 
+@pytest.mark.preloaded
 def test_ranks_stop_together(python, launcher):
     # How long ranks take to start depends on the machine, so one of them says when the time is up.
     source = """

@@ -51,6 +51,7 @@ def test_max_seconds(run, tmp_path, source):
     assert (tmp_path / "saved").read_text() == WHOLE
 
 
+@pytest.mark.preloaded
 def test_max_steps(run, tmp_path):
     source = f"""
         import multiprocessing, subprocess, threading, torch

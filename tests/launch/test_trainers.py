@@ -33,11 +33,13 @@ def train_and_resume(request, python):
     return train_and_resume
 
 
+@pytest.mark.preloaded
 def test_losses_equal_a_plain_cpu_run(train_and_resume):
     expected = [("cuda", losses) for _, losses in train_and_resume("", "plain", CUDA_VISIBLE_DEVICES="")]
     assert train_and_resume("-m devlint run --simulate 1", "simulated") == expected
 
 
+@pytest.mark.preloaded
 def test_two_gpus(train_and_resume, torchrun):
     # The Trainer chooses DataParallel, and Lightning starts its own ranks.
     ranks = torchrun if train_and_resume.library == "accelerate" else ""

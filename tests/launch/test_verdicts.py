@@ -34,6 +34,7 @@ def closing(result):
         ("try: torch.cuda.CUDAGraph()\nexcept RuntimeError: {}['own']", 1, "did not end successfully"),
     ],
 )
+@pytest.mark.preloaded
 def test_a_limit_of_the_simulator(run, source, status, expected):
     result = run("--simulate 1", f"import torch\ntorch.ones(1).cuda()\n{source}")
     assert (result.returncode, expected in closing(result)) == (status, True), result.stderr
@@ -45,6 +46,7 @@ def test_nothing_touched_a_gpu(run, gpus, status):
     assert (result.returncode, "nothing touched a GPU" in closing(result)) == (status, bool(gpus))
 
 
+@pytest.mark.preloaded
 def test_backward_passes_without_steps_are_enough(run):
     source = "import torch\nlog = open('log', 'w')\nwhile True: print(torch.nn.Linear(1, 1).bias.backward(), file=log)"
     result = run("--max-seconds 3", source)
@@ -52,6 +54,7 @@ def test_backward_passes_without_steps_are_enough(run):
     assert "incomplete" not in closing(result)
 
 
+@pytest.mark.preloaded
 def test_a_deadlock_is_inconclusive_and_each_ranks_line_is_named(run):
     source = """
         import os, torch, torch.distributed as dist
@@ -85,6 +88,7 @@ def test_a_workers_own_exception_fails_the_run_though_its_parent_ignores_it(run,
 
 
 @pytest.mark.parametrize("ending", ["{}['best_loss']", "os._exit(4)"])
+@pytest.mark.preloaded
 def test_a_worker_that_fails_after_the_stop_fails_the_run(run, ending):
     source = f"""
         import os
@@ -100,6 +104,7 @@ def test_a_worker_that_fails_after_the_stop_fails_the_run(run, ending):
     assert (result.returncode, "Traceback" in result.stderr) == (1, True)
 
 
+@pytest.mark.preloaded
 def test_a_finding_that_cannot_be_recorded_counts_and_a_guard_that_is_off_is_named(run):
     source = """
         import resource, torch

@@ -1,8 +1,6 @@
 """The code in docs/save-and-resume.md, run as it stands."""
 
 import re
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -48,19 +46,15 @@ def test_with_a_gpu(gpu, run_script):
     assert torch.load("last.pt")["opt"]["state"][0]["exp_avg"].is_cpu
 
 
-def test_with_several_gpus_and_then_with_one_process(run_script, monkeypatch, quick_start):
+@pytest.mark.preloaded
+def test_with_several_gpus_and_then_with_one_process(run_script, python, torchrun, quick_start):
     def run(epochs):
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            port = server.getsockname()[1]
         simulate = [] if torch.cuda.device_count() >= 2 else ["--simulate", "2", "--overwrite"]
-        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-        command = [sys.executable, "-m", "devlint", "run", *simulate, *torchrun, f"--master-port={port}"]
-        result = subprocess.run([*command, "train.py", str(epochs)], capture_output=True, text=True, timeout=300)
+        command = ["-m", "devlint", "run", *simulate, *torchrun.split(), "train.py", str(epochs)]
+        result = python(*command, files={"train.py": TRAIN})
         assert result.returncode == 0 and "DVL" not in result.stderr, result.stderr
         return result.stdout.splitlines()
 
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    Path("train.py").write_text(TRAIN)
     assert_resumes(run)
     assert [line.split()[0] for line in run_script(5)] == ["4"]
 

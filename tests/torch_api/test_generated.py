@@ -16,7 +16,7 @@ def test_they_come_from_the_torch_that_ci_pins():
     assert {re.search(r"on torch ([\d.]+\d)", table.read_text())[1] for table in TABLES} == {PINNED}
 
 
-def test_they_are_not_stale(tmp_path):
+def test_they_are_not_stale(tmp_path, quick_start):
     torch = pytest.importorskip("torch")
     if torch.__version__.partition("+")[0] != PINNED:
         pytest.skip(f"the tables are generated on torch {PINNED}")
