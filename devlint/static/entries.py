@@ -83,8 +83,9 @@ def run_file(program: Program, given: GpuDefault) -> None:
     _sweep(top)
     summary = syntax.summarise(module.body)
     # The call may be in code that no run reached. A module's own device is symbolic in any case.
-    named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in summary.callees}
-    called = {entry for entry in schedule.entries if entry.function and program.was_called(entry.function)}
+    callees = summary.callees if purposes.is_script(top) else ()
+    named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in callees}
+    called = {entry for entry in schedule.entries if entry.function in program.settled}
     superseded = frozenset(entry.number for entry in named | called)
     top.emit(FileRead(process.has_gpu(top), superseded, frozenset(name for owner, name in summary.stores if owner)))
 
@@ -131,10 +132,16 @@ def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
         schedule.done.add(site)
         if isinstance(definition, Class):
             _run_class(m, definition, schedule)
-        elif not m.program.was_called(site) and (
+        elif not _is_covered(m, definition) and (
             relevance.matters(m, definition) or purposes.is_program(m, definition)
         ):
             _run_function(m, definition, MISSING, None, schedule)
+
+
+def _is_covered(m: Machine, function: Function) -> bool:
+    """Whether its calls have shown all that a run with symbolic inputs would."""
+    site = calls.identity(function)
+    return m.program.was_called(site) and (site in m.program.settled or not relevance.may_miss_a_device(function))
 
 
 def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:
@@ -178,7 +185,7 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
 
 
 def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
-    own = [f for f in classes.methods(m, cls) if f.owner is cls and not m.program.was_called(calls.identity(f))]
+    own = [f for f in classes.methods(m, cls) if f.owner is cls and not _is_covered(m, f)]
     is_driven = bool(own) and _run_in_framework(m, cls, own[0], schedule)
     own = [f for f in own if not is_driven or f.node.name == "forward" or not m.program.was_called(calls.identity(f))]
     if not any(relevance.matters(m, function) for function in own):
@@ -215,7 +222,7 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     state: dict[str, kept.Kept] = {}
     # `forward` and other public methods first, since they give the helpers their real arguments.
     for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
-        was_called = m.program.was_called(calls.identity(function))
+        was_called = _is_covered(m, function)
         has_run = function is constructor or (was_called and not (is_driven and function.node.name == "forward"))
         if not has_run and (relevance.matters(m, function) or relevance.may_keep_an_input(m, function)):
             entered.append(function)
@@ -307,6 +314,8 @@ def _forget_what_others_set(m: Machine, instance: Instance, entry: Value, ran: s
         is_tensor = any(isinstance(one, Tensor) or one is None for _, one in alternatives(value))
         if value is not MISSING and (name in changed or not is_tensor):
             attributes.forget(m, instance, name)
+            if value is None and isinstance(unknown := instance.cells[name], Unknown):
+                unknown.optional = True  # It is still None in the first call.
 
 
 def _sweep(m: Machine) -> None:

@@ -109,7 +109,8 @@ NUMPY_FLOAT64 = words(
 )
 NUMPY_ARRAYS = NUMPY_FLOAT64 | words(
     """array asarray ascontiguousarray arange full concatenate stack vstack hstack zeros_like ones_like bincount memmap
-    random.permutation expand_dims tile pad fromfile frombuffer"""
+    random.permutation expand_dims tile pad fromfile frombuffer linalg.inv linalg.pinv outer diag repeat triu tril
+    argsort sort unique cumsum hanning hamming logspace column_stack append"""
 )
 # Other functions that convert their arguments, by prefix.
 CONVERTERS = (

@@ -22,7 +22,7 @@ from devlint.static.trace.events import (
     VisibleDevicesSet,
 )
 from devlint.static.trace.evidence import symbol_kind
-from devlint.static.trace.values import DeviceValue, is_kind
+from devlint.static.trace.values import CPU, DeviceValue, is_kind
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
@@ -80,13 +80,15 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
     point = event.point
     if point.site.path != run.path:
         return None
-    for when, default in alternatives(event.default):
+    for when, default in alternatives(DeviceValue(CPU) if event.is_ignored and not event.default else event.default):
         for also, own in alternatives(event.device):
             if not isinstance(default, DeviceValue) or not isinstance(own, DeviceValue):
                 continue
             # A CPU default is often meant, as for a checkpoint. It is not for a model, when the caller has a device.
-            if default.device.kind != "cuda" and not (
-                event.places_model and "." not in event.available.removeprefix("self.")
+            if (
+                default.device.kind != "cuda"
+                and not event.is_ignored
+                and not (event.places_model and "." not in event.available.removeprefix("self."))
             ):
                 continue
             if own.device.kind == "unknown" or (symbol_kind(own.device) == "input" and run.superseded(point)):

@@ -8,6 +8,7 @@ from devlint.static.checks.placement import (
     device_text,
     find_clash,
     gpu_alternatives,
+    is_asked_for,
     name_of,
     why,
 )
@@ -43,7 +44,9 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
     for when, tensor in gpu_alternatives(run, point, operand.tensor):
         # Whether an input is on the CPU is up to the caller. `.detach()` shows that it comes from a model, though.
         doubtful = symbol_kind(tensor.device) == "input"
-        if doubtful and not (event.kind == "numpy" and tensor.grad == "detached" and tensor.origin.how == "input"):
+        is_expected = event.kind in ("numpy", "converted") and is_asked_for(tensor.device)
+        from_model = event.kind == "numpy" and tensor.grad == "detached" and tensor.origin.how == "input"
+        if doubtful and not (from_model or is_expected):
             continue
         if run.happens(when):
             label, remedy = _NEEDS[event.kind]

@@ -42,6 +42,12 @@ def is_initial(device: Device) -> bool:
     return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
 
 
+def is_asked_for(device: Device) -> bool:
+    """Whether the code reads this input's `.device`, and so expects that it may be a GPU."""
+    symbol = device.which
+    return isinstance(symbol, Unknown) and symbol.source == "input" and any(map(is_tensor, symbol.parents))
+
+
 def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:
     """When something that was only taken for a tensor is one."""
     if tensor.claim is None:
@@ -61,7 +67,7 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
     if device.kind != "symbolic" or not isinstance(symbol, Unknown):
         return run.file.has_gpu if device.kind == "cuda" else TRUE
     kind = symbol_kind(device)
-    if kind != "module" and any(about(one).on_host for one in (symbol, *symbol.parents)):
+    if kind != "module" and any(about(one).on_host for one in (symbol, *symbol.parents)) and not is_asked_for(device):
         return FALSE
     if kind != "module" and about(symbol).follows:
         real = (one for one in about(symbol).follows if one.claim is None or is_tensor(one.claim))

@@ -22,6 +22,7 @@ _FIRST_GPU = Device("cuda", 0)
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_on_cpu(run, event) or _on_first_gpu(run, event) for event in run.events(Collective))
+    yield from (_for_any_backend(run, event) for event in run.events(Collective) if event.backend is None)
     if not run.events(OneNode):
         found = (_global_rank(run, event) for event in run.events(GpuNumbered))
         yield next(filter(None, found), None)  # The other uses have the same cure.
@@ -43,6 +44,16 @@ def _on_cpu(run: Run, event: Collective) -> Diagnostic | None:
                 message = f"{name} is on cpu, but NCCL's `{event.operation}` needs it on cuda"
                 related = [why(tensor), (backend.site, "the backend is NCCL")]
                 return run.report("DVL018", message, event.point, "NCCL takes CUDA tensors only", related, remedy)
+    return None
+
+
+def _for_any_backend(run: Run, event: Collective) -> Diagnostic | None:
+    for when, tensor in () if event.point.entry.host_side else cpu_alternatives(run, event.point, event.operand):
+        if tensor.origin.how == "factory" and run.happens(when, run.file.has_gpu):
+            name = name_of(event.operand, "this tensor")
+            message = f"{name} is on cpu, so `{event.operation}` fails if the backend is NCCL"
+            label, remedy = "NCCL takes CUDA tensors only", "make it on this rank's GPU, with `device=`"
+            return run.report("DVL018", message, event.point, label, [why(tensor)], remedy, severity="warning")
     return None
 
 

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from devlint.static.checks.placement import cpu_alternatives, is_real, name_of, on_accelerator, tensors_in, why
+from devlint.static.checks.placement import (
+    cpu_alternatives,
+    device_text,
+    is_real,
+    name_of,
+    on_accelerator,
+    tensors_in,
+    why,
+)
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, Site
 from devlint.static.interpreter.conditions import FALSE, Condition
@@ -14,28 +22,33 @@ from devlint.static.trace.values import Tensor
 
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
-    following: dict[Hashable, Site] = {}
+    following: dict[Hashable, tuple[Site, Tensor]] = {}
     for event in run.events(Returned):
-        if any(_follows_input(run, event, one) != FALSE for _, one in tensors_in(event.result.tensor)):
-            following.setdefault(event.slot, event.point.site)
+        for _, one in tensors_in(event.result.tensor):
+            if _on_gpu(run, event, one) != FALSE:
+                following.setdefault(event.slot, (event.point.site, one))
     filled = {event.made: event.site for event in run.events(Filled)}
     excused = run.explained | {event.made for event in run.events(Handled)}
     for event in run.events(Returned):
         for when, stray in cpu_alternatives(run, event.point, event.result):
             origin = stray.origin
             is_new = origin.how == "factory" and origin.entry == event.point.entry.number and not origin.defaulted
-            if not is_new or origin.made in excused or not _has_gpu_input(run, event, when):
+            if not is_new or origin.made in excused:
                 continue
-            if origin.made in filled:
+            site, other = following.get(event.slot, (event.point.site, stray))
+            has_input = _has_gpu_input(run, event, when)
+            # The device of a module, or a chosen one, is at hand whatever the input is.
+            is_at_hand = symbol_kind(other.device) != "input" and run.happens(when, _on_gpu(run, event, other))
+            if origin.made in filled and has_input:
                 yield _report(run, event, stray, (filled[origin.made], "filled from the input here"))
-            elif following.get(event.slot, event.point.site) != event.point.site:
-                yield _report(run, event, stray, (following[event.slot], "this result is on the input's device"))
-            elif event.through_host and stray.rank != 0:
+            elif site != event.point.site and (has_input or is_at_hand):
+                yield _report(run, event, stray, (site, f"this result is on {device_text(other.device)}"))
+            elif event.through_host and stray.rank != 0 and has_input:
                 yield _report(run, event, stray, (None, ""))
 
 
-def _follows_input(run: Run, event: Returned, tensor: Tensor) -> Condition:
-    if symbol_kind(tensor.device) not in ("input", "module"):
+def _on_gpu(run: Run, event: Returned, tensor: Tensor) -> Condition:
+    if tensor.device.kind != "symbolic":
         return FALSE
     real = is_real(run, run.reach(event.point), tensor)
     return run.logic.both(real, on_accelerator(run, event.point, tensor.device))
@@ -43,13 +56,13 @@ def _follows_input(run: Run, event: Returned, tensor: Tensor) -> Condition:
 
 def _has_gpu_input(run: Run, event: Returned, when: Condition) -> bool:
     return any(
-        run.happens(when, present, also, _follows_input(run, event, tensor))
+        run.happens(when, present, also, _on_gpu(run, event, tensor))
         for present, given in event.inputs
         for also, tensor in tensors_in(given)
     )
 
 
 def _report(run: Run, event: Returned, stray: Tensor, sign: tuple[Site | None, str]) -> Diagnostic | None:
-    message = f"{name_of(event.result, 'this result')} is returned on cpu, whatever device the input is on"
-    remedy = "make it with the input's device, as in `device=x.device`, or return `.to(x.device)`"
-    return run.report("DVL031", message, event.point, "on cpu for a GPU input too", [why(stray), sign], remedy)
+    message = f"{name_of(event.result, 'this result')} is returned on cpu, whatever device the function works on"
+    remedy = "make it with that device, as in `device=x.device`, or return `.to(x.device)`"
+    return run.report("DVL031", message, event.point, "on cpu when the rest is on a GPU", [why(stray), sign], remedy)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
+from devlint.static.interpreter import calls
 from devlint.static.interpreter.heap import Frame, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Domain, Operator
@@ -66,6 +67,9 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
         value = frame.cells[param.name]
         if type(value) is Unknown and not value.role and param.annotation is not None and value in call.args:
             value.role = signatures.role_of(m, function, param.annotation)
+    is_placed = any(one.kind in ("cpu", "cuda") for value in call.values() for one in devices_of(value))
+    if not m.entry or is_placed or any(caller.node.name == "__init__" for caller in m.active):
+        m.program.settled.add(calls.identity(function))
     results.note_call(m, frame, function.node)
     for param in defaulted:
         if signatures.is_command(function):

@@ -41,6 +41,10 @@ def is_public(method: Function) -> bool:
     return is_exported and (name.endswith("__") or not name.startswith("_"))
 
 
+def is_script(m: Machine) -> bool:
+    return any(map(_does_work, m.checked.module.body))
+
+
 def is_cpu_script(m: Machine) -> bool:
     """Whether the checked file does its work when it is run, and says nothing of devices."""
     body = m.checked.module.body

@@ -118,6 +118,12 @@ def makes_bare_tensor(m: Machine, cls: Class) -> bool:
     return m.once(("makes", cls), functools.partial(_makes_bare_tensor, cls))
 
 
+def may_miss_a_device(function: Function) -> bool:
+    """Whether it makes a tensor with no device, and has arguments that the tensor may meet."""
+    node = function.node
+    return node.name != "__init__" and len(node.params) > (function.owner is not None) and _has_bare_factory(node.body)
+
+
 def makes_a_tensor(body: ir.Block) -> bool:
     return not _MAKES_A_TENSOR.isdisjoint(syntax.summarise(body).calls)
 

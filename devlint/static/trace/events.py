@@ -83,7 +83,7 @@ class Collective(NamedTuple):
     point: Point
     operation: str
     operand: Operand
-    backend: Value  # Markers that name it.
+    backend: Value  # Markers that name it. None in library code, which has to work with any.
     shares_node: Condition  # Where this is not the first rank of its node, and sees the same GPUs as that one.
 
 
@@ -200,6 +200,7 @@ class DeviceDefaulted(NamedTuple):
     available: str  # How the caller would name its own device.
     device: Value
     places_model: bool = False
+    is_ignored: bool = False  # The caller takes a device, and uses it for nothing else.
 
 
 class SettingDropped(NamedTuple):

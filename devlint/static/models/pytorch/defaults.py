@@ -31,7 +31,7 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
     name = function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
     parsed = None if value in (None, "") else devices.parse(m, value)
     event = DeviceDefaulted(point(m, call.site), name, where, param.name, parsed, available, device)
-    m.emit(event)
+    m.emit(event._replace(is_ignored=True) if available == "device" and _ignores_its_device(m) else event)
     # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
     hides = isinstance(parsed, DeviceValue) and parsed.device.kind == "cpu" and _is_the_files(m, frame, device)
     m.set(m.process, (_DEFAULTED, call.site), (event, call.values() if hides else None))
@@ -39,6 +39,14 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
         m.set(m.process, (_LEFT_TO_NONE, frame), call.site)
     if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
         frame.cells[param.name] = parsed._replace(defaulted=call.site)
+
+
+def _ignores_its_device(m: Machine) -> bool:
+    """Whether the running function takes a device, and never reads it."""
+    function = _outside_comprehensions(m.frame).function
+    if function is None or not any(param.name == "device" for param in function.node.params):
+        return False
+    return not any(isinstance(node, ir.Name) and node.name == "device" for node in syntax.walk(function.node.body))
 
 
 def left_to_none(m: Machine) -> Site | None:

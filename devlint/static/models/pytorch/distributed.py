@@ -5,7 +5,7 @@ from __future__ import annotations
 from devlint.knowledge.torch_api import cuda, libraries
 from devlint.knowledge.torch_api.ranks import WAITING_FUNCTIONS
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import calls, containers, facts, truth
+from devlint.static.interpreter import calls, containers, facts, syntax, truth
 from devlint.static.interpreter.conditions import FALSE, Condition
 from devlint.static.interpreter.heap import NUMBER, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -119,10 +119,17 @@ def _collective(m: Machine, call: Call) -> Value:
 
 def note_sent(m: Machine, operation: str, operand: Operand, group: Value, site: Site) -> None:
     backend = m.read(m.process, ranks.BACKEND, None) if group is None else group
-    if among(backend, Marker):
+    if backend is None and m.entry and tensors.made_on_cpu(m, operand.tensor) and not _minds_the_backend(m):
+        m.emit(Collective(point(m, site), operation, operand, None, FALSE))
+    elif among(backend, Marker):
         # Where picking a GPU is an option, leaving it out is for a job with one process on each node.
         is_optional = isinstance(m.process.cells.get(process.CURRENT_GPU), Choice)
         m.emit(Collective(point(m, site), operation, operand, backend, FALSE if is_optional else shares_node(m)))
+
+
+def _minds_the_backend(m: Machine) -> bool:
+    """Whether the file asks which backend there is, or starts one itself."""
+    return syntax.mentions(m.frame.unit.module.body, frozenset(["init_process_group", "get_backend", "backend"]))
 
 
 def shares_node(m: Machine) -> Condition:

@@ -118,7 +118,9 @@ def _rank_of_data(data: Value) -> Rank:
     if isinstance(data, (Array, Tensor)):
         return data.rank
     if isinstance(data, Unknown):
-        return SOME if data.role is roles.SHAPE or (data.role is roles.HOST and data.source == "input") else None
+        is_list = (data.role is PLAIN and not isinstance(data.default, bool)) or len in data.derived
+        is_array = data.role is roles.HOST and data.source == "input"
+        return SOME if is_list or is_array or data.role is roles.SHAPE else None
     return SOME if isinstance(data, Seq) else None
 
 

@@ -7,7 +7,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.heap import Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
-from devlint.static.interpreter.values import Value, alternatives
+from devlint.static.interpreter.values import Value, alternatives, among
 from devlint.static.models.pytorch import tensors
 from devlint.static.trace import roles
 from devlint.static.trace.events import Operand
@@ -20,6 +20,8 @@ def of_operation(m: Machine, name: str, call: Call) -> Unknown:
     first = next(iter(call.values()), None)
     if not name.startswith(libraries.OPERATION_HOMES) or "device" in call.keywords or not tensors.may_be_one(first):
         return Unknown()
+    if name.startswith("torch."):
+        meet_new_tensors(m, name.rpartition(".")[2], given_to(m, call), call.site)
     return tensors.wrap(tensors.reshape(m, tensors.view(m, first), lambda rank: None, ""), sure=False)
 
 
@@ -49,6 +51,15 @@ def meet_on_gpus(m: Machine, name: str, given: list[Operand], site: Site) -> Non
     for fixed in (one for one in given if _is_on(one.tensor, "cuda")):
         for other in (one for one in given if _is_on(one.tensor, "symbolic")):
             tensors.meet(m, site, f"`{name}`", fixed, other)
+
+
+def meet_new_tensors(m: Machine, name: str, given: list[Operand], site: Site) -> None:
+    """A tensor with no device is handed over beside an input. Lengths and indices may be meant for the CPU."""
+    for new in given:
+        made = [one for one in among(new.tensor, Tensor) if one.origin.how == "factory"]
+        if any(one.rank and (one.dtype != "integer" or one.rank > 1) for one in made):
+            for other in (one for one in given if _is_on(one.tensor, "symbolic")):
+                tensors.meet(m, site, f"`{name}`", new._replace(accepts="scalar"), other._replace(accepts="any"))
 
 
 def _is_on(seen: Value, kind: str) -> bool:

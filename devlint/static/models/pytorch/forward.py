@@ -10,7 +10,7 @@ from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Value, alternatives, among
-from devlint.static.models.pytorch import attention, process, tensors, weights, wrappers
+from devlint.static.models.pytorch import attention, followers, process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of, may_be_on_gpu
@@ -149,6 +149,7 @@ def meet_in_loss(m: Machine, arguments: Call) -> None:
 
 def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
     own = weights.of_unknown(m, module) if module.source == "input" else about(module).weights
+    followers.meet_new_tensors(m, module.name or "the model", followers.given_to(m, arguments), arguments.site)
     if own is not None:
         weights.note_called(m, own, arguments.site)
         given = tensors.view(m, arguments.get(0))

@@ -18,7 +18,7 @@ _GIVEN = Slot[tuple[Value, ...]](())  # On a frame: its arguments, which its cod
 
 def note_call(m: Machine, frame: Frame, function: ir.FunctionDef) -> None:
     if m.entry and frame.unit is m.checked and relevance.makes_a_tensor(function.body):
-        frame.cells[_GIVEN] = tuple(filter(tensors.may_be_one, (frame.cells[one.name] for one in function.params)))
+        frame.cells[_GIVEN] = tuple(frame.cells[one.name] for one in function.params)
 
 
 def note_return(m: Machine, node: ir.Return, value: Value) -> None:
@@ -27,7 +27,7 @@ def note_return(m: Machine, node: ir.Return, value: Value) -> None:
         return
     inputs = tuple(
         (m.logic.negate(facts.is_none(m, one)) if isinstance(one, Unknown) else TRUE, tensors.view(m, one))
-        for one in given
+        for one in filter(tensors.may_be_one, given)
     )
     through_host = syntax.summarise(frame.function.node.body).calls >= {"cpu", "numpy"}
     is_tuple = isinstance(value, Seq) and value.kind == "tuple"
