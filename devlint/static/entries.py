@@ -83,11 +83,13 @@ def run_file(program: Program, given: GpuDefault) -> None:
     _sweep(top)
     summary = syntax.summarise(module.body)
     # The call may be in code that no run reached. A module's own device is symbolic in any case.
-    callees = summary.callees if purposes.is_script(top) else ()
-    named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in callees}
-    called = {entry for entry in schedule.entries if entry.function in program.settled}
+    named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in summary.callees}
+    called = {entry for entry in schedule.entries if entry.function and program.was_called(entry.function)}
     superseded = frozenset(entry.number for entry in named | called)
-    top.emit(FileRead(process.has_gpu(top), superseded, frozenset(name for owner, name in summary.stores if owner)))
+    settled = {entry for entry in called if entry.function in program.settled}
+    settled |= named if purposes.is_script(top) else set()
+    outside = frozenset(name for owner, name in summary.stores if owner)
+    top.emit(FileRead(process.has_gpu(top), superseded, frozenset(entry.number for entry in settled), outside))
 
 
 def _run_cell(m: Machine, cell: ir.Block) -> None:

@@ -125,7 +125,7 @@ def _compared(run: Run, event: ComparedWithText) -> Diagnostic | None:
         return None
     message = f'`{name}` is a `torch.device`, which never equals the string "{event.text}"'
     remedy = f"compare `str({name})`" if ":" in event.text else f"compare `{name}.type`"
-    return run.report("DVL035", message, point, "the same answer on every device", [], remedy)
+    return run.report("DVL037", message, point, "the same answer on every device", [], remedy)
 
 
 def _current(run: Run, event: CurrentGpuUsed) -> Diagnostic | None:

@@ -73,7 +73,7 @@ def on_accelerator(run: Run, point: Point, device: Device) -> Condition:
         real = (one for one in about(symbol).follows if one.claim is None or is_tensor(one.claim))
         follows = next((when for one in real if (when := on_accelerator(run, point, one.device)) != FALSE), FALSE)
         return run.logic.both(follows, facts.equals(run, symbol, "cuda"))
-    if symbol.source in ("input", "setting") and run.superseded(point):
+    if symbol.source in ("input", "setting") and point.entry.number in run.file.settled:
         return FALSE
     if kind == "input" and _only_followed(point, symbol):
         return FALSE

@@ -404,6 +404,7 @@ class FileRead(NamedTuple):
 
     has_gpu: Condition
     superseded: frozenset[int]  # The entries that ran with symbolic inputs, though the file calls them with real ones.
+    settled: frozenset[int]  # Those of them whose real callers show where the inputs are.
     set_from_outside: frozenset[str]  # Attributes that it sets on something other than `self`, as an owner's move does.
 
 

@@ -54,10 +54,10 @@ def meet_on_gpus(m: Machine, name: str, given: list[Operand], site: Site) -> Non
 
 
 def meet_new_tensors(m: Machine, name: str, given: list[Operand], site: Site) -> None:
-    """A tensor with no device is handed over beside an input. Lengths and indices may be meant for the CPU."""
+    """A matrix with no device is handed over beside an input. A vector may be lengths or indices, meant for the CPU."""
     for new in given:
         made = [one for one in among(new.tensor, Tensor) if one.origin.how == "factory"]
-        if any(one.rank and (one.dtype != "integer" or one.rank > 1) for one in made):
+        if any((one.rank or 0) > 1 for one in made):
             for other in (one for one in given if _is_on(one.tensor, "symbolic")):
                 tensors.meet(m, site, f"`{name}`", new._replace(accepts="scalar"), other._replace(accepts="any"))
 
