@@ -19,7 +19,7 @@ from devlint.static.interpreter import (
     syntax,
     truth,
 )
-from devlint.static.interpreter.conditions import FALSE, OPAQUE, TRUE, Condition
+from devlint.static.interpreter.conditions import FALSE, OPAQUE, SUSPECT, TRUE, Condition
 from devlint.static.interpreter.heap import CONTENTS, NUMBER, Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Entered, Operator, model_of
@@ -182,12 +182,13 @@ def _try(m: Machine, node: ir.Try) -> None:
     guard, left = m.guard, m.frame.left
     # A handler is taken as an alternative to the body, unless it only reports the failure and stops.
     recovering = [handler for handler in node.handlers if not only_gives_up(handler)]
-    fails = m.logic.fact(OPAQUE) if recovering else FALSE
     # A short `try` with a broad handler is a probe: its author expects it to fail sometimes.
     is_short = len(node.body) <= _MAX_PROBE_STATEMENTS and not _hands_over(node.body)
     caught = [handler.exception for handler in recovering]
     tries_attribute = len(node.body) == 1 and any(_builtin(m, one) == "AttributeError" for one in caught)
     probe = tries_attribute or (is_short and are_broad(m, caught))
+    # Whether an attribute is there may be the very test of what kind of object this is.
+    fails = m.logic.fact(SUSPECT if tries_attribute else OPAQUE) if recovering else FALSE
     m.guard = m.logic.unless(guard, fails)
     m.quiet += probe
     run(m, node.body)
