@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.static.checks.placement import device_text, on_accelerator, tensors_in, why
+from devlint.static.checks.placement import device_text, gpu_alternatives, on_accelerator, tensors_in, why
 from devlint.static.checks.run import Run
 from devlint.static.checks.witness import is_witnessed
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
@@ -14,12 +14,14 @@ from devlint.static.trace.events import (
     EarlierFile,
     KeysRenamed,
     Loaded,
+    Pickled,
     Saved,
     StateAdopted,
     StateKept,
     WeightsLoaded,
     Written,
 )
+from devlint.static.trace.evidence import symbol_kind
 from devlint.static.trace.values import Marker, StateDict, Tensor
 
 
@@ -27,6 +29,7 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_load(run, event) for event in run.events(Loaded) if event.point.site.path == run.path)
     yield from (_wrapper_saved(run, event) for event in run.events(Saved))
     yield from (_adopted(run, event) for event in run.events(StateAdopted))
+    yield from (_pickled(run, event) for event in run.events(Pickled))
     settled = {event.state for event in run.events(KeysRenamed)}
     for event in run.events(WeightsLoaded):
         found = None
@@ -66,6 +69,25 @@ def _adopted(run: Run, event: StateAdopted) -> Diagnostic | None:
             cause=point.site,
             severity="error" if is_loaded else "warning",
         )
+    return None
+
+
+def _pickled(run: Run, event: Pickled) -> Diagnostic | None:
+    for when, tensor in gpu_alternatives(run, event.point, event.tensor):
+        if (
+            is_witnessed(event.point, tensor.device)
+            and symbol_kind(tensor.device) in ("", "chosen")
+            and run.happens(when)
+        ):
+            return run.report(
+                "DVL036",
+                f"`{event.function}` stores a tensor that is on {device_text(tensor.device)}",
+                event.point,
+                "the file loads only where that GPU exists",
+                [why(tensor)],
+                "store `.cpu()` copies, or use `torch.save`, whose files can be loaded with a `map_location`",
+                cause=event.point.site,
+            )
     return None
 
 

@@ -24,8 +24,8 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_on_cpu(run, event) or _on_first_gpu(run, event) for event in run.events(Collective))
     yield from (_for_any_backend(run, event) for event in run.events(Collective) if event.backend is None)
     if not run.events(OneNode):
-        found = (_global_rank(run, event) for event in run.events(GpuNumbered))
-        yield next(filter(None, found), None)  # The other uses have the same cure.
+        uses = [event for event in run.events(GpuNumbered) if _is_global(run, event)]
+        yield from (_global_rank(run, event) for event in uses[:1])  # The other uses have the same cure.
     steps = run.events(RankStep)
     for at, step in enumerate(steps):
         if step.kind in _JUDGES and (side := _side(run, step.point.guard, step.sides)) and _is_firm(run, step):
@@ -77,10 +77,12 @@ def _on_first_gpu(run: Run, event: Collective) -> Diagnostic | None:
     return None
 
 
-def _global_rank(run: Run, event: GpuNumbered) -> Diagnostic | None:
+def _is_global(run: Run, event: GpuNumbered) -> bool:
     is_global = event.number.name == "rank" or RankGiven(event.number) in run.events(RankGiven)
-    if not is_global or not run.happens(run.reach(event.point)):
-        return None
+    return is_global and run.happens(run.reach(event.point))
+
+
+def _global_rank(run: Run, event: GpuNumbered) -> Diagnostic | None:
     return run.report(
         "DVL032",
         "the global rank is used as the number of a GPU",

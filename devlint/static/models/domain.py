@@ -22,6 +22,7 @@ from devlint.static.models.pytorch import (
     defaults,
     devices,
     optimizers,
+    ranks,
     relations,
     restoring,
     results,
@@ -98,7 +99,10 @@ def _operate(m: Machine, operation: Operator) -> Value:
 
 def _join(m: Machine, parts: Sequence[Value]) -> Value:
     state_keys.note_joined(m, parts)
-    return devices.join(m, parts)
+    joined = devices.join(m, parts)
+    if joined is not MISSING and m.frame.statement is not None:
+        ranks.note_gpu(m, joined, m.site(m.frame.statement))
+    return joined
 
 
 DEVICES = Domain(

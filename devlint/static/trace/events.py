@@ -238,6 +238,14 @@ class Saved(NamedTuple):
     wrapper: Value  # Markers that name the wrapper class, where it is one.
 
 
+class Pickled(NamedTuple):
+    """A tensor is written by something other than `torch.save`."""
+
+    point: Point
+    function: str
+    tensor: Value
+
+
 class Written(NamedTuple):
     """A file is saved, which a later run of the program may load."""
 

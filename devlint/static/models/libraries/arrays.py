@@ -6,19 +6,21 @@ from devlint.knowledge.torch_api import libraries
 from devlint.static import ir
 from devlint.static.diagnostic import Site
 from devlint.static.interpreter.conditions import DATA, TRUE, Condition
-from devlint.static.interpreter.heap import PLAIN, Seq, Unknown
+from devlint.static.interpreter.heap import PLAIN, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models, models_values
 from devlint.static.interpreter.values import Api, Value, alternatives
-from devlint.static.models.pytorch import indexing, tensors
+from devlint.static.models.pytorch import checkpoints, indexing, tensors
 from devlint.static.trace import roles
 from devlint.static.trace.values import SOME, Array
+
+_OBJECTS = "array"  # The kind of an array of Python objects, which holds tensors as a list does.
 
 
 def _convert(m: Machine, arguments: Call, value: Value, node: ir.Expr | None, depth: int = 0) -> None:
     guard = m.guard
     for when, one in alternatives(value):
-        if isinstance(one, Seq) and depth < 3:
+        if isinstance(one, Seq) and one.kind != _OBJECTS and depth < 3:
             for also, part in one.contents[0]:
                 m.guard = m.logic.both(guard, m.logic.both(when, also))
                 if m.possible(m.guard):
@@ -40,6 +42,11 @@ def converts(m: Machine, arguments: Call, count: int = 2) -> Value:
 @models("numpy.*")
 def _numpy(m: Machine, arguments: Call) -> Value:
     name, first = arguments.name.removeprefix("numpy."), arguments.get(0)
+    if name in ("empty", "zeros") and arguments.get(1, "dtype") in (Api("builtins.object"), "object"):
+        return m.seq([Unknown()], _OBJECTS, exact=False)
+    for value in arguments.values() if name in ("save", "savez", "savez_compressed") else ():
+        if isinstance(value, Table) or (isinstance(value, Seq) and value.kind == _OBJECTS):
+            checkpoints.note_pickled(m, value, arguments)
     if name in libraries.NUMPY_CONVERTS:
         converts(m, arguments, 3)
         if name.startswith("savez"):

@@ -25,9 +25,19 @@ from devlint.static.models.pytorch import (
 )
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import Loaded, Saved, WeightsLoaded, Written
+from devlint.static.trace.events import Loaded, Pickled, Saved, WeightsLoaded, Written
 from devlint.static.trace.evidence import about, has_weights, is_module
-from devlint.static.trace.values import SOME_TENSOR, TENSOR, AnyModule, Marker, Module, StateDict, devices_of
+from devlint.static.trace.values import (
+    SOME_TENSOR,
+    TENSOR,
+    AnyModule,
+    Marker,
+    Module,
+    Parameter,
+    StateDict,
+    Tensor,
+    devices_of,
+)
 
 _FILE = Slot(None)  # With a path, in the process: what this run has saved there.
 
@@ -128,8 +138,28 @@ def _save(m: Machine, call: Call) -> Value:
 
 @models("pickle.dump")
 def _dump(m: Machine, call: Call) -> Value:
+    note_pickled(m, call.get(0, "obj"), call)
     m.write(m.process, _file(call.get(1, "file")), copies.deep(m, call.get(0, "obj"), call.site), None)
     return None
+
+
+@models("joblib.dump")
+def _dump_with_joblib(m: Machine, call: Call) -> Value:
+    note_pickled(m, call.get(0, "value"), call)
+    return None
+
+
+def note_pickled(m: Machine, value: Value, call: Call, depth: int = 0) -> None:
+    def visit(one: Value) -> None:
+        if isinstance(one, Module):
+            m.emit(Pickled(point(m, call.site), call.name, weights.placement(m, one)))
+        elif isinstance(one, (Tensor, Parameter)) or (isinstance(one, Unknown) and tensors.surely(one)):
+            m.emit(Pickled(point(m, call.site), call.name, tensors.view(m, one)))
+        elif isinstance(one, (Seq, Table, StateDict)) and depth < 3:
+            for part in one.tensors if isinstance(one, StateDict) else one.values():
+                note_pickled(m, m.narrow(part), call, depth + 1)
+
+    m.each(value, visit)
 
 
 @models("pickle.load")

@@ -99,6 +99,8 @@ def _distribute(m: Machine, wrapper: _Wrapper, found: list[Parameter], call: Cal
     ranks.note_call(m, "DistributedDataParallel", call)
     group = Unknown() if call.open_keywords else call.get(None, "process_group")
     wrapper.syncs_buffers = group is None and not call.has(4, "broadcast_buffers", "forward_sync_buffers")
+    if not m.entry and ranks.BACKEND not in m.process.cells and m.certain(ranks.has_started(m)):
+        return  # Whatever starts a group for this program is not in sight, and may pick the GPU too.
     if wrapper.ids is not None:
         ranks.note_gpu(m, _gpu_at(m, wrapper.ids, 0), call.site)
         _note_replicated(m, wrapper, call.site)

@@ -132,10 +132,12 @@ def _tensors_in(m: Machine, value: Value, depth: int = 0) -> list[Tensor]:
 
 
 def _moves_later(m: Machine, name: str) -> bool:
-    """Whether the object has a method that reads this attribute and moves something, as one that does so at use."""
+    """Whether the running methods go on to move something, or another one that reads this attribute does."""
     owner = m.frame.receiver
     if not isinstance(owner, Instance) or owner.cls is None:
         return False
+    if any(_moves_after(m, f.node, m.frame.statement) for f in m.active if f.owner and f.node.name != "__init__"):
+        return True
     bodies = (f.node for f in classes.methods(m, owner.cls) if f.node.name != "__init__")
     return any(
         name in syntax.summarise(node.body).reads and _moves_after(m, node, m.frame.statement) for node in bodies

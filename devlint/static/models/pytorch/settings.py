@@ -25,6 +25,7 @@ def _device(m: Machine, call: Call) -> Value:
         device = devices.parse(m, kind)
     else:
         device = m.map(kind, lambda one: m.map(number, lambda n: _numbered(m, one, n)))
+    ranks.note_gpu(m, device, call.site)
     return devices.as_object(m, device)
 
 
