@@ -47,7 +47,7 @@ def _arguments(m: Machine, node: ir.Call) -> Call:
     open_keywords = False
     spread: Value = None
     for arg in node.args:
-        if not isinstance(arg, ir.Starred):
+        if type(arg) is not ir.Starred:
             if rest is None:
                 args.append(expressions.evaluate(m, arg))
             else:
@@ -124,7 +124,7 @@ def call_method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     if isinstance(receiver, (Seq, Table, str)):
         return call_modelled(m, receiver, name, call)
     # An object's own attributes come before its model's methods.
-    has_own = isinstance(receiver, (Instance, Class)) or (isinstance(receiver, Unknown) and name in receiver.cells)
+    has_own = name in receiver.cells if type(receiver) is Unknown else isinstance(receiver, (Instance, Class))
     if not has_own and (result := model_of(receiver).method(m, name, call)) is not MISSING:
         return result
     if isinstance(receiver, Choice):
@@ -170,7 +170,7 @@ def default_of(m: Machine, function: Function, param: ir.Param) -> Value:
 
 
 def identity(function: Function) -> Site:
-    return Site(function.closure.unit.path, function.node.id)
+    return tuple.__new__(Site, (function.closure.unit.path, function.node.id))
 
 
 def afford_to_build(m: Machine, cls: Class) -> bool:

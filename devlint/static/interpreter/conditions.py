@@ -148,7 +148,10 @@ class Logic:
         return self._weights[a] > _MAX_WEIGHT
 
     def any_large(self, alternatives: Iterable[tuple[Condition, object]]) -> bool:
-        return max([self._weights[when] for when, _ in alternatives], default=0) > _MAX_WEIGHT
+        for when, _ in alternatives:  # noqa: SIM110 (a third of the time that `any` takes)
+            if self._weights[when] > _MAX_WEIGHT:
+                return True
+        return False
 
     def is_far_too_large(self, a: Condition) -> bool:
         return self._weights[a] > 4 * _MAX_WEIGHT

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -243,7 +244,7 @@ def put(m: Machine, table: Table, key: Value, value: Value) -> None:
     # Any key may be the one, so no other value stays certain.
     for other in list(table.cells):
         if other != REST and not all(is_constant(one) for _, one in alternatives(table.cells[other])):
-            m.write(table, other, m.choose(m.logic.fact(OPAQUE), value, table.cells[other]))
+            m.branch(m.logic.fact(OPAQUE), functools.partial(m.write, table, other, value))
     old = table.cells.get(REST, MISSING)
     m.set(table, REST, value if old is MISSING else m.choose(m.logic.fact(OPAQUE), value, old))
 

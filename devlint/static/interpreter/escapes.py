@@ -8,14 +8,15 @@ from devlint.static.interpreter import syntax
 from devlint.static.interpreter.heap import CONTENTS, OPENED, REST, Function, Instance, Scope, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import model_of
-from devlint.static.interpreter.values import Bound, Choice, Value, alternatives, is_constant
+from devlint.static.interpreter.values import Bound, Choice, Value, alternatives
 
 _MAX_DEPTH = 3
+_IMMUTABLE = frozenset([type(None), bool, int, float, str])
 
 
 def escape(m: Machine, value: Value, site: Site | None, depth: int = 0) -> None:
     """A mutable value is handed over, so it and what it holds may have been moved."""
-    if is_constant(value) or model_of(value).escape(m, site) or depth > _MAX_DEPTH:
+    if type(value) in _IMMUTABLE or model_of(value).escape(m, site) or depth > _MAX_DEPTH:
         return
     if isinstance(value, Function) and depth < _MAX_DEPTH and m.domain.may_move(value.node.body):
         # It may be called, and move what it closes over.

@@ -102,9 +102,9 @@ def _roots(m: Machine, folder: str) -> list[str]:
         roots.insert(0 if roots[1] == script else 2, os.path.dirname(target))
     for _ in range(_MAX_ANCESTORS):
         parent = os.path.dirname(current)
-        roots += [current, os.path.join(current, "src")]
-        marked = any(m.program.sources.is_file(os.path.join(current, marker)) for marker in _PROJECT_MARKERS)
-        if marked or m.program.sources.is_dir(os.path.join(current, ".git")) or parent == os.path.dirname(parent):
+        roots += [current, packages.join(current, "src")]
+        marked = any(m.program.sources.is_file(packages.join(current, marker)) for marker in _PROJECT_MARKERS)
+        if marked or m.program.sources.is_dir(packages.join(current, ".git")) or parent == os.path.dirname(parent):
             break
         current = parent
     roots += [os.path.join(root, added) for added in _added_to_path(m.checked.module) for root in roots]
@@ -234,6 +234,8 @@ def run_by(m: Machine, importer: Unit, limit: int) -> list[Unit] | None:
             ):
                 paths += [home, *(packages.descend(m.program.sources, home, [name]) for name, _ in step.names)]
                 paths += [] if step.level else [_find(m, unit, step.module.partition(".")[0], 0)]
+            if len({one for one in paths if isinstance(one, Package) and one.path}) > limit:
+                return None  # At once, or each user of a large package would look for all its files.
         new = {one.path: None for one in paths if isinstance(one, Package) and one.path and one.path not in found}
         if len(found) + len(new) > limit:
             return None

@@ -152,7 +152,7 @@ class Machine(Asker):
 
     def read(self, scope: Scope, key: Hashable, absent: Value = MISSING) -> Value:
         value: Value = scope.cells.get(key, absent)
-        return self.narrow(value) if isinstance(value, Choice) else value
+        return self.narrow(value) if type(value) is Choice else value
 
     def undo(self, mark: int) -> None:
         trail = self.trail
@@ -168,7 +168,7 @@ class Machine(Asker):
     def narrow(self, value: Value) -> Value:
         """Leave out the alternatives that the guard rules out."""
         guard = self.guard
-        if guard == TRUE or not isinstance(value, Choice):
+        if type(value) is not Choice or guard == TRUE:
             return value
         overlap = self.logic.overlap
         kept = [pair for pair in value.alternatives if overlap(guard, pair[0])]
@@ -196,11 +196,11 @@ class Machine(Asker):
         positions: dict[object, int] = {}  # A tensor is slow to hash, so that is done once.
         merged: list[tuple[Condition, Value]] = []
         for outer, whole in pairs:
-            for when, value in whole.alternatives if isinstance(whole, Choice) else ((TRUE, whole),):
+            for when, value in whole.alternatives if type(whole) is Choice else ((TRUE, whole),):
                 when = outer if when == TRUE else logic.both(outer, when)
                 if when == FALSE:
                     continue
-                key = _blank(value) if isinstance(value, Unknown) else (type(value), value)
+                key = _blank(value) if type(value) is Unknown else (type(value), value)
                 at = positions.setdefault(key, len(merged))
                 if at == len(merged):
                     merged.append((when, value))

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
+from collections.abc import Callable
 
 from devlint.static.diagnostic import Sources
 from devlint.static.interpreter.values import Package
+
+# Neighbouring files look in the same places.
+join: Callable[[str, str], str] = functools.lru_cache(maxsize=4096)(os.path.join)
 
 
 def is_library(name: str, never_read: frozenset[str]) -> bool:
@@ -22,7 +27,7 @@ def above(folder: str, levels: int) -> str:
 
 def top(sources: Sources, folder: str) -> str:
     """The folder that holds the outermost package around this one."""
-    while sources.is_file(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
+    while sources.is_file(join(folder, "__init__.py")) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
     return folder
 
@@ -32,7 +37,7 @@ def full_name(sources: Sources, folder: str) -> list[str]:
 
 
 def at(sources: Sources, folder: str) -> Package:
-    init = os.path.join(folder, "__init__.py")
+    init = join(folder, "__init__.py")
     return Package(init if sources.is_file(init) else None, folder)
 
 
@@ -40,7 +45,7 @@ def descend(sources: Sources, package: Package, parts: list[str]) -> Package | N
     for part in parts:
         if package.folder is None:
             return None
-        path = os.path.join(package.folder, part)
+        path = join(package.folder, part)
         inner = at(sources, path) if sources.is_dir(path) else None
         if (inner is None or inner.path is None) and sources.is_file(path + ".py"):
             inner = Package(path + ".py", None)

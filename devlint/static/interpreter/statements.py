@@ -30,12 +30,13 @@ _MAX_PROBE_STATEMENTS = 2
 
 
 def run(m: Machine, block: ir.Block) -> None:
+    budget, program = m.budget, m.program
     for position, statement in enumerate(block):
         if m.guard == FALSE:
             skip(m, block[position:])
             return
-        m.budget.steps += 1
-        m.program.credit += -1 if m.budget.spending else 1
+        budget.steps += 1
+        program.credit += -1 if budget.spending else 1
         m.frame.statement = statement
         _RUNNERS[type(statement)](m, statement)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from devlint.static.interpreter.conditions import DATA, FALSE, OPAQUE, TRUE, Con
 from devlint.static.interpreter.heap import CONTENTS, REST, Class, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Operator, model_of
-from devlint.static.interpreter.values import MISSING, Api, Choice, Value, is_constant
+from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives, is_constant
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _POSITIVE = {"not in": "in", "is not": "is", "!=": "=="}
@@ -72,7 +73,13 @@ def compare(m: Machine, node: ir.Compare) -> Value:
 
 def _relate(m: Machine, op: str, a: Value, b: Value) -> Condition:
     if isinstance(a, Choice) or isinstance(b, Choice):
-        return m.where(a, lambda one: m.where(b, lambda other: _relate(m, op, one, other)))
+        found = FALSE
+        for when, one in alternatives(a):
+            related = m.where(b, functools.partial(_relate, m, op, one))
+            found = m.logic.either(found, m.logic.both(when, related))
+            if m.logic.is_far_too_large(found):  # It can double with each alternative, and any test would drop it.
+                return m.logic.bounded(found)
+        return found
     if (modelled := m.domain.relate(m, op, a, b)) is not None:
         return modelled
     if op == "in":

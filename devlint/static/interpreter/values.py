@@ -91,7 +91,7 @@ def is_constant(value: Value) -> bool:
 
 
 def alternatives(value: Value) -> Alternatives:
-    return value.alternatives if isinstance(value, Choice) else ((TRUE, value),)
+    return value.alternatives if type(value) is Choice else ((TRUE, value),)
 
 
 # Where control is

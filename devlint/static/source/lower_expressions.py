@@ -120,9 +120,10 @@ def _parameter(cx: Context, node: cst.Param, kind: Literal["positional", "keywor
 
 
 def _name(cx: Context, node: cst.Name) -> ir.Expr:
-    if node.value in _KEYWORD_CONSTANTS:
-        return _new(ir.Const, (cx.mark(node), _KEYWORD_CONSTANTS[node.value]))
-    return _new(ir.Name, (cx.mark(node), identifier(node)))
+    name = node.value
+    if name in _KEYWORD_CONSTANTS:
+        return _new(ir.Const, (cx.mark(node), _KEYWORD_CONSTANTS[name]))
+    return _new(ir.Name, (cx.mark(node), sys.intern(name) if name.isascii() else identifier(node)))
 
 
 def _attribute(cx: Context, node: cst.Attribute) -> ir.Expr:
