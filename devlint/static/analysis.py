@@ -49,7 +49,8 @@ def analyse(path: str, sources: Sources, given: GpuDefault = "", *, with_devices
     gave_up = tuple(Label(site, message) for site, message in sorted(program.gave_up.items()))
     notes = {*program.notes, *(Label(site, why) for site, (_, why) in program.unfollowed.items())}
     unfollowed = tuple(kind for kind, _ in program.unfollowed.values())
-    default = min((event.when for event in run.events(GpuMadeDefault)), default="")
+    whens = {event.when for event in run.events(GpuMadeDefault)}
+    default: GpuDefault = "on import" if "on import" in whens else "when run" if whens else ""
     return Analysis(_one_for_each_mistake(found), tuple(sorted(notes)), gave_up, unfollowed, default, by_site)
 
 

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from devlint.report.errors import reason
@@ -74,11 +74,13 @@ class Disk:
 
     def still_gives(self, read: Dependencies) -> bool:
         """Contents are compared, never times, so that no edit can go unseen. `shared` is left to the caller."""
-        probes = (self.digest, self.is_file, self.is_dir, self.target)
-        return all(
-            list(map(probe, answers)) == list(answers.values())
-            for probe, answers in zip(probes, (read.digests, read.files, read.dirs, read.targets), strict=True)
-        )
+        asked: list[tuple[Callable[[str], object], Mapping[str, object]]] = [
+            (self.digest, read.digests),
+            (self.is_file, read.files),
+            (self.is_dir, read.dirs),
+            (self.target, read.targets),
+        ]
+        return all(list(map(probe, answers)) == list(answers.values()) for probe, answers in asked)
 
     def _digest(self, path: str) -> str:
         try:
