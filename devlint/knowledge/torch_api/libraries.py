@@ -45,6 +45,8 @@ MODULE_BASES = words(
     """transformers.PreTrainedModel transformers.modeling_utils.PreTrainedModel
     diffusers.ModelMixin torch.jit.ScriptModule"""
 )
+# Class methods that build a module from a checkpoint.
+RESTORERS = words("lightning.LightningModule.load_from_checkpoint")
 # Bases that add nothing which matters here.
 NEUTRAL_BASES = words(
     "builtins.object abc.ABC typing.Generic typing.Protocol typing.NamedTuple huggingface_hub.PyTorchModelHubMixin"

@@ -53,7 +53,12 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
 
 
 def _without_clash(run: Run, event: Meeting) -> Diagnostic | None:
-    return _meta(run, event) or _cuda_beside_input(run, event) or _default_beside_input(run, event)
+    return (
+        _meta(run, event)
+        or _cuda_beside_input(run, event)
+        or _cuda_beside_option(run, event)
+        or _default_beside_input(run, event)
+    )
 
 
 def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
@@ -286,6 +291,25 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 related = [(origin.site, "the current GPU, which is 0 unless it has been set")]
                 message = f"{operand}, but not on the input's own GPU"
                 return run.report("DVL022", message, point, "fails for an input on any other GPU", related, remedy)
+    return None
+
+
+def _cuda_beside_option(run: Run, event: Meeting) -> Diagnostic | None:
+    """A tensor goes to a GPU whenever there is one, and meets another on a device that is the CPU by default."""
+    point = event.point
+    for fixed, given in ((event.first, event.second), (event.second, event.first)):
+        for also, other in tensors_in(given.tensor) if given.accepts != "any" else ():
+            option = other.device.which
+            if not (isinstance(option, Unknown) and option.source == "option" and option.default == "cpu"):
+                continue
+            is_bound = other.rank or given.accepts == "none"
+            for when, tensor in gpu_alternatives(run, point, fixed.tensor) if is_bound else ():
+                if tensor.device.kind == "cuda" and run.happens(when, also, facts.equals(run, option, "cpu")):
+                    first, second = _is_on(name_of(fixed, "one operand"), tensor), name_of(given, "the other")
+                    message = f"{first}, but {second} is on `{option.name}`, which is cpu by default"
+                    related = [(tensor.origin.site, "on CUDA whatever device was chosen"), why(other)]
+                    label = f"{event.operation} needs them on one device"
+                    return run.report("DVL021", message, point, label, related, "use the chosen device here too")
     return None
 
 

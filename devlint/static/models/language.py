@@ -13,14 +13,16 @@ from devlint.static.interpreter.conditions import FALSE, OPAQUE
 from devlint.static.interpreter.heap import Class, Function, Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import CLASSES, Call, Entered, ValueModel, models_class, models_values
-from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives
+from devlint.static.interpreter.values import MISSING, Api, Choice, Value, alternatives, among
 from devlint.static.models import relevance, unread
 from devlint.static.models.pytorch import (
     contexts,
+    devices,
     environment,
     followers,
     functions,
     indexing,
+    module_moves,
     modules,
     process,
     stand_ins,
@@ -90,7 +92,20 @@ class _ClassModel(ValueModel[Class]):
         if name == "apply" and "torch.autograd.Function" in classes.lineage(m, cls).libraries and body is not MISSING:
             takes_context = classes.find(m, cls, "setup_context") is MISSING
             return calls.invoke(m, body, call.with_args([Unknown(), *call.args]) if takes_context else call)
+        if not libraries.RESTORERS.isdisjoint(f"{base}.{name}" for base in classes.lineage(m, cls).libraries):
+            return _restored(m, cls, call)
         return calls.call_unbound(m, name, call) if name == "__init__" else unread.call_named(m, name, call)
+
+
+def _restored(m: Machine, cls: Class, call: Call) -> Value:
+    """A module that is built from saved arguments. Its weights go where the file says, unless the call does."""
+    saved = Call(call.site, [], {key: value for key, value in call.keywords.items() if key != "map_location"})
+    saved.open_keywords = True
+    module = calls.invoke(m, cls, saved)
+    on_cpu = devices.parse(m, call.get(1, "map_location")) == devices.HOST
+    for one in among(module, Module) if not on_cpu else ():
+        module_moves.move(m, one, devices.UNKNOWN_DEVICE, call.site, None)
+    return module
 
 
 @models_values(Choice)

@@ -85,8 +85,8 @@ def _attribute(m: Machine, owner: Unknown, name: str) -> Value:
         return m.read(owner, name)
     if (of_rank := ranks.attribute(m, owner, name)) is not MISSING:
         return of_rank
-    if name == "device":
-        device = facts.derive(owner, name, name) if owner.source == "option" else devices.of_unknown(m, owner)
+    if name == "device" and owner.source != "option":
+        device = devices.of_unknown(m, owner)
         return devices.as_object(m, device) if owner.role is roles.TENSOR else device
     if name == "type" and (owner.role is roles.DEVICE or (not owner.role and guessed(m, guesses.DEVICE, owner.name))):
         return devices.parse(m, owner)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from devlint.static import ir
 from devlint.static.interpreter import calls, escapes
-from devlint.static.interpreter.heap import OPENED, Instance, Unknown
+from devlint.static.interpreter.conditions import FALSE
+from devlint.static.interpreter.heap import OPENED, Instance, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
 from devlint.static.models.libraries import frameworks
 from devlint.static.models.pytorch import data, module_moves, moves, process, ranks, tensors, weights, wrappers
 from devlint.static.trace import roles
+from devlint.static.trace.events import Collective, Operand
 from devlint.static.trace.evidence import about, is_module
-from devlint.static.trace.values import SOME_TENSOR, Module
+from devlint.static.trace.values import SOME_TENSOR, Marker, Module, Tensor
 
 _PLACING_METHODS = frozenset(
     ["prepare", "prepare_model", "prepare_data_loader", "setup", "setup_module", "setup_dataloaders"]
@@ -42,7 +44,11 @@ class _Launcher(Instance):
         elif name == "save" and self.base == "lightning.Fabric":
             ranks.note_call(m, name, call)
         target, first = self.cells["device"], call.get(0)
+        if name in ("gather", "gather_for_metrics", "reduce") and "use_gather_object" not in call.keywords:
+            _note_collective(m, self, name, call)
         if name in ("gather", "gather_for_metrics"):
+            if isinstance(first, (Seq, Table)):
+                return first
             return tensors.wrap(tensors.view(m, first), sure=False)
         if name in _KEEPING_METHODS and call.args:
             return first
@@ -77,11 +83,21 @@ def _engine(m: Machine, call: Call) -> Value:
     return m.seq([engine, Unknown(), Unknown(), Unknown()], "tuple")
 
 
+def _note_collective(m: Machine, launcher: _Launcher, name: str, call: Call) -> None:
+    """Accelerate hands tensors to NCCL as they are."""
+    given = call.get(0, "tensor", "input_data")
+    for part in weights.members(given) if isinstance(given, (Seq, Table)) else [given]:
+        operand = Operand(tensors.view(m, part), call.node_of(0) if part is given else None)
+        m.emit(Collective(process.point(m, call.site), name, operand, Marker("nccl", launcher.site), FALSE))
+
+
 def _prepared(m: Machine, value: Value, target: Value, call: Call) -> Value:
     """What `prepare` gives back. It may wrap a model, and it mends an optimizer, so neither is the same object."""
     found = [one for _, one in alternatives(value)]
     if any(isinstance(one, data.Loader) for one in found):
         return frameworks.PlacingLoader(m, call.site, value, target)
+    if isinstance(value, Tensor):
+        return value
     escapes.escape(m, value, None)
     if isinstance(value, Module):
         OPENED.set(m, value, True)

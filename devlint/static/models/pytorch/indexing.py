@@ -40,6 +40,8 @@ def load(m: Machine, owner: Value, key: Value, node: ir.Subscript) -> Value:
     seen = tensors.view(m, owner)
     parts = _parts(key, node.key)
     for value, index_node in parts:
+        if isinstance(value, Unknown) and value.role is roles.BATCH:
+            tensors.learn_tensor(value)  # Collating makes a tensor of numbers.
         if tensors.may_be_one(value):
             index = Operand(tensors.view(m, value), index_node, "any", "index")
             tensors.meet(m, m.site(node), "indexing", Operand(seen, node.value), index)

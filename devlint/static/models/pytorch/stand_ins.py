@@ -51,7 +51,8 @@ class StandIn(modules.TorchModule):
         given = [(call.get(0), call.node_of(0))]
         given += [(v, call.node_of(None, key)) for key, v in call.keywords.items() if key in self.named_inputs]
         if isinstance(call.spread, Unknown) and call.spread.role is roles.BATCH and not call.spread.cells:
-            given.append((call.spread, None))
+            spread = tensors.view(m, call.spread)
+            given.append((tensors.change(m, spread, lambda tensor: tensor._replace(claim=None)), None))
         for value, node in given:
             if self.takes_tensors:
                 tensors.learn_tensor(value, weak=True)
