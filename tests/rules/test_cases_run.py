@@ -28,6 +28,9 @@ OTHER_CODE = {
     "DVL021-hard-coded-cuda::in-a-layer-that-otherwise-follows-its-input": (
         "simulator: `check` judges the layer with no caller, and in a run the caller's CPU input is as likely at fault"
     ),
+    "DVL021-gpu-beside-option::the-option-is-passed-over": (
+        "simulator: a run sees the two devices, and not that an option chose one of them"
+    ),
     "reported-mistakes::the-training-loop-resets-the-hidden-state-on-the-cpu": (
         "simulator: it does not record that the attribute was set after the model's move, and not left behind by it"
     ),

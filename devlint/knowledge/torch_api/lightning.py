@@ -12,8 +12,8 @@ def _loop(name: str, step: str) -> tuple[str, ...]:
     return tuple(hooks.split())
 
 
-# The module is still on the CPU.
-BEFORE_MOVE = ("prepare_data", "setup", "configure_model")
+# The module is still on the CPU, though its `device` already names the trainer's.
+BEFORE_MOVE = ("setup", "configure_model")
 # The module and each batch are on the trainer's device.
 LOOPS = {
     "train": ("on_fit_start", *_loop("train", "training")),

@@ -17,8 +17,14 @@ from devlint.static.models.pytorch import devices, module_moves, modules, proces
 from devlint.static.trace.values import Module
 
 _UNMOVED = Slot(False)  # Nothing unseen can have moved it since it was built.
+_ANNOUNCED = Slot[Value](None)  # What `device` says while the move is still to come.
 _HOOKS = frozenset(
-    [*lightning.BEFORE_MOVE, *lightning.AFTER_MOVE, *(hook for loop in lightning.LOOPS.values() for hook in loop)]
+    [
+        "prepare_data",
+        *lightning.BEFORE_MOVE,
+        *lightning.AFTER_MOVE,
+        *(hook for loop in lightning.LOOPS.values() for hook in loop),
+    ]
 )
 _CALLBACK_HOOKS = frozenset(hook for hook in _HOOKS if hook.startswith("on_") or hook in ("setup", "teardown"))
 
@@ -27,6 +33,8 @@ class _WithHelpers(modules.ModuleWithDevice):
     def attribute(self, m: Machine, name: str, node: ir.Expr | None) -> Value:
         if name in lightning.HARMLESS_METHODS or name in ("freeze", "unfreeze", "all_gather"):
             return Method(self, name)
+        if name == "device" and (announced := _ANNOUNCED.of(self)) is not None:
+            return announced
         if name == "device" and weights.PLACED not in self.cells:
             is_being_built = m.frame.receiver is self and any(one.node.name == "__init__" for one in m.active)
             if is_being_built or _UNMOVED.of(self):
@@ -71,7 +79,6 @@ class _Callback(frameworks.Driven):
     def drive(self, m: Machine, site: Site) -> None:
         if loops := _loops_left(m, self):
             module = _SomeModule(m, Call(site, []))
-            _UNMOVED.set(m, module, True)
             target = frameworks.device_of("Lightning", supposed=True)
             _run(m, module, [self], loops, target, site)
 
@@ -94,8 +101,14 @@ def _run(
             other.run(hook, args)
         return own.run(hook, args)
 
+    run("prepare_data")
+    announced = [one for one in weights.tree(module) if isinstance(one, _WithHelpers)]
+    for one in announced:
+        _ANNOUNCED.set(m, one, target)
     for hook in lightning.BEFORE_MOVE:
         run(hook, Unknown("option", "stage", PLAIN))
+    for one in announced:
+        _ANNOUNCED.set(m, one, None)
     frameworks.place(m, module, target, site)
     for loop, loader in loaders.items():
         batch: Value = None
