@@ -61,7 +61,7 @@ def gpu():
 def quick_start(monkeypatch):
     """Child processes collect garbage rarely, and not at exit. Walking torch's objects is much of a short run's time.
 
-    Not for tests of how Python starts or ends.
+    Not for tests of how Python starts or ends. Ask for it before `gpus`, whose start-up hook must be first on the path.
     """
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "quick_start"), prepend=os.pathsep)
 

@@ -124,9 +124,7 @@ def test_an_internal_error_names_the_file_and_spares_the_rest(work, monkeypatch)
     work.write("b.py", LOAD)
     real = analysis.analyse
     with monkeypatch.context() as patch:
-        patch.setattr(
-            analysis, "analyse", lambda path, sources: 1 / 0 if path.endswith("a.py") else real(path, sources)
-        )
+        patch.setattr(analysis, "analyse", lambda path, *rest: 1 / 0 if path.endswith("a.py") else real(path, *rest))
         result = work.check("--exit-zero")
         assert "passed" not in work.check("a.py").stdout
     assert result.exit_code == 2

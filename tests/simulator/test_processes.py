@@ -117,7 +117,7 @@ def train_one_rank(rank, folder, shared):
     dist.destroy_process_group()
 
 
-def test_ddp_in_spawned_processes(gpus, tmp_path, monkeypatch, quick_start):
+def test_ddp_in_spawned_processes(quick_start, gpus, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(os.path.dirname(__file__))
     from test_processes import train_one_rank  # Under a name that the children can import.
 
