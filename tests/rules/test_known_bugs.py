@@ -14,7 +14,6 @@ PAIRS = sorted((FOLDER / "pairs").iterdir())
 CORRECT = [*(next(pair.glob("good*")) for pair in PAIRS), *sorted((FOLDER / "clean").glob("*.py"))]
 FRAGILE_ORDER = ("DVL001", "warning")  # It may be said of a program that works, and does not explain a crash.
 RELATED_COUNTED = 3
-KNOWN_MISSES = {"gpu-tensors-inside-npz": "no rule covers GPU tensors that NumPy pickles inside objects"}
 
 
 def findings(program, root):
@@ -26,9 +25,7 @@ def findings(program, root):
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
-def test_the_bug_is_found(pair, tmp_path, request):
-    if pair.name in KNOWN_MISSES:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN_MISSES[pair.name], strict=True))
+def test_the_bug_is_found(pair, tmp_path):
     facts = json.loads((pair / "case.json").read_text(encoding="utf-8"))
     wanted = {(name or "main.py", int(row)) for name, _, row in (str(line).rpartition(":") for line in facts["lines"])}
     reported = {
