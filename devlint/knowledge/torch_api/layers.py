@@ -6,6 +6,8 @@ from devlint.knowledge.torch_api.probed_layers import LOSSES, PUBLIC_MODULE_METH
 
 # Layers that are copies of the layer given first.
 STACKS = words("TransformerEncoder TransformerDecoder")
+# Given no state, they make a blank one beside the input.
+RECURRENT = words("RNN LSTM GRU RNNCell LSTMCell GRUCell")
 LISTS = words("Sequential ModuleList ParameterList")
 DICTS = words("ModuleDict ParameterDict")
 WRAPPERS = {"DataParallel": "module.", "DistributedDataParallel": "module.", "OptimizedModule": "_orig_mod."}

@@ -88,6 +88,7 @@ TRACERS = {
     "torch.export.export": (1, "args"),
     "thop.profile": (1, "inputs"),
 }
+RUNNABLE_TRACES = words("torch.jit.trace torch.export.export")
 # They give back the module that they get, with the same parameters.
 KEEP_MODULE = words(
     """torch.jit.script torch.nn.SyncBatchNorm.convert_sync_batchnorm torch.nn.utils.spectral_norm

@@ -105,6 +105,9 @@ def _cause(run: Run, point: Point, clash: Clash) -> Cause:
         if (dropped := tensor.origin.dropped) is not None:
             labels = [(dropped, "this returns a moved copy, which is thrown away"), why(stray)]
             return Cause("DVL014", labels, "assign the result of the move", FixHint(FixKind.ASSIGN_RESULT, dropped))
+    if traced := next((tensor for tensor in (stray, other) if tensor.origin.how == "traced"), None):
+        remedy = "trace on the device that will run it, or move an export with `move_to_device_pass`"
+        return Cause("DVL013", [why(traced)], remedy)
     if point.replica is not None and not on_cpu:
         labels = [why(stray), (point.replica, "each replica runs on its own GPU")]
         return Cause("DVL025", labels, "take the device from the input, as in `device=x.device`, or register a buffer")

@@ -268,6 +268,7 @@ def why(tensor: Tensor) -> tuple[Site | None, str]:
         "chosen": f"placed on {device} here",
         "moved": f"moved to {device} here",
         "loaded": f"loaded onto {device} here",
+        "traced": f"this trace fixes the tensors that `forward` makes on {device}",
         "input": "this input can be on any device",
     }
     if symbol_kind(tensor.device) == "module" and origin.how != "input":

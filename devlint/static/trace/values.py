@@ -46,7 +46,7 @@ class Origin(NamedTuple):
 
     # "factory", "layer" and "loader" are the default device; "chosen" is `device=`; "input" is the caller's choice.
     # "built" is a model of unknown class, from a builder whose other models are moved.
-    how: Literal["factory", "layer", "loader", "chosen", "moved", "loaded", "input", "built", "unknown"]
+    how: Literal["factory", "layer", "loader", "chosen", "moved", "loaded", "traced", "input", "built", "unknown"]
     site: Site | None = None
     made: Site | None = None  # Moves do not change this.
     entry: int = 0

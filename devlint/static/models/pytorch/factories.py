@@ -79,7 +79,7 @@ def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None
         m.emit(Placed(point(m, site), None, result, None))
     if "generator" in call.keywords:
         functions.note_generator(m, call, call.name.rpartition(".")[2], result)
-    return result
+    return tensors.as_traced(m, site, result) if how == "factory" and like is None else result
 
 
 @models(*operations.SIZED_FACTORIES, prefix="torch.")

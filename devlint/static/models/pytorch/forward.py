@@ -108,6 +108,9 @@ def _layer(m: Machine, module: Module, name: str, arguments: Call) -> Value:
         _note_beside_weights(operands)
         replaced = [m.read(module, key, None) for key in ("running_mean", "running_var", "bias") if key in module.cells]
         operands += [Operand(tensors.view(m, one), node, role="weights") for one in replaced]
+    if name in layers.RECURRENT and process.TRACE.of(m.process) and arguments.get(1, "hx") is None:
+        blank = tensors.reshape(m, tensors.view(m, arguments.get(0, "input")), lambda rank: SOME)
+        operands.append(Operand(tensors.as_traced(m, arguments.site, blank), None))
     seen = tensors.combine(m, arguments.site, describe(name, arguments), operands)
     given = tensors.rank_of(m, arguments.get(0))
     rank = given if given is not None and name in layers.KEEP_DIMENSIONS else SOME
@@ -206,14 +209,3 @@ def _update_bn(m: Machine, arguments: Call) -> Value:
         inputs = containers.item(m, batch, 0, arguments.site) if isinstance(batch, Seq) else batch
         call_any(m, arguments.get(1, "model"), Call(arguments.site, [inputs]))
     return None
-
-
-@models(*libraries.TRACERS)
-def _trace(m: Machine, arguments: Call) -> Value:
-    position, keyword = libraries.TRACERS[arguments.name]
-    inputs = arguments.get(position, keyword)
-    if not isinstance(inputs, Seq) or inputs.contents[1]:
-        given = inputs.values() if isinstance(inputs, Seq) else [inputs]
-        module = arguments.get(0, "model", "func", "mod")
-        call_any(m, module, Call(arguments.site, given))
-    return Unknown()

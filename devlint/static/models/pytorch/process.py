@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from devlint.knowledge.torch_api import cuda
 from devlint.static.diagnostic import Site
@@ -18,6 +18,13 @@ from devlint.static.trace.values import CPU, DeviceValue
 
 T = TypeVar("T")
 
+
+class Trace(NamedTuple):
+    site: Site
+    made: dict[Site, Value]  # The tensors that were made while it was taken.
+    is_taken: bool
+
+
 DEFAULT = DeviceValue(CPU)
 
 ENTRY = Slot(Entry(0))
@@ -30,6 +37,7 @@ NO_GRAD = Slot[Value](False)
 EVALUATING = Slot(False)  # The latest switch of any model's mode was to `eval`.
 RUNNING = Slot[Running | None](None)
 REPLICA = Slot[Site | None](None)  # The DataParallel whose replica is running.
+TRACE = Slot[Trace | None](None)  # The one that is being taken, or run.
 BUILDING = Slot[Site | None](None)  # The call that builds the outermost module under construction.
 WORKER = Slot[tuple[Site, Condition] | None](None)  # The DataLoader that is being read, and when it has workers.
 

@@ -229,6 +229,20 @@ def wrap(seen: Value, sure: bool, name: str = "") -> Unknown:
     return unknown
 
 
+def as_traced(m: Machine, site: Site, made: Value) -> Value:
+    """A new tensor. In a trace that is run, it is where it was when the trace was taken."""
+    trace = process.TRACE.of(m.process)
+    if trace is None:
+        return made
+    if not trace.is_taken:
+        # A line that makes tensors in several places is not told apart.
+        trace.made[site] = made if devices_of(trace.made.get(site, made)) == devices_of(made) else None
+        return made
+    if (then := trace.made.get(site)) is None:
+        return made
+    return change(m, then, lambda one: one._replace(origin=Origin("traced", trace.site, site, fixed=True)))
+
+
 def rank_of_size(size: list[Value], more: bool = False) -> Rank:
     """The number of dimensions that a size gives, as one sequence or as separate numbers."""
     if more or not size:
