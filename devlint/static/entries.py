@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import cuda
 from devlint.knowledge.torch_api.cuda import LOADERS
 from devlint.static import ir
@@ -153,6 +154,7 @@ def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int
     number = len(schedule.entries) + 1
     is_public = isinstance(receiver, Module) and purposes.is_public(function)
     entry = Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped, is_public)
+    entry = entry._replace(is_for_gpus=guesses.fits(guesses.ABOUT_DEVICES, name))
     schedule.entries.append(entry)
     return entry
 
@@ -204,6 +206,7 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
         builder.constructing = True
         _construct(builder, instance, constructor, site)
         if isinstance(instance, Module):
+            module_moves.note_overrides(builder, cls)
             _send_anywhere(builder, instance, site)
     ran = {key for key, count in m.program.runs.items() if count != before.get(key)}
     user = Machine(m.program, m.entry, m.budget, m.process)

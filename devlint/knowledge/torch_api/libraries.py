@@ -126,6 +126,9 @@ CONVERTERS = (
     "scipy.spatial.distance.",
     "scipy.optimize.linear_sum_assignment",
     "seaborn.heatmap",
+    "scipy.io.wavfile.write",
+    "soundfile.write",
+    "torchaudio.save",
 )
 PLOTS = words("plot scatter imshow hist bar barh matshow contour contourf pcolormesh semilogy loglog errorbar imsave")
 ESTIMATOR_METHODS = words("fit fit_transform fit_predict transform predict predict_proba score partial_fit")

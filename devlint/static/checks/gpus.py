@@ -32,10 +32,10 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_dropped(run, event) for event in run.events(SettingDropped))
     yield from (_compared(run, event) for event in run.events(ComparedWithText))
     yield from (_current(run, event) for event in run.events(CurrentGpuUsed))
-    choices: dict[tuple[int, Condition], DeviceChosen] = {}
+    choices: dict[tuple[int, Condition, bool], DeviceChosen] = {}
     for choice in run.events(DeviceChosen):
         if choice.point.site.path == run.path:  # What a library allows for says nothing of the program.
-            choices.setdefault((choice.point.entry.number, choice.not_cuda), choice)
+            choices.setdefault((choice.point.entry.number, choice.not_cuda, choice.is_used), choice)
     explained = set()  # The loaders in whose workers a use has been found.
     for use in run.events(CudaUsed):
         if use.in_worker is None:
@@ -80,14 +80,14 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
     point = event.point
     if point.site.path != run.path:
         return None
-    for when, default in alternatives(DeviceValue(CPU) if event.is_ignored and not event.default else event.default):
+    for when, default in alternatives(DeviceValue(CPU) if event.is_lost and not event.default else event.default):
         for also, own in alternatives(event.device):
             if not isinstance(default, DeviceValue) or not isinstance(own, DeviceValue):
                 continue
             # A CPU default is often meant, as for a checkpoint. It is not for a model, when the caller has a device.
             if (
                 default.device.kind != "cuda"
-                and not event.is_ignored
+                and not event.is_lost
                 and not (event.places_model and "." not in event.available.removeprefix("self."))
             ):
                 continue
@@ -96,7 +96,8 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
             if run.happens(
                 run.reach(point), when, run.logic.unless(also, is_kind(run, own.device, default.device.kind))
             ):
-                instead = f"falls back to {default.device.kind}" if default is event.default else "picks its own"
+                is_picked = event.default is not None and default is not event.default
+                instead = "picks its own" if is_picked else f"falls back to {default.device.kind}"
                 return run.report(
                     "DVL020",
                     f"`{event.available}` is not passed to `{event.callee}`, which {instead}",
@@ -153,7 +154,10 @@ def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> D
     no_gpu = run.logic.negate(run.file.has_gpu)
     guard = run.logic.for_some(point.guard, DATA, up_to=DATA)
     for choice in choices:
-        if choice.point.entry.number not in (point.entry.number, point.entry.constructor):
+        # A fallback for machines without a GPU speaks for the whole file, whose other choices are up to a caller.
+        is_fallback = not run.logic.overlap(run.file.has_gpu, choice.not_cuda)
+        is_own = choice.is_used and choice.point.entry.number in (point.entry.number, point.entry.constructor)
+        if not is_own and not (is_fallback and point.entry.number and not point.entry.is_for_gpus):
             continue
         chosen = run.all_of(no_gpu, choice.not_cuda, choice.point.guard)
         # A call under any option is taken to be guarded by it, so it must run in every case of that choice.

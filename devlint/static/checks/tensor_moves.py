@@ -9,7 +9,7 @@ from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FLAG
 from devlint.static.trace import roles
-from devlint.static.trace.events import EarlyRead, LeafUsed, MoveDropped, Placed
+from devlint.static.trace.events import EarlyRead, LeafUsed, MoveDropped, MoveOverridden, Placed
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import Tensor
 
@@ -23,6 +23,7 @@ _LEAF_USES = {
 
 def check(run: Run) -> Iterator[Diagnostic | None]:
     yield from (_dropped(run, event) for event in run.events(MoveDropped))
+    yield from (_gives_nothing(run, event) for event in run.events(MoveOverridden))
     yield from (_leaf(run, event) for event in run.events(LeafUsed))
     yield from (_impossible(run, event) for event in run.events(Placed))
     yield from (_early_read(run, event) for event in run.events(EarlyRead))
@@ -42,6 +43,11 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
             fix = None if tensor.origin.weights else FixHint(FixKind.ASSIGN_RESULT, point.site)
             return run.report("DVL014", message, point, label, [], remedy, severity="warning", fix=fix)
     return None
+
+
+def _gives_nothing(run: Run, event: MoveOverridden) -> Diagnostic | None:
+    message = f"this module's `{event.method}` returns nothing, so `model = model.{event.method}(...)` gives None"
+    return run.report("DVL036", message, event.point, "torch's returns the module", [], "end it with `return self`")
 
 
 def _leaf(run: Run, event: LeafUsed) -> Diagnostic | None:

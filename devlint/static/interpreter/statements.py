@@ -123,7 +123,7 @@ def _raise(m: Machine, node: ir.Raise) -> None:
 def _assert(m: Machine, node: ir.Assert) -> None:
     guard = m.guard
     m.end_where(m.logic.unless(guard, truth.test(m, node.test)))
-    m.guard = guard
+    m.guard = FALSE if isinstance(node.test, ir.Const) and not node.test.value and m.active else guard
 
 
 def _delete(m: Machine, node: ir.Delete) -> None:

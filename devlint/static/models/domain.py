@@ -21,6 +21,7 @@ from devlint.static.models.pytorch import (
     batches,
     defaults,
     devices,
+    host,
     optimizers,
     ranks,
     relations,
@@ -85,6 +86,8 @@ def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None
     if isinstance(statement, ir.For):
         if isinstance(value, Seq) and relevance.may_move(statement.body):
             batches.note_loop(m, statement, value)
+    elif isinstance(value, Choice) and all(devices.names_one(one) for _, one in value.alternatives):
+        host.note_choice(m, devices.parse(m, value), m.site(statement), is_used=False)
     elif isinstance(statement.value, ir.Call) and optimizers.FOLLOWED.of(m.process):
         for target in statement.targets:
             optimizers.note_rebinding(m, target, statement.value, value)

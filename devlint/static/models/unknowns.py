@@ -22,6 +22,7 @@ from devlint.static.models.pytorch import (
     batches,
     builders,
     contexts,
+    defaults,
     devices,
     forward,
     indexing,
@@ -246,6 +247,7 @@ def _other_method(m: Machine, receiver: Unknown, name: str, arguments: Call) -> 
     receiver.made = None
     if about(receiver).view is not None and not is_tensor(receiver) and receiver.role is not roles.MODULE:
         m.set(receiver, _MAYBE_MOVED, True)
+    defaults.note_same_method(m, receiver, name, arguments)
     part = _attribute(m, receiver, name)
     if isinstance(part, Unknown) and (part.role is roles.MODULE or about(part).weights is not None):
         return calls.invoke(m, part, arguments)

@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     constructor: int | None = None  # The entry that built the instance that this one is a method of.
     may_be_skipped: bool = False  # A test, a `cuda` method, or under a decorator: it may never run without a GPU.
     is_public_module: bool = False  # A method that a user may call on an nn.Module that a user may build.
+    is_for_gpus: bool = False  # Its name says that it has to do with devices, so its callers may check first.
 
 
 class Running(NamedTuple):
@@ -152,6 +153,13 @@ class MoveDropped(NamedTuple):
     has_arguments: bool
 
 
+class MoveOverridden(NamedTuple):
+    """A module's own `to`, `cuda` or `cpu` has no `return` with a value."""
+
+    point: Point
+    method: str
+
+
 class LeafUsed(NamedTuple):
     """A tensor is used as only a leaf can be."""
 
@@ -181,6 +189,7 @@ class DeviceChosen(NamedTuple):
 
     point: Point
     not_cuda: Condition
+    is_used: bool  # False where it is only given a name.
 
 
 class CurrentGpuUsed(NamedTuple):
@@ -200,7 +209,7 @@ class DeviceDefaulted(NamedTuple):
     available: str  # How the caller would name its own device.
     device: Value
     places_model: bool = False
-    is_ignored: bool = False  # The caller takes a device, and uses it for nothing else.
+    is_lost: bool = False  # The caller surely meant to pass it on, whatever the default is.
 
 
 class SettingDropped(NamedTuple):

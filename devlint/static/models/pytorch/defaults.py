@@ -5,8 +5,8 @@ from __future__ import annotations
 from devlint.knowledge import guesses
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import attributes, classes, syntax
-from devlint.static.interpreter.heap import Frame, Function, Instance, Slot, Unknown
+from devlint.static.interpreter import arguments, attributes, classes, syntax
+from devlint.static.interpreter.heap import Class, Frame, Function, Instance, Slot, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import MISSING, Choice, Value, alternatives, among
@@ -31,7 +31,8 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
     name = function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
     parsed = None if value in (None, "") else devices.parse(m, value)
     event = DeviceDefaulted(point(m, call.site), name, where, param.name, parsed, available, device)
-    m.emit(event._replace(is_ignored=True) if available == "device" and _ignores_its_device(m) else event)
+    is_lost = (available == "device" and _ignores_its_device(m)) or _is_recursion(m, function)
+    m.emit(event._replace(is_lost=is_lost or _keeps_its_device(m, function, available, value)))
     # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
     hides = isinstance(parsed, DeviceValue) and parsed.device.kind == "cpu" and _is_the_files(m, frame, device)
     m.set(m.process, (_DEFAULTED, call.site), (event, call.values() if hides else None))
@@ -39,6 +40,45 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
         m.set(m.process, (_LEFT_TO_NONE, frame), call.site)
     if isinstance(parsed, DeviceValue) and parsed.device.kind in ("cpu", "cuda"):
         frame.cells[param.name] = parsed._replace(defaulted=call.site)
+
+
+def note_unbuilt(m: Machine, cls: Class, call: Call) -> None:
+    """A module is not built, but the call shows all the same whether it is given a device."""
+    if isinstance(constructor := classes.find(m, cls, "__init__"), Function):
+        _bind_only(m, constructor, call)
+
+
+def note_same_method(m: Machine, receiver: Unknown, name: str, call: Call) -> None:
+    """A method calls itself on another object, which `isinstance` has shown to be of its class."""
+    method = _outside_comprehensions(m.frame).function
+    if method is None or method.node.name != name:
+        return
+    is_alike = receiver.answers.get(("is a", method.owner))
+    if is_alike is not None and m.certain(is_alike):
+        _bind_only(m, method, call)
+
+
+def _bind_only(m: Machine, function: Function, call: Call) -> None:
+    if any(param.name == "device" for param in function.node.params):
+        frame = Frame(m.guard, function.closure.unit, function.closure)
+        frame.function = function
+        arguments.bind(m, frame, function, call, Unknown())
+
+
+def _is_recursion(m: Machine, function: Function) -> bool:
+    return _outside_comprehensions(m.frame).function is function
+
+
+def _keeps_its_device(m: Machine, constructor: Function, available: str, default: Value) -> bool:
+    """Whether an object that was given a device builds a part that keeps its default one, and uses it later."""
+    cls = constructor.owner if constructor.node.name == "__init__" else None
+    own = _outside_comprehensions(m.frame).receiver
+    if cls is None or not isinstance(own, Instance) or available.count(".") > 1 or default not in (None, "cpu"):
+        return False
+    methods = {one.node.name: one.node for one in classes.methods(m, cls)}
+    others = [node for name, node in methods.items() if name != "__init__"]
+    is_set = any("device" in syntax.summarise(node.body).attributes for node in others) or "device" in methods
+    return "device" in own.cells and not is_set and any(map(_reads_own_device, others))
 
 
 def _ignores_its_device(m: Machine) -> bool:
@@ -64,11 +104,22 @@ def _is_the_files(m: Machine, callee: Frame, device: Value) -> bool:
     return own is not MISSING and own is not None and devices.parse(m, own) == device
 
 
+def note_picked(m: Machine, target: Value) -> None:
+    """A tensor is sent to a device that its function picked because the caller did not pass its own."""
+    if _is_picked(target) and (noted := m.process.cells.get((_DEFAULTED, left_to_none(m)))):
+        m.emit(noted[0]._replace(default=target, places_model=True))
+
+
+def _is_picked(target: Value) -> bool:
+    found = among(target, DeviceValue)
+    return len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
+
+
 def note_default_used(m: Machine, model: AnyModule, target: Value) -> None:
     """A model is moved to a device that its function picked because the caller did not pass its own."""
     _note_recorded_default(m, model, target)
     found = among(target, DeviceValue)
-    picked = len(found) > 1 and not any(one.of_weights or one.device.kind in ("symbolic", "unknown") for one in found)
+    picked = _is_picked(target)
     site = next((one.defaulted for one in found if one.defaulted), left_to_none(m) if picked else None)
     event, only_for = m.process.cells.get((_DEFAULTED, site), (None, None))
     # A copy that is sent to the CPU is a snapshot. If it meets the caller's tensors after all, that clash is reported.

@@ -46,10 +46,10 @@ def note_use(m: Machine, target: Value, site: Site, what: str, fixed: bool) -> N
         note_hidden(m, known, site)
         ranks.note_gpu(m, known, site)
     if not fixed:
-        _note_choice(m, known, site)
+        note_choice(m, known, site)
 
 
-def _note_choice(m: Machine, target: Value, site: Site) -> None:
+def note_choice(m: Machine, target: Value, site: Site, is_used: bool = True) -> None:
     options = alternatives(target)
     for when, one in options:
         if not isinstance(one, DeviceValue) or one.of_weights:
@@ -63,7 +63,7 @@ def _note_choice(m: Machine, target: Value, site: Site) -> None:
         elif one.device.kind not in ("cpu", "mps") or len(options) == 1:
             continue
         if when != FALSE:
-            m.emit(DeviceChosen(point(m, site), when))
+            m.emit(DeviceChosen(point(m, site), when, is_used))
 
 
 def note_hidden(m: Machine, target: Value, site: Site) -> None:

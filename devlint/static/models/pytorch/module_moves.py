@@ -6,14 +6,14 @@ from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import calls, classes
-from devlint.static.interpreter.heap import CONTENTS, Instance, Scope, Seq, Slot, Table
+from devlint.static.interpreter import calls, classes, syntax
+from devlint.static.interpreter.heap import CONTENTS, Class, Function, Instance, Scope, Seq, Slot, Table
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Value, among
 from devlint.static.models.pytorch import builders, devices, moves, optimizers, tensors, weights, wrappers
 from devlint.static.models.pytorch.process import point
-from devlint.static.trace.events import Placed
+from devlint.static.trace.events import MoveOverridden, Placed
 from devlint.static.trace.evidence import about, is_module
 from devlint.static.trace.values import (
     META,
@@ -134,6 +134,15 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
             marked = m.map(value, lambda one, left=left: mark(one, left, 0))  # type: ignore[misc]
             if marked != value:
                 m.set(module, name, marked)
+
+
+def note_overrides(m: Machine, cls: Class) -> None:
+    for name in sorted(moves.MOVES & cls.cells.keys()):
+        if isinstance(method := cls.cells[name], Function) and method.flavour == "plain" and not method.decorators:
+            steps = list(syntax.walk(method.node.body))
+            ends = any(isinstance(one, ir.Raise) or (isinstance(one, ir.Return) and one.value) for one in steps)
+            if steps and not ends:
+                m.emit(MoveOverridden(point(m, calls.identity(method)), name))
 
 
 def lose(m: Machine, module: AnyModule, site: Site | None) -> None:

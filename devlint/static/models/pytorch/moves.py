@@ -15,7 +15,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, ValueModel, models_values
 from devlint.static.interpreter.values import Api, Choice, Value, alternatives, among
 from devlint.static.models.guessing import guessed
-from devlint.static.models.pytorch import batches, devices, host, process, tensors, weights
+from devlint.static.models.pytorch import batches, defaults, devices, host, process, tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import MoveDropped, Operand, Placed, TensorMade
 from devlint.static.trace.evidence import about
@@ -176,6 +176,7 @@ def call_on_tensor(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     if isinstance(receiver, Parameter) and receiver.kind == "parameter":
         seen = tensors.change(m, seen, lambda tensor: tensor._replace(grad="leaf"))
     target = settle(m, asked.target, call.site, f"`.{name}()`")
+    defaults.note_picked(m, target)
     if asked.dtype is None:
         batches.note_move(m, receiver, target)
     moved = move_tensor(m, seen, target, call.site, call.receiver_node)

@@ -11,7 +11,17 @@ from devlint.static.interpreter.heap import CONTENTS, Class, Function, Instance,
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Method, Value, alternatives
-from devlint.static.models.pytorch import construction, copies, devices, forward, modules, tensors, weights, wrappers
+from devlint.static.models.pytorch import (
+    construction,
+    copies,
+    defaults,
+    devices,
+    forward,
+    modules,
+    tensors,
+    weights,
+    wrappers,
+)
 from devlint.static.trace import roles
 from devlint.static.trace.events import Operand
 from devlint.static.trace.evidence import about
@@ -93,6 +103,7 @@ def builds_layers(m: Machine, cls: Class) -> bool:
 
 
 def for_class(m: Machine, cls: Class, call: Call) -> StandIn:
+    defaults.note_unbuilt(m, cls, call)
     places_itself = any(m.once((_moves, one), partial(_moves, m, one)) for one in classes.lineage(m, cls).order)
     module = StandIn(m, call)
     module.checks_input, module.takes_tensors = builds_layers(m, cls) and not places_itself, False
