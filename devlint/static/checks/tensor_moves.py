@@ -47,7 +47,7 @@ def _dropped(run: Run, event: MoveDropped) -> Diagnostic | None:
 
 def _gives_nothing(run: Run, event: MoveOverridden) -> Diagnostic | None:
     message = f"this module's `{event.method}` returns nothing, so `model = model.{event.method}(...)` gives None"
-    return run.report("DVL036", message, event.point, "torch's returns the module", [], "end it with `return self`")
+    return run.report("DVL038", message, event.point, "torch's returns the module", [], "end it with `return self`")
 
 
 def _leaf(run: Run, event: LeafUsed) -> Diagnostic | None:
