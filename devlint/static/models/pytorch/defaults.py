@@ -78,7 +78,8 @@ def _keeps_its_device(m: Machine, constructor: Function, available: str, default
     methods = {one.node.name: one.node for one in classes.methods(m, cls)}
     others = [node for name, node in methods.items() if name != "__init__"]
     is_set = any("device" in syntax.summarise(node.body).attributes for node in others) or "device" in methods
-    return (available == "device" or "device" in own.cells) and not is_set and any(map(_reads_own_device, others))
+    has_device = "device" in own.cells or (available == "device" and isinstance(own, Module))
+    return has_device and not is_set and any(map(_reads_own_device, others))
 
 
 def _ignores_its_device(m: Machine) -> bool:
