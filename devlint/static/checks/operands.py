@@ -326,7 +326,7 @@ def _default_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
                 continue
             if tensor.origin.entry != point.entry.number:
                 continue  # A constructor cannot know where later inputs will be.
-            left_out = facts.equals(run, symbol, "cpu") if symbol.default else facts.is_none(run, symbol)
+            left_out = facts.is_none(run, symbol)
             for also, other in gpu_alternatives(run, point, given.tensor):
                 if symbol_kind(other.device) != "chosen" and run.happens(when, also, left_out):
                     return _report_default(run, event, Clash(tensor, other, made, given), symbol)
@@ -336,11 +336,8 @@ def _default_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
 def _report_default(run: Run, event: Meeting, clash: Clash, symbol: Unknown) -> Diagnostic | None:
     first = f"{name_of(clash.stray_operand, 'one operand')} is on cpu if `{symbol.name}` is left out"
     message = f"{first}, but {_is_on(name_of(clash.other_operand, 'the other operand'), clash.other)}"
-    related = [(clash.stray.origin.site, "placed here"), why(clash.other)]
-    code, remedy = "DVL012", f"where `{symbol.name}` is None, take the input's device"
-    if symbol.source == "setting":
-        related.insert(0, (symbol.site, "the module keeps this, and `.to()` does not update it"))
-        code, remedy = "DVL013", "take the device from an input or a parameter when it is needed"
+    related = [(clash.stray.origin.site, "`device=None` means the CPU"), why(clash.other)]
+    remedy = f"where `{symbol.name}` is None, take the input's device"
     label = f"{event.operation} needs them on one device"
-    found = run.report(code, message, event.point, label, related, remedy, severity="warning")
+    found = run.report("DVL012", message, event.point, label, related, remedy, severity="warning")
     return graded(found, event.point, clash.other.device)

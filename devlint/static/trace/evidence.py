@@ -12,7 +12,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.heap import Role, Unknown
 from devlint.static.interpreter.values import Calls, Value
 from devlint.static.trace import roles
-from devlint.static.trace.values import CPU, AnyModule, Device, Module, Parameter, Tensor
+from devlint.static.trace.values import AnyModule, Device, Module, Parameter, Tensor
 
 IS_TENSOR = "is a tensor"  # The question that `isinstance` asks of an unknown.
 
@@ -111,8 +111,5 @@ def is_supposed(seen: Value) -> bool:
 def is_on_default(tensor: Tensor) -> bool:
     """Whether it was made on a device parameter that means the CPU if it is left out."""
     symbol = tensor.device.which
-    if not isinstance(symbol, Unknown) or symbol.default not in (None, "cpu"):
-        return False
-    if symbol.source == "setting":  # Of a module, which may be moved all the same.
-        return tensor.origin.how == "chosen" or (tensor.origin.how == "moved" and tensor.origin.before == CPU)
-    return symbol.source == "input" and symbol.default is None and tensor.origin.how == "chosen"
+    is_optional = isinstance(symbol, Unknown) and symbol.source == "input" and symbol.default is None
+    return is_optional and tensor.origin.how == "chosen"
