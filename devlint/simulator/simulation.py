@@ -38,6 +38,8 @@ from devlint.simulator.shims import (
     threads,
     torchscript,
     visibility,
+    warning_places,
+    workers,
 )
 
 # These act on whichever machine is in force, so a nested simulation shares them.
@@ -52,6 +54,8 @@ _SHARED_SHIMS = (
     autocast,
     optimizers,
     loaders,
+    workers,
+    warning_places,
     data_parallel,
     distributed,
     visibility,

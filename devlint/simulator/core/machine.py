@@ -98,7 +98,7 @@ machines: list[Machine] = []
 
 
 # By the address of their C++ object: an operator is handed a new Python object for it.
-gpu_generators: WeakValueDictionary[int, torch.Generator] = WeakValueDictionary()
+gpu_generators: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def follow_every_backward() -> None:

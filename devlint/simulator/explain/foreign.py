@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import sys
 from collections.abc import Callable
@@ -18,20 +19,17 @@ from devlint.live.findings import Finding
 from devlint.live.frames import Stop
 from devlint.live.origin import How, Origin, capture
 from devlint.live.patching import Patches
-from devlint.live.weak import WeakIdMap
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.explain.failure import Failure, attach, record
 from devlint.simulator.explain.limits import limit_behind
-from devlint.simulator.explain.report import exposed
+from devlint.simulator.explain.report import PICKLED_WRAPPER, exposed, was_unpickled, wrapped_at
 
 _OWN = ("devlint.simulator", "devlint.live")
 _MODULE = nn.Module.__module__
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _KERNEL_ERRORS = (RuntimeError, IndexError, ValueError)
 _QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
-
-_wrapped_at: WeakIdMap[nn.Module, Origin] = WeakIdMap()
 
 
 def report_for(error: BaseException) -> str | None:
@@ -72,6 +70,7 @@ def _drop_own_frames(traceback: TracebackType | None) -> None:
 def install(patches: Patches) -> None:
     for wrapper in _WRAPPERS:
         patches.wrap(wrapper, "__init__", _note_wrapping)
+    patches.wrap(nn.DataParallel, "__setstate__", _note_loading)
     patches.wrap(torch.optim.Optimizer, "state_dict", _note_exposure)
     patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
     patches.wrap(torch._utils.ExceptionWrapper, "reraise", _reraise)
@@ -80,8 +79,14 @@ def install(patches: Patches) -> None:
 
 
 def _note_wrapping(initialise: Callable[..., None], wrapper: nn.Module, *args: Any, **kwargs: Any) -> None:
-    _wrapped_at.set(wrapper, capture(How.NAMED))
+    wrapped_at.set(wrapper, capture(How.NAMED))
     initialise(wrapper, *args, **kwargs)
+
+
+def _note_loading(set_state: Callable[..., None], wrapper: nn.Module, state: Any) -> None:
+    is_copy = next(frames.stack()).frame.f_globals is vars(copy)
+    wrapped_at.set(wrapper, capture(How.NAMED if is_copy else How.LOADED))
+    set_state(wrapper, state)
 
 
 def _note_exposure(state_dict: Callable[..., Any], optimizer: torch.optim.Optimizer) -> Any:
@@ -170,7 +175,8 @@ def _variable(stack: list[Stop], module: str, name: str) -> Any:
 
 
 def _wrapping(wrapper: Any) -> tuple[tuple[str, Origin], ...]:
-    return (("wrapped", origin),) if (origin := _wrapped_at.get(wrapper)) else ()
+    origin = wrapped_at.get(wrapper)
+    return (("loaded with its wrapper" if was_unpickled(wrapper) else "wrapped", origin),) if origin else ()
 
 
 def _not_on_first_device(stack: list[Stop]) -> Failure | None:
@@ -180,9 +186,8 @@ def _not_on_first_device(stack: list[Stop]) -> Failure | None:
     message = f"DataParallel needs its model on {wrapper.src_device_obj}, the first of its device_ids"
     suspects = {"a parameter": tensor}
     origin = tag_of(tensor).origin
-    if origin is not None and origin.how is How.LOADED and wrapper not in _wrapped_at:
-        advice = "the wrapper was pickled whole, with its GPUs: save model.module.state_dict(), or use its .module"
-        return Failure(message, suspects, "DVL003", advice)
+    if origin is not None and origin.how is How.LOADED and was_unpickled(wrapper):
+        return Failure(message, suspects, "DVL003", PICKLED_WRAPPER)
     advice = "put the model on device_ids[0], or list the model's GPU first in device_ids"
     return Failure(message, suspects, "DVL025", advice, events=_wrapping(wrapper))
 

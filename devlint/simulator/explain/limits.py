@@ -29,6 +29,8 @@ def limit_behind(error: BaseException) -> CannotSimulate | None:
     first_line = str(error).partition("\n")[0]
     if _NEEDS_REAL_CUDA.search(first_line):
         return cannot_simulate(f"code that calls CUDA directly ({first_line[:150]})")
+    if first_line.startswith("Hub kernels are disabled through"):
+        return cannot_simulate("GPU kernels from the Hugging Face Hub")
     if WANTS_GPU_TENSOR.search(first_line) and _compiled_code_had_gpu_tensors(error):
         return cannot_simulate(
             f"a CUDA extension, which sees the CPU tensors behind the simulation ({first_line[:150]})"

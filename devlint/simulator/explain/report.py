@@ -34,8 +34,15 @@ _ADVICE = {
     "DVL017": "a forked worker cannot use CUDA: let the dataset return CPU tensors, and move each batch in the loop",
     "DVL019": "make the generator with torch.Generator(device=...) on the tensor's device, or draw on the CPU and move",
 }
+PICKLED_WRAPPER = "the wrapper was pickled whole, with its GPUs: save model.module.state_dict(), or use its .module"
 
 exposed: WeakIdMap[Optimizer, None] = WeakIdMap()  # Those whose `state_dict()` has been called.
+wrapped_at: WeakIdMap[nn.Module, Origin] = WeakIdMap()  # Where each wrapper was made, copied or loaded.
+
+
+def was_unpickled(wrapper: nn.Module) -> bool:
+    origin = wrapped_at.get(wrapper)
+    return origin is not None and origin.how is How.LOADED
 
 
 def shown(stack: Sequence[Stop]) -> list[Stop]:
@@ -47,6 +54,7 @@ def shown(stack: Sequence[Stop]) -> list[Stop]:
 
 
 def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding:
+    failure = _from_pickled_wrapper(failure, stack) or failure
     holdings = Holdings.around(stack if failure.suspects else [])
     operands = [_operand(role, tensor, holdings) for role, tensor in failure.suspects.items()]
     diagnosis, misplaced, other = _diagnose(failure, operands, stack)
@@ -88,6 +96,18 @@ def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding
         root=repr(root),
         passed_over=passed_over,
     )
+
+
+def _from_pickled_wrapper(failure: Failure, stack: Sequence[Stop]) -> Failure | None:
+    """A GPU that does not exist is asked for, not by the program but by a DataParallel from another machine."""
+    inside_torch = list(itertools.takewhile(lambda stop: stop.author not in VISIBLE, stack))
+    for wrapper in running(inside_torch, nn.DataParallel) if failure.code == "DVL022" else ():
+        if was_unpickled(wrapper) and (origin := wrapped_at.get(wrapper)):
+            message = f"a loaded DataParallel still has device_ids={wrapper.device_ids}, but {failure.message}"
+            return failure._replace(
+                message=message, code="DVL003", advice=PICKLED_WRAPPER, events=(("loaded", origin),)
+            )
+    return None
 
 
 def _diagnose(

@@ -55,6 +55,8 @@ def check_generator(operator: Operator, generator: torch.Generator, result: Tag)
         error = RuntimeError(f"Expected a '{expected}' device type for generator but found '{found}'")
         message = f"{_operation(operator)}() fills a tensor on {result.device} from a generator on {found}"
         fail(error, Failure(message, code="DVL019", expected=result))
+    if found == "cuda":
+        gpu_generators[address_of(generator)].before_draw()
 
 
 def _is_exempt(rule: Rule, argument: Argument, first: Argument) -> bool:

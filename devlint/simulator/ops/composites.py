@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from typing import Any
 
@@ -12,7 +13,7 @@ from devlint.live.origin import How
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU, tensors_in
 from devlint.simulator.explain.failure import Failure, fail
-from devlint.simulator.ops import devices
+from devlint.simulator.ops import devices, half_precision
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
 from devlint.simulator.ops.moves import all_moved, device_of
@@ -39,6 +40,8 @@ def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
             )
             fail(error, Failure("", {"input": data, role: stray}, operation=function.__name__))
             return _run_beside(data, function, args, kwargs, keep=(1,) if is_packed else ())
+    if data.dtype in half_precision.HALVES and not torch.is_autocast_enabled("cuda"):
+        function = functools.partial(half_precision.run_recurrent, function)
     return run(function, args, kwargs)
 
 

@@ -11,7 +11,7 @@ from torch._ops import OperatorBase
 from devlint.simulator.core.layers import Layer, Step
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import Tag
-from devlint.simulator.ops import kernels
+from devlint.simulator.ops import half_precision, kernels
 from devlint.simulator.ops.call import Args, Kwargs
 
 
@@ -25,6 +25,8 @@ def execute(
     if layers:
         return layers[0].execute(Step(operator, args, kwargs, tag), functools.partial(_proceed, layers[1:]))
     try:
+        if operator in half_precision.SLOW and args[0].dtype in half_precision.HALVES and tag and tag.on_gpu:
+            return half_precision.run(operator, args, kwargs)
         return getattr(operator, "_op", operator)(*args, **kwargs)  # `_op` saves a Python frame.
     except RuntimeError as error:
         if tag is None or not tag.on_gpu:

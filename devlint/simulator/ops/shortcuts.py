@@ -17,7 +17,7 @@ from devlint.live.frames import user_site
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import FIRM, Tag, common_tag
-from devlint.simulator.ops import kernels
+from devlint.simulator.ops import half_precision, kernels
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 
@@ -60,6 +60,13 @@ def _on_one_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
+def _layer(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    with torch._C.DisableTorchFunction():
+        is_half = not args or getattr(args[0], "dtype", None) in half_precision.HALVES
+    return (run if is_half else _on_one_device)(function, args, kwargs)
+
+
 def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     # The tensors that it saves for backward get no tag, which a hook would notice. Half precision may need the mode.
@@ -69,14 +76,16 @@ def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 _LOSSES = "cross_entropy nll_loss mse_loss binary_cross_entropy_with_logits"
-_LAYERS = "linear conv1d conv2d conv3d relu gelu silu"
+_LAYERS = "linear conv1d conv2d conv3d"
+_ACTIVATIONS = "relu gelu silu"
 _OPTIMIZER_STEPS = "add_ mul_ div_ lerp_ addcmul_ addcdiv_ sqrt"
 
 HANDLERS: dict[Function, Handler] = {
     Tensor.item: _item,
     torch.ops.profiler._record_function_enter_new: _without_tensors,
     torch.ops.profiler._record_function_exit._RecordFunction: _without_tensors,
-    **{getattr(functional, name): _on_one_device for name in _LAYERS.split()},
+    **{getattr(functional, name): _layer for name in _LAYERS.split()},
+    **{getattr(functional, name): _on_one_device for name in _ACTIVATIONS.split()},
     **{getattr(functional, name): _loss for name in _LOSSES.split()},
     **{getattr(torch, f"_foreach_{name}"): _on_one_device for name in _OPTIMIZER_STEPS.split()},
 }

@@ -17,6 +17,7 @@ from torch import Tensor
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
+from devlint.simulator.ops import half_precision
 from devlint.simulator.ops.call import Args, Kwargs
 
 _KEY = torch._C.DispatchKey.AutocastCUDA
@@ -72,13 +73,7 @@ def _lower_precision(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _recurrent(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    # oneDNN has no half-precision LSTM on most CPUs.
-    enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(enabled and not _is_eligible(args[0]))
-    try:
-        return _lower_precision(operator, args, kwargs)
-    finally:
-        torch._C._set_mkldnn_enabled(enabled)
+    return _lower_precision(functools.partial(half_precision.run_recurrent, operator), args, kwargs)
 
 
 def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:

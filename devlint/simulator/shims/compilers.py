@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -15,9 +16,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from devlint.live.patching import Patches
+from devlint.simulator.core.machine import machines
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops.dispatch_mode import DispatchMode, run_higher_order
 from devlint.simulator.shims.stand_in import as_on_cpu, refusal
+
+_HUB_KERNELS = "USE_HUB_KERNELS"
 
 
 def install(patches: Patches) -> None:
@@ -27,6 +31,20 @@ def install(patches: Patches) -> None:
     # Autograd aborts the process when it meets a fake CUDA tensor and has no CUDA.
     patches.wrap(FakeTensorConverter, "from_real_tensor", as_on_cpu)
     patches.wrap(torch.export, "export", _export)
+    for name in ("explain", "export"):
+        patches.wrap(torch._dynamo.eval_frame, name, _dynamo_tool, also=torch._dynamo)
+    # What `torch.compiler.reset()` imports once there is a GPU. A CPU build lacks them.
+    if not hasattr(torch._C, "_cuda_CUDAAllocator_AllocatorState"):
+        patches.set(torch._C, "_cuda_CUDAAllocator_AllocatorState", object)
+        patches.set(torch._C, "_set_cached_tensors_enabled", lambda enabled: None)
+
+    patches.wrap(torch._C, "_to_dlpack", _to_dlpack)
+    patches.wrap(torch.utils.dlpack, "to_dlpack", _to_dlpack, also=torch)
+
+    # Seeing a GPU, transformers would fetch kernels for it from the Hub.
+    if machines[-1].options.gpus and _HUB_KERNELS not in os.environ:
+        os.environ[_HUB_KERNELS] = "0"
+        patches.callback(os.environ.pop, _HUB_KERNELS, None)
 
     if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
         # In older releases each of them, such as torch.cond, has to be told about each mode.
@@ -54,14 +72,34 @@ def _higher_order(operator: Any, mode: DispatchMode, *args: Any, **kwargs: Any) 
 
 
 def _export(export: Callable[..., Any], /, mod: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-    given = tree_leaves((args, kwargs, mod.state_dict() if isinstance(mod, torch.nn.Module) else ()))
+    return _trace("torch.export", mod, functools.partial(export, mod), *args, **kwargs)
+
+
+def _dynamo_tool(tool: Callable[..., Any], /, f: Any, *args: Any, **kwargs: Any) -> Any:
+    """These return a function that traces. In their older form they are given its arguments, and call it at once."""
+    name = f"torch._dynamo.{tool.__name__}"
+    if args:
+        return _trace(name, f, functools.partial(tool, f), *args, **kwargs)
+    made = tool(f, **kwargs)
+    return functools.partial(_trace, name, f, made) if inspect.isfunction(made) else made
+
+
+def _trace(name: str, traced: object, tracer: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    given = tree_leaves((args, kwargs, traced.state_dict() if isinstance(traced, torch.nn.Module) else ()))
     if any(isinstance(value, torch.Tensor) and value.is_cuda for value in given):
-        raise cannot_simulate("torch.export of a model on a GPU", "Export it from the CPU, or on a real GPU.")
+        raise cannot_simulate(f"{name} of a model on a GPU", "Trace it on the CPU, or on a real GPU.")
     if not torch._C._len_torch_function_stack():
-        return export(mod, *args, **kwargs)
-    # Strict export needs dynamo, which cannot trace through the modes. There is no GPU tensor here for them to follow.
-    with torch.compiler.set_stance("default"), _disable_current_modes(), _pop_mode_temporarily():
-        return export(mod, *args, **kwargs)
+        return tracer(*args, **kwargs)
+    # Dynamo cannot trace through the modes. There is no GPU tensor here for them to follow.
+    with torch.compiler.set_stance("default"), _disable_current_modes(), _pop_mode_temporarily(), Patches() as patches:
+        patches.set(torch._C, "_accelerator_getAccelerator", lambda: None)  # It would trace the streams' stand-ins.
+        return tracer(*args, **kwargs)
+
+
+def _to_dlpack(export: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*args, *kwargs.values())):
+        raise cannot_simulate("handing GPU memory to another library")
+    return export(*args, **kwargs)
 
 
 def _build_extension(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
