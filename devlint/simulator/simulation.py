@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any
 
+import torch
+
 from devlint.live import inherit
 from devlint.live.findings import Finding, attach
 from devlint.live.frames import user_place
@@ -28,7 +30,6 @@ from devlint.simulator.shims import (
     compilers,
     cuda,
     data_parallel,
-    distributed,
     generators,
     legacy_types,
     loaders,
@@ -57,7 +58,6 @@ _SHARED_SHIMS = (
     workers,
     warning_places,
     data_parallel,
-    distributed,
     visibility,
     foreign,
     threads,
@@ -107,6 +107,8 @@ class Simulation:
             if not _running:
                 for shim in _SHARED_SHIMS:
                     shim.install(patches)
+                if torch.distributed.is_available():  # The shim cannot be imported on a build without it.
+                    importlib.import_module("devlint.simulator.shims.distributed").install(patches)
             patches.callback(inherit.register(f"{__name__}:start_in_child", dataclasses.asdict(self.options)))
             on_error.pop_all()
         _running.append(self)

@@ -1,6 +1,5 @@
 """NCCL process groups and child processes, on loopback."""
 
-import contextlib
 import os
 import sys
 import warnings
@@ -11,7 +10,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch import nn
 
-from devlint.simulator import CannotSimulate
+from devlint.simulator import report_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NCCL exists only on Linux")
 
@@ -60,6 +59,30 @@ def test_nccl_refuses_what_ddp_and_the_functional_collectives_send_from_the_cpu(
         dist.destroy_process_group()
 
 
+def test_nccl_has_rules_of_its_own(gpu):
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    matrix = torch.ones(2, 3, device=gpu)
+    try:
+        assert (dist.get_backend_config(), dist.group.WORLD._device_types) == ("cuda:nccl", [torch.device("cuda")])
+        dist.all_reduce(torch.ones(2, 3, 2, 2, device=gpu).to(memory_format=torch.channels_last))
+        dist.all_gather([matrix.new_empty(1)], matrix.sum())
+        for kind, words, collective in (
+            (ValueError, "must be contiguous", lambda: dist.broadcast(matrix.T, 0)),
+            (ValueError, "must be contiguous", lambda: dist.all_gather([matrix.new_empty(2)], matrix[:, 0])),
+            (ValueError, "world_size times", lambda: dist.all_gather_into_tensor(matrix.new_empty(5), matrix)),
+            (ValueError, "CUDA and dense", lambda: dist.all_gather_into_tensor(matrix.cpu(), matrix)),
+            (ValueError, "invalid tensor size", lambda: dist.gather(matrix, [matrix.flatten()])),
+            (ValueError, "ReduceOp.BOR", lambda: dist.all_reduce(matrix.int(), dist.ReduceOp.BOR)),
+            (TypeError, "boolean", lambda: dist.all_reduce(matrix > 0, dist.ReduceOp.AVG)),
+            (TypeError, "Short", lambda: dist.broadcast(matrix.short(), 0)),
+            (RuntimeError, "sparse", lambda: dist.all_reduce(matrix.to_sparse())),
+        ):
+            with pytest.raises(kind, match=words):
+                collective()
+    finally:
+        dist.destroy_process_group()
+
+
 def check_collectives(rank):
     mine = torch.full((2,), rank + 1.0).cuda()
     for operation, expected in ((dist.ReduceOp.SUM, 3), (dist.ReduceOp.AVG, 1.5)):
@@ -73,15 +96,54 @@ def check_collectives(rank):
     joined, parts = mine.new_empty(4), [mine.new_empty(1) for _ in range(2)]
     dist.all_gather_into_tensor(joined, mine)
     assert joined.tolist() == [1, 1, 2, 2]
-    with contextlib.suppress(CannotSimulate):  # Older releases of Gloo lack these two.
-        dist.all_to_all(parts, list(mine.chunk(2)))
-        assert torch.cat(parts).tolist() == [1, 2]
-        dist.reduce_scatter(parts[0], list(mine.chunk(2)))
-        assert parts[0].item() == 3
+    dist.all_to_all(parts, list(mine.chunk(2)))
+    assert torch.cat(parts).tolist() == [1, 2]
+    dist.reduce_scatter(parts[0], list(mine.chunk(2)))
+    assert parts[0].item() == 3
     exchange = [dist.P2POp(dist.isend, mine, 1 - rank), dist.P2POp(dist.irecv, joined[:2], 1 - rank)]
     for request in dist.batch_isend_irecv(exchange):
         request.wait()
     assert joined[0] == 2 - rank
+
+
+def check_what_gloo_would_refuse(rank):
+    matrix = torch.arange(4.0).view(2, 2).cuda() + 4 * rank
+    for shape in ((8,), (2, 2, 2)):
+        joined = matrix.new_empty(shape)
+        assert dist.all_gather_into_tensor(joined, matrix, async_op=True).get_future().wait()[0] is joined
+        assert joined.flatten().tolist() == list(range(8))
+    uneven = [matrix.new_empty(1), matrix.new_empty(4)[::2]]
+    dist.all_gather(uneven, matrix.new_full((rank + 1,), rank))
+    assert [part.tolist() for part in uneven] == [[0], [1, 1]]
+    share = matrix.new_empty(rank + 1)
+    dist.reduce_scatter(share, [part + 1 for part in uneven], dist._make_nccl_premul_sum(0.25))
+    assert share.tolist() == [[0.5], [1, 1]][rank]
+    kept, flags = matrix.clone(), torch.tensor([True, bool(rank)]).cuda()
+    dist.reduce(kept, 0)
+    dist.all_reduce(flags)
+    assert (kept[0, 1].item(), flags.view(torch.uint8).tolist()) == ([6, 5][rank], [1, 1])
+    rows = matrix.new_empty(1 + 2 * rank, 2)
+    dist.all_to_all_single(rows, matrix, [[1, 0], [1, 2]][rank], [[1, 1], [0, 2]][rank])
+    assert rows[:, 0].tolist() == [[0], [2, 4, 6]][rank]
+    pieces = [matrix.new_empty(2, 2) for _ in range(2)] if rank else None
+    dist.gather(matrix, pieces, 1)
+    dist.scatter(kept, pieces and pieces[::-1], 1)
+    assert kept[0, 0].item() == 4 - 4 * rank
+    (dist.recv if rank else dist.send)(matrix.T, 1 - rank, tag=rank)
+    assert matrix.flatten().tolist() == [0, 1, 2, 3]
+
+
+def check_shared_gpu(rank):
+    on_first = torch.ones(1, device="cuda:0")
+    with pytest.raises(dist.DistBackendError, match="Duplicate GPU") as caught:
+        dist.all_reduce(on_first, group=dist.new_group())
+    assert "DVL022" in report_for(caught.value) and "set_device" in report_for(caught.value)
+    with pytest.raises(dist.DistBackendError, match="Duplicate GPU"):
+        nn.parallel.DistributedDataParallel(nn.Linear(1, 1).to(0), process_group=dist.new_group())
+    dist.all_reduce(on_first, group=dist.new_group(backend="gloo"))
+    group = dist.new_group()
+    for index in (rank, 1 - rank):
+        dist.all_reduce(on_first.to(index), group=group)
 
 
 def check_sync_batch_norm(rank):
@@ -104,6 +166,8 @@ def train_one_rank(rank, folder, shared):
     torch.cuda.set_device(rank)
     dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=2)
     check_collectives(rank)
+    check_what_gloo_would_refuse(rank)
+    check_shared_gpu(rank)
     check_sync_batch_norm(rank)
     for options in ({}, {"gradient_as_bucket_view": True, "find_unused_parameters": True}):
         layers = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).cuda()

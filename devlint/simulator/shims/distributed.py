@@ -1,58 +1,65 @@
-"""NCCL process groups. Gloo carries their traffic, while they keep NCCL's name and its refusal of CPU tensors."""
+"""NCCL process groups. Gloo carries their traffic, while they keep NCCL's name and its rules."""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import inspect
-import re
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from devlint.live.patching import Patches
-from devlint.simulator.core.machine import thread
-from devlint.simulator.core.tags import CPU, gpu, tag_of, tensors_in
+from devlint.simulator.core.tags import CPU, PLAIN_TYPES, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.explain.failure import Failure, fail
+from devlint.simulator.shims.nccl import calls, refusals, shared_gpus, transport
 
-# Only Python calls these methods. The C++ code of DDP and of the functional collectives is checked where it is entered.
-_COLLECTIVES = """
-    allreduce allreduce_coalesced broadcast reduce allgather _allgather_base allgather_coalesced all_gather_single
-    allgather_into_tensor_coalesced gather scatter reduce_scatter _reduce_scatter_base reduce_scatter_single
-    reduce_scatter_tensor_coalesced alltoall alltoall_base all_to_all_single send recv recv_anysource
+# Only Python calls a group's methods. DDP's and the functional collectives' C++ code is checked where it is entered.
+_FUNCTIONAL = """
+    all_reduce all_reduce_coalesced broadcast all_gather_tensor all_gather_single reduce_scatter_tensor
+    reduce_scatter_single all_to_all_single
 """
-_FUNCTIONAL = "all_reduce all_reduce_coalesced broadcast all_gather_tensor reduce_scatter_tensor all_to_all_single"
-_MAKE_ON_GPU = "make it on this rank's GPU, or use a group that has Gloo as well"
 
 # The work begun in each group's open batch. NCCL runs a batch as one piece of work, which Gloo cannot.
 _batches: dict[Any, list[Any]] = {}
 
 
+class _AbsentNccl:
+    """ProcessGroupNCCL, for a build without it. Programs fill in its options, and torch tests for its instances."""
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream, self.config = is_high_priority_stream, SimpleNamespace()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise cannot_simulate("a ProcessGroupNCCL that is made directly", "Use init_process_group() or new_group().")
+
+
 def install(patches: Patches) -> None:
-    if not dist.is_available():
-        return
     c10d: Any = dist.distributed_c10d
     patches.wrap(c10d, "_new_process_group_helper", _new_group)
     for module in (dist, c10d):
         patches.set(module, "is_nccl_available", lambda: True)
+        if not hasattr(module, "ProcessGroupNCCL"):
+            patches.set(module, "ProcessGroupNCCL", _AbsentNccl)
     patches.set(c10d, "default_pg_nccl_timeout", c10d.default_pg_nccl_timeout or timedelta(minutes=10))
-    patches.wrap(c10d, "_get_object_coll_device", _device_for_objects)
-    patches.wrap(
-        c10d, "_get_pg_default_device", lambda *args, **kwargs: torch.device(_device_for_objects(*args, **kwargs))
-    )
+    patches.wrap(c10d, "split_group", _split_group, also=dist)
     for name in ("_unregister_process_group", "_unregister_all_process_groups"):
         patches.wrap(c10d, name, _forget_group)
+    real_types = vars(dist.ProcessGroup)["_device_types"]
+    patches.set(dist.ProcessGroup, "_device_types", property(functools.partial(_device_types, real_types.fget)))
+    for name in ("name", "_get_backend_name"):
+        patches.wrap(dist.ProcessGroup, name, lambda real, group: "nccl" if _has_nccl(group) else real(group))
     patches.wrap(dist.ProcessGroup, "_start_coalescing", _start_batch)
     patches.wrap(dist.ProcessGroup, "_end_coalescing", _end_batch)
     patches.wrap(dist.ProcessGroup, "barrier", _barrier)
-    for name in _COLLECTIVES.split():
-        patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, name))
+    for name, kind in calls.KINDS.items():
+        patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, kind))
     for name in ("_verify_params_across_processes", "_broadcast_coalesced"):
         patches.wrap(dist, name, _share_model)
     patches.on_import("torch.distributed._functional_collectives", functools.partial(_patch_functional, patches))
@@ -60,33 +67,45 @@ def install(patches: Patches) -> None:
 
 def _patch_functional(patches: Patches, module: ModuleType) -> None:
     for name in _FUNCTIONAL.split():
-        patches.wrap(module, name, functools.partial(_functional, name))
+        if hasattr(module, name):
+            signature = inspect.signature(getattr(module, name))
+            patches.wrap(module, name, functools.partial(_functional, module, name, signature))
 
 
-def _functional(name: str, collective: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _functional(
+    module: Any, name: str, signature: inspect.Signature, collective: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     __tracebackhide__ = True
-    if not torch.compiler.is_compiling():
-        for group in (one for one in (*args, *kwargs.values()) if isinstance(one, dist.ProcessGroup)):
-            _refuse_cpu(group, args[:1], f"an NCCL group's {name}() is given a CPU tensor", _MAKE_ON_GPU)
-    return collective(*args, **kwargs)
+    if torch.compiler.is_compiling():
+        return collective(*args, **kwargs)
+    given = signature.bind(*args, **kwargs).arguments
+    group = dist.distributed_c10d._resolve_process_group(module._resolve_group_name(given["group"]))
+    tensors = list(tensors_in(given["self"]))
+    _refuse_cpu(group, tensors, f"an NCCL group's {name}() is given a CPU tensor", refusals.MAKE_ON_GPU)
+    is_average = str(given.get("reduceOp")).lower() == "avg"
+    if is_average and _has_nccl(group) and not all(t.is_floating_point() or t.is_complex() for t in tensors):
+        raise cannot_simulate("a functional collective that averages integers, which Gloo lacks")
+    with shared_gpus.claim(group, tensors if _has_nccl(group) else []) as must_wait:
+        result = collective(*args, **kwargs)
+        for tensor in tensors_in(result) if must_wait else ():
+            if isinstance(tensor, module.AsyncCollectiveTensor):
+                tensor.trigger_wait()
+    return result
 
 
 def _share_model(share: Callable[..., Any], group: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     message = "DistributedDataParallel sends a parameter or buffer that is on the CPU through an NCCL group"
     _refuse_cpu(group, tensors, message, "move the model to this rank's GPU before wrapping it, and keep it there")
-    return share(group, tensors, *args, **kwargs)
+    with shared_gpus.claim(group, tensors if _has_nccl(group) else []):
+        return share(group, tensors, *args, **kwargs)
 
 
 def _refuse_cpu(group: Any, tensors: Any, message: str, advice: str) -> None:
     __tracebackhide__ = True
-    if not _is_gpu_only(group):
-        return
-    with torch._C.DisableTorchFunction():
-        stray = next((t for t in tensors_in(tensors) if not tag_of(t).on_gpu and not tag_of(t).doubt), None)
-    if stray is not None:
-        error = RuntimeError("No backend type associated with device type cpu")
-        fail(error, Failure(message, {"the tensor": stray}, "DVL018", f"NCCL takes only GPU tensors: {advice}"))
+    if _is_gpu_only(group):
+        with torch._C.DisableTorchFunction():
+            refusals.refuse_cpu(list(tensors_in(tensors)), message, advice)
 
 
 def _let_gloo_finish() -> None:
@@ -117,7 +136,14 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     world = dist.distributed_c10d._world
     if group in world.pg_map:
         world.pg_map[group] = (backend, store)
+        world.pg_backend_config[group] = "cuda:nccl" if _is_gpu_only(group) else "cpu:gloo,cuda:nccl"
     return group, store
+
+
+def _split_group(split: Callable[..., Any], parent_pg: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if _has_nccl(parent_pg):
+        raise cannot_simulate("split_group() of an NCCL group", "Use new_group().")
+    return split(parent_pg, *args, **kwargs)
 
 
 def _backend(group: Any) -> str:
@@ -129,12 +155,17 @@ def _means_nccl(backend: str) -> bool:
     return "nccl" in backend or backend == "undefined"
 
 
+def _has_nccl(group: Any) -> bool:
+    return _means_nccl(_backend(group))
+
+
 def _is_gpu_only(group: Any) -> bool:
     return "nccl" in _backend(group) and "cpu:" not in _backend(group)
 
 
-def _device_for_objects(choose: Callable[..., Any], group: Any = None) -> Any:
-    return str(gpu(thread.activity.current_gpu)) if _is_gpu_only(group) else choose(group)
+def _device_types(real: Callable[[Any], list[torch.device]], group: Any) -> list[torch.device]:
+    """torch goes by this to choose a device for objects, optimizer state and checkpoints."""
+    return [torch.device("cuda")] if _is_gpu_only(group) else real(group)
 
 
 def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
@@ -145,7 +176,7 @@ def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any)
 
 
 def _start_batch(start: Callable[..., None], group: Any, device: torch.device) -> None:
-    if _means_nccl(_backend(group)):
+    if _has_nccl(group):
         _batches[group] = []
     else:
         start(group, device)
@@ -154,40 +185,33 @@ def _start_batch(start: Callable[..., None], group: Any, device: torch.device) -
 def _end_batch(end: Callable[..., Any], group: Any, device: torch.device) -> Any:
     if group not in _batches:
         return end(group, device)
-    for work in _batches.pop(group):
-        work.wait()
-    return _finished([])
+    batch = transport.Transfer(_batches.pop(group), [])
+    batch.wait()
+    return batch
 
 
-def _collective(name: str, collective: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+def _collective(kind: str, method: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    _refuse_cpu(group, args, f"an NCCL group's {name}() is given a CPU tensor", _MAKE_ON_GPU)
-    if not _means_nccl(_backend(group)):
-        return collective(group, *args, **kwargs)
-    options = next((value for value in (*args, *kwargs.values()) if hasattr(value, "reduceOp")), None)
-    is_average = options is not None and options.reduceOp == dist.ReduceOp.AVG
-    if options is not None and is_average:
-        options.reduceOp = dist.ReduceOp.SUM  # Gloo cannot average integers, and at one time nothing at all.
-    try:
-        work = collective(group, *args, **kwargs)
-    except RuntimeError as refusal:
-        if re.search("does not support|Cannot use ReduceOp|no support for", str(refusal)):
-            raise cannot_simulate(f"this use of NCCL's {name}(), which Gloo lacks") from refusal
-        raise
-    if is_average:
-        return _divided(work, list(tensors_in(args[0])), group.size())
+    with torch._C.DisableTorchFunction():
+        tensors = list(tensors_in([*args, *kwargs.values()]))
+        is_nccl = _is_gpu_only(group) or (_has_nccl(group) and any(tag_of(tensor).on_gpu for tensor in tensors))
+        is_plain = not any(tensor.is_meta or _has_own_dispatch(tensor) for tensor in tensors)
+        call = calls.read(kind, group, (*args, *kwargs.values())) if is_nccl and is_plain else None
+    if call is None:
+        _refuse_cpu(group, tensors, f"an NCCL group's {kind}() is given a CPU tensor", refusals.MAKE_ON_GPU)
+        return method(group, *args, **kwargs)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        refusals.check_devices(call)
+        refusals.check(call)
+        # Only two ranks take part in a send, so the others' notes would say nothing.
+        claimed = [] if kind in calls.POINT_TO_POINT else call.inputs or call.outputs
+        with torch.no_grad(), shared_gpus.claim(group, claimed) as must_wait:
+            work = transport.carry(group._get_backend(CPU), call)
+            if must_wait:
+                work.wait()
     _batches.get(group, []).append(work)
     return work
 
 
-def _divided(work: Any, totals: list[torch.Tensor], count: int) -> Any:
-    work.wait()
-    for total in totals:
-        total.data.div_(count, rounding_mode=None if total.is_floating_point() else "trunc")
-    return _finished(totals)  # Waiting on Gloo's own work a second time would write the sums again.
-
-
-def _finished(results: list[torch.Tensor]) -> Any:
-    done: torch.futures.Future[list[torch.Tensor]] = torch.futures.Future()
-    done.set_result(results)
-    return torch._C._distributed_c10d._create_work_from_future(done)  # type: ignore[attr-defined]
+def _has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return type(tensor) not in PLAIN_TYPES and torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)

@@ -1,0 +1,1 @@
+"""What an NCCL group does with a collective: its refusals, and the Gloo calls that give its result."""
