@@ -87,7 +87,7 @@ def run_file(program: Program, given: GpuDefault) -> None:
     named = {entry for entry in schedule.entries if not entry.in_module and ("", entry.name) in summary.callees}
     called = {entry for entry in schedule.entries if entry.function and program.was_called(entry.function)}
     superseded = frozenset(entry.number for entry in named | called)
-    settled = {entry for entry in called if entry.function in program.settled}
+    settled = {entry for entry in called if entry.function and program.settled.get(entry.function)}
     settled |= named if purposes.is_script(top) else set()
     outside = frozenset(name for owner, name in summary.stores if owner)
     top.emit(FileRead(process.has_gpu(top), superseded, frozenset(entry.number for entry in settled), outside))
@@ -144,7 +144,7 @@ def _run_definitions(m: Machine, start: int, schedule: _Schedule) -> None:
 def _is_covered(m: Machine, function: Function) -> bool:
     """Whether its calls have shown all that a run with symbolic inputs would."""
     site = calls.identity(function)
-    return m.program.was_called(site) and (site in m.program.settled or not relevance.may_miss_a_device(function))
+    return m.program.was_called(site) and (m.program.settled.get(site) or not relevance.may_miss_a_device(function))
 
 
 def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int | None, schedule: _Schedule) -> Entry:

@@ -12,7 +12,8 @@ LISTS = words("Sequential ModuleList ParameterList")
 DICTS = words("ModuleDict ParameterDict")
 WRAPPERS = {"DataParallel": "module.", "DistributedDataParallel": "module.", "OptimizedModule": "_orig_mod."}
 KNOWN = frozenset(
-    {"Module", *WEIGHTED, *SWITCHED, *STACKS, *STATELESS, *LOSSES, *LISTS, *DICTS, *WRAPPERS} - {"OptimizedModule"}
+    {"Module", "CTCLoss", *WEIGHTED, *SWITCHED, *STACKS, *STATELESS, *LOSSES, *LISTS, *DICTS, *WRAPPERS}
+    - {"OptimizedModule"}
 )
 WEIGHT_ATTRIBUTES = words(
     "weight bias running_mean running_var in_proj_weight in_proj_bias weight_ih_l0 weight_hh_l0 weight_ih weight_hh"

@@ -66,7 +66,7 @@ def _adopted(run: Run, event: StateAdopted) -> Diagnostic | None:
             "stored without a move",
             related,
             "move it to the device of what it replaces, or copy into that with `copy_`",
-            cause=point.site,
+            cause=point.site if is_loaded else point.entry.function,  # One warning for each method.
             severity="error" if is_loaded else "warning",
         )
     return None

@@ -112,11 +112,15 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
 
 def _dropped(run: Run, event: SettingDropped) -> Diagnostic | None:
     point = event.point
-    if event.setting.role is not roles.DEVICE or point.site.path != run.path or not run.happens(run.reach(point)):
+    if (
+        (event.setting and event.setting.role is not roles.DEVICE)
+        or point.site.path != run.path
+        or not run.happens(run.reach(point))
+    ):
         return None
-    message = f"`self.{event.attribute}` is not passed to the new `{event.callee}`, which falls back to its default"
+    message = f"`{event.available}` is not passed to {event.callee}, which falls back to its default"
     related = [(event.parameter, "this default is used")]
-    remedy = f"pass `{event.parameter_name}=self.{event.attribute}`"
+    remedy = f"pass `{event.parameter_name}={event.available}`"
     return run.report("DVL020", message, point, "the two devices can differ", related, remedy, cause=point.site)
 
 

@@ -27,7 +27,9 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
         for _, one in tensors_in(event.result.tensor):
             if _on_gpu(run, event, one) != FALSE:
                 following.setdefault(event.slot, (event.point.site, one))
-    filled = {event.made: event.site for event in run.events(Filled)}
+    filled: dict[Site | None, list[Filled]] = {}
+    for fill in run.events(Filled):
+        filled.setdefault(fill.made, []).append(fill)
     excused = run.explained | {event.made for event in run.events(Handled)}
     for event in run.events(Returned):
         for when, stray in cpu_alternatives(run, event.point, event.result):
@@ -39,8 +41,9 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
             has_input = _has_gpu_input(run, event, when)
             # The device of a module, or a chosen one, is at hand whatever the input is.
             is_at_hand = symbol_kind(other.device) != "input" and run.happens(when, _on_gpu(run, event, other))
-            if origin.made in filled and has_input:
-                yield _report(run, event, stray, (filled[origin.made], "filled from the input here"))
+            fills = (one for one in filled.get(origin.made, ()) if run.happens(when, _on_gpu(run, event, one.source)))
+            if (source := next(fills, None)) is not None:
+                yield _report(run, event, stray, (source.site, f"filled from {device_text(source.source.device)} here"))
             elif site != event.point.site and (has_input or is_at_hand):
                 yield _report(run, event, stray, (site, f"this result is on {device_text(other.device)}"))
             elif event.through_host and stray.rank != 0 and has_input:

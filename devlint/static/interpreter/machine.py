@@ -41,7 +41,7 @@ class Program:
         self.credit = 0
         self.definitions: list[Function | Class] = []  # Of the checked file, waiting to be entries.
         self.runs: dict[Site, int] = {}  # How often each function has been called.
-        self.settled: set[Site] = set()  # Functions whose real callers show where their arguments are.
+        self.settled: dict[Site, bool] = {}  # Whether all of a function's real calls show where its arguments are.
         self.only_as_part: set[Site] = set()  # Methods that have run only on a part of the class under check.
         self.sees_registries = False  # What the imports register has been defined.
         self.has_registry = False

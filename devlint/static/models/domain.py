@@ -69,15 +69,20 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
         value = frame.cells[param.name]
         if type(value) is Unknown and not value.role and param.annotation is not None and value in call.args:
             value.role = signatures.role_of(m, function, param.annotation)
+        if call.open_keywords and param.name == "device" and value not in call.values() and param.default is not None:
+            frame.cells[param.name] = devices.UNKNOWN_DEVICE  # A `**` that may hold one shows no GPU.
     is_placed = any(one.kind in ("cpu", "cuda") for value in call.values() for one in devices_of(value))
-    if not m.entry or is_placed or any(caller.node.name == "__init__" for caller in m.active):
-        m.program.settled.add(calls.identity(function))
+    settles = not m.entry or is_placed or any(caller.node.name == "__init__" for caller in m.active)
+    site = calls.identity(function)
+    m.program.settled[site] = settles and m.program.settled.get(site, True)
     results.note_call(m, frame, function.node)
     for param in defaulted:
         if signatures.is_command(function):
             frame.cells[param.name] = Unknown("option", param.name)
         elif param.name == "device":
             defaults.note_default(m, frame, function, call, param)
+        elif isinstance(frame.cells[param.name], bool):
+            defaults.note_dropped_flag(m, frame, call, param)
         if function.node.name == "__init__":
             defaults.note_dropped_setting(m, frame, call, param)
 

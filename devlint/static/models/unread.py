@@ -99,7 +99,7 @@ def call_named(m: Machine, name: str, arguments: Call) -> Value:
         followers.meet_on_gpus(m, name, operands, arguments.site)
         if not guessed(m, guesses.HOST_DEVICE, name):
             followers.suppose(result, operands, arguments.site)
-            followers.meet_new_tensors(m, name, operands, arguments.site)
+            followers.meet_new_tensors(m, name, [] if guesses.is_class(name) else operands, arguments.site)
     # Options, numbers and strings have no device, so a test of them alone is about one only if its name says so.
     given = _given(arguments) if guesses.fits(guesses.PREDICATE, name) else []
     if given and (guessed(m, guesses.ABOUT_DEVICES, name) or not all(_has_no_device(m, one) for one in given)):

@@ -78,6 +78,7 @@ class HostUse(NamedTuple):
     kind: Literal["numpy", "converted", "lengths", "rng", "pin", "legacy"]
     operation: str
     operand: Operand
+    beside_cpu: bool = False  # The same function takes care to bring something else to the CPU.
 
 
 class Collective(NamedTuple):
@@ -213,14 +214,14 @@ class DeviceDefaulted(NamedTuple):
 
 
 class SettingDropped(NamedTuple):
-    """An object builds another of its class, and leaves one of its own settings to the default."""
+    """Code has a setting that says where to work, and leaves the callee's parameter for it to its default."""
 
     point: Point
     callee: str
     parameter: Site
     parameter_name: str
-    attribute: str
-    setting: Unknown  # Use may yet show it to be a device.
+    available: str  # How the caller names it.
+    setting: Unknown | None  # Use may yet show it to be a device. None for a flag.
 
 
 class VisibleDevicesSet(NamedTuple):
@@ -396,6 +397,7 @@ class Filled(NamedTuple):
 
     site: Site
     made: Site | None
+    source: Tensor
 
 
 class Handled(NamedTuple):

@@ -28,9 +28,8 @@ def note_default(m: Machine, frame: Frame, function: Function, call: Call, param
         return
     value = frame.cells[param.name]
     where = Site(frame.unit.path, param.id)
-    name = function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
     parsed = None if value in (None, "") else devices.parse(m, value)
-    event = DeviceDefaulted(point(m, call.site), name, where, param.name, parsed, available, device)
+    event = DeviceDefaulted(point(m, call.site), _name_of(function), where, param.name, parsed, available, device)
     is_lost = (available == "device" and _ignores_its_device(m)) or _is_recursion(m, function)
     m.emit(event._replace(is_lost=is_lost or _keeps_its_device(m, function, available, value)))
     # A function that could see the file's `device`, and hides it behind "cpu", means its own models to stay there.
@@ -157,7 +156,27 @@ def note_dropped_setting(m: Machine, frame: Frame, call: Call, param: ir.Param) 
         is_setting = isinstance(value, Unknown) and value.site == Site(frame.unit.path, param.id)
         if is_setting and own.cls is not None and guessed(m, guesses.DEVICE, param.name):
             where = Site(frame.unit.path, param.id)
-            m.emit(SettingDropped(point(m, call.site), own.cls.node.name, where, param.name, str(name), value))
+            m.emit(
+                SettingDropped(
+                    point(m, call.site), f"the new `{own.cls.node.name}`", where, param.name, f"self.{name}", value
+                )
+            )
+
+
+def note_dropped_flag(m: Machine, frame: Frame, call: Call, param: ir.Param) -> None:
+    """A function is told whether to use a GPU, and does not tell the one that it calls."""
+    caller = _outside_comprehensions(m.frame)
+    own = caller.cells.get(param.name) if caller.function is not None and frame.function is not None else None
+    if isinstance(own, Unknown) and own not in call.values() and guessed(m, guesses.USES_GPU, own.name):
+        assert frame.function is not None
+        where = Site(frame.unit.path, param.id)
+        m.emit(
+            SettingDropped(point(m, call.site), f"`{_name_of(frame.function)}`", where, param.name, param.name, None)
+        )
+
+
+def _name_of(function: Function) -> str:
+    return function.owner.node.name if function.owner and function.node.name == "__init__" else function.node.name
 
 
 def _has_device_property(m: Machine, module: Module) -> bool:

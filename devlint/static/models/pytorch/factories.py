@@ -40,7 +40,8 @@ def _size(call: Call) -> Any:
         return "empty" if not values else "one" if len(values) == 1 and is_number(values[0]) else "several"
     if name not in operations.SIZED_FACTORIES:
         return ""
-    return "empty" if first == 0 else "one" if call.args == [1] else ""
+    size = first.values() if isinstance(first, Seq) and first.contents[1] else call.args
+    return "empty" if size[:1] == [0] else "one" if size == [1] else ""
 
 
 def make(m: Machine, call: Call, rank: Rank, dtype: Any = "", like: Value = None, how: Any = "factory") -> Value:
@@ -138,7 +139,10 @@ def _from_data(m: Machine, call: Call) -> Value:
                 like = SOME_TENSOR
         if isinstance(data, Seq) and data.contents[0] and all(may_be_on_gpu(one) for one in data.values()):
             m.emit(MadeOfTensors(call.site), even_if_expected=True)
-        return make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
+        made = make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
+        if isinstance(data, Seq):
+            tensors.note_filled(m, made, data, call.site)
+        return made
 
     return m.each(call.get(0, "data"), convert)
 

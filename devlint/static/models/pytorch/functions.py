@@ -62,7 +62,8 @@ def _operands(m: Machine, call: Call, name: str, operation: Operation) -> list[O
     given += [(key, one, call.node_of(None, key)) for key, one in call.keywords.items()]
     operands = []
     for slot, value, node in given:
-        if slot not in operation.operands:
+        is_placeholder = slot != 0 and isinstance(value, Tensor) and value.origin.size == "empty"
+        if slot not in operation.operands or is_placeholder:  # That stands for an argument which is not used.
             continue
         if isinstance(value, Seq) and name == "einsum":
             operands += [Operand(tensors.view(m, one), None, "scalar") for one in value.values()]

@@ -8,7 +8,7 @@ from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Api, Choice, Value, alternatives, among
 from devlint.static.models.pytorch import tensors
 from devlint.static.trace import roles
-from devlint.static.trace.events import Filled, Operand
+from devlint.static.trace.events import Operand
 from devlint.static.trace.values import SOME, Array, Parameter, Rank, Tensor
 
 
@@ -81,9 +81,7 @@ def store(m: Machine, owner: Value, key: Value, value: Value, node: ir.Subscript
     """With slices and integers this is a copy, which may cross devices. With a tensor index it may not."""
     if node is None or not applies(owner, key):
         return False
-    for made in tensors.made_on_cpu(m, owner):
-        if any(one.device.kind == "symbolic" for one in among(tensors.view(m, value), Tensor)):
-            m.emit(Filled(m.site(node), made))
+    tensors.note_filled(m, owner, value, m.site(node))
     indices = [one for one, _ in _parts(key, node.key)]
     if any(all(_selects(one) for _, one in alternatives(index)) for index in indices):
         target = Operand(tensors.view(m, owner), node.value)

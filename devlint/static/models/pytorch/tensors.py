@@ -7,7 +7,7 @@ from typing import Any
 
 from devlint.static import ir
 from devlint.static.diagnostic import Site
-from devlint.static.interpreter import facts
+from devlint.static.interpreter import facts, syntax
 from devlint.static.interpreter.conditions import FALSE, FLAG, Condition
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -15,7 +15,7 @@ from devlint.static.interpreter.values import Alternatives, Choice, Value, alter
 from devlint.static.models.pytorch import process
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
-from devlint.static.trace.events import EarlyRead, Handled, HostUse, LeafUsed, Meeting, Operand
+from devlint.static.trace.events import EarlyRead, Filled, Handled, HostUse, LeafUsed, Meeting, Operand
 from devlint.static.trace.evidence import IS_TENSOR, about, is_on_default, is_tensor, learn
 from devlint.static.trace.values import (
     SOME,
@@ -216,6 +216,23 @@ def made_on_cpu(m: Machine, seen: Value) -> list[Site | None]:
     return [one.origin.made for one in among(seen, Tensor) if one.origin.how == "factory"] if m.entry else []
 
 
+def note_filled(m: Machine, target: Value, source: Value, site: Site, depth: int = 2) -> None:
+    """`source`, or what this nest of lists holds, is copied into `target`."""
+    if isinstance(source, Seq):
+        for part in source.values() if depth else ():
+            note_filled(m, target, part, site, depth - 1)
+        return
+    for made in made_on_cpu(m, target):
+        for one in among(view(m, source), Tensor):
+            if one.device.kind == "symbolic" and not _brings_to_cpu(m):
+                m.emit(Filled(site, made, one))
+
+
+def _brings_to_cpu(m: Machine) -> bool:
+    """Whether the running function calls `.cpu()`, and so knows of GPUs and wants results on the host."""
+    return bool(m.active) and "cpu" in syntax.summarise(m.active[-1].node.body).calls
+
+
 def note_handled(m: Machine, seen: Value) -> None:
     for made in made_on_cpu(m, seen):
         m.emit(Handled(made), even_if_expected=True)
@@ -275,7 +292,11 @@ def on_host(
     note_handled(m, seen)
     found = among(seen, Tensor)
     if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
-        m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested)))
+        is_sure = kind == "numpy" or (kind == "converted" and isinstance(value, Tensor))  # An unknown may be an array.
+        beside_cpu = is_sure and _brings_to_cpu(m)
+        m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested), beside_cpu))
+        if beside_cpu:
+            return
     for tensor in found:
         # The author takes this input to be on the CPU, so it is no evidence against other CPU tensors.
         if tensor.origin.how == "input" and isinstance(tensor.device.which, Unknown) and tensor.grad != "detached":
