@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Sequence
 from types import CodeType
 
+from devlint.knowledge.torch_api.operations import LEGACY_TYPES
 from devlint.live.frames import Place, Site, node_at, statements_at
 
 _MOVES = {"to", "cuda", "cpu", "type", "type_as"}
@@ -38,6 +39,12 @@ def spells_gpu(sites: Sequence[Site], index: int) -> bool:
     """Whether the GPU's number stands in the call itself, and so is no option."""
     devices = [each for site in sites[:1] for each in _devices_given(site)]
     return any(isinstance(each, ast.Constant) and each.value in (index, f"cuda:{index}") for each in devices)
+
+
+def takes_no_device(sites: Sequence[Site]) -> bool:
+    """Whether the call is that of a legacy constructor, such as `torch.FloatTensor(...)`."""
+    functions = [call.func for site in sites[:1] for call in _calls_at(site)[:1]]
+    return any(getattr(each, "attr", getattr(each, "id", "")) in (*LEGACY_TYPES, "Tensor") for each in functions)
 
 
 def defaults_its_device(sites: Sequence[Site]) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,14 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adagrad, Optimizer
 
-from devlint.live import calls
-from devlint.live.frames import Place, Site
-from devlint.live.holdings import Holding, tensors_of
+from devlint.live import calls, spelling
+from devlint.live.frames import Place, Site, Stop
+from devlint.live.holdings import Holding, running, tensors_of
 from devlint.live.origin import How, Origin
 
+# `{device}` stands for the device, as the program can spell it there.
 _WITHOUT_DEVICE = {
-    How.DEFAULT: "say where it belongs when you make it, with device=other.device or other.new_zeros(...)",
-    How.NUMPY: "a tensor made from a NumPy array is on the CPU: move it with .to(other.device)",
+    How.DEFAULT: "say where it belongs when you make it, with device={device}",
+    How.NUMPY: "a tensor made from a NumPy array is on the CPU: move it with .to({device})",
     How.CPU_TYPE: "a type such as torch.FloatTensor names the CPU as well as a dtype: use .float() or .to(dtype)",
 }
 
@@ -43,6 +45,7 @@ class Operand(NamedTuple):
     dropped: Placement | None = None  # A moved copy of it, which the program threw away.
     was_split: bool = False  # Its model was on several devices until the move that is its origin.
     was_exposed: bool = False  # Its optimizer's `state_dict()` has been called.
+    expression: str = ""  # The part of a running statement that gave it, if no variable holds it.
 
     @property
     def on_gpu(self) -> bool:
@@ -68,6 +71,7 @@ class Scene(NamedTuple):
     locate: Callable[[Tensor], Placement]
     in_replica: bool = False
     wanted: torch.device | None = None  # Where the operation is known to belong.
+    stack: Sequence[Stop] = ()
 
 
 class StateStory(NamedTuple):
@@ -84,6 +88,7 @@ class Diagnosis(NamedTuple):
     advice: str
     events: tuple[tuple[str, Origin], ...] = ()
     root: Place | str | None = None  # What makes it the same bug as another, if not the operand's own origin.
+    edit: Sequence[Site] = ()  # Where the advice is to be applied, if that is not the operand's origin.
 
 
 def diagnose(scene: Scene) -> tuple[Diagnosis, Operand, Operand]:
@@ -98,9 +103,40 @@ def diagnose(scene: Scene) -> tuple[Diagnosis, Operand, Operand]:
             if diagnosis := pattern(operand, other, scene):
                 return diagnosis, operand, other
     operand, other = pairs[0]
-    name = f"`{operand.holding.name}`" if operand.holding.name and not operand.is_derived else "the tensor"
-    advice = f"move {name} to {other.device} with .to(device), or keep both operands on {operand.device}"
-    return Diagnosis("DVL011", advice), operand, other
+    return _general(operand, other, scene), operand, other
+
+
+def _general(operand: Operand, other: Operand, scene: Scene) -> Diagnosis:
+    if operand.is_registered:  # A weight is not moved by itself, and nothing shows which module should be.
+        return Diagnosis("DVL011", "")
+    is_fresh = operand.origin is not None and operand.how is How.DEFAULT and not operand.origin.in_layer
+    if is_fresh and _device_at(operand.sites, other, scene):
+        return Diagnosis("DVL011", _advice_without_device(operand, other, scene))
+    name = operand.expression or ("" if operand.is_derived else operand.holding.name)
+    own = [stop for stop in scene.stack if stop.author == "user"]
+    # A model's input is moved by the code that calls the model.
+    outside = [stop for stop in own if not running([stop], nn.Module)][:1]
+    given = spelling.tensor_at([stop.site for stop in outside], own, lambda tensor: tensor is operand.holding.value)
+    name, uses = (given, outside) if given and not operand.is_derived else (name, own[:1])
+    device = _device_at([stop.site for stop in uses], other, scene)
+    advice = f"move {f'`{name}`' if name else 'the tensor'} to {other.device} with .to({device})"
+    is_at_use = bool(device) or operand.how in (*_WITHOUT_DEVICE, How.BATCHED)
+    return Diagnosis("DVL011", advice, edit=tuple(stop.site for stop in uses) if is_at_use else ())
+
+
+def _device_at(sites: Sequence[Site], other: Operand, scene: Scene) -> str:
+    """How the first of these lines can spell the device that `other` is on. Empty if it has no name for it."""
+    name = spelling.tensor_at(sites, scene.stack, lambda tensor: scene.locate(tensor).device == other.device)
+    return name and f"{name}.device"
+
+
+def _advice_without_device(operand: Operand, other: Operand, scene: Scene) -> str:
+    assert operand.how is not None
+    if operand.how is How.DEFAULT and calls.takes_no_device(operand.sites):
+        template = "a constructor such as torch.Tensor(...) makes it on the CPU: move it with .to({device})"
+    else:
+        template = _WITHOUT_DEVICE[operand.how]
+    return template.format(device=_device_at(operand.sites, other, scene) or "...")
 
 
 def stranded_state(optimizer: Optimizer, state: Tensor, story: StateStory) -> Diagnosis:
@@ -126,7 +162,12 @@ def dropped_move(operand: Operand) -> Diagnosis | None:
     if operand.dropped is None or operand.dropped.origin is None:
         return None
     advice = "moving a tensor returns a copy and leaves the tensor as it was: assign the result"
-    return Diagnosis("DVL014", advice, (("moved, but the result is dropped", operand.dropped.origin),))
+    return Diagnosis(
+        "DVL014",
+        advice,
+        (("moved, but the result is dropped", operand.dropped.origin),),
+        edit=operand.dropped.origin.sites,
+    )
 
 
 def _is_as_built(optimizer: Optimizer, state: Tensor) -> bool:
@@ -151,7 +192,23 @@ def _optimizer_state(operand: Operand, other: Operand, scene: Scene) -> Diagnosi
         return None
     story = StateStory(operand.how is How.STATE_LOADED, operand.how is How.MOVED, operand.was_exposed)
     name = operand.holding.name.partition("[")[0].removesuffix(".state")
-    return stranded_state(optimizer, operand.holding.value, story)._replace(root=f"{type(optimizer).__name__} {name}")
+    root = f"{type(optimizer).__name__} {name}"
+    if not story.overwritten and _is_alone(operand.holding.value, optimizer, other.device, scene):
+        # As a step count is, when `fused` is set later. The model was moved in time.
+        advice = "the rest of its state is in place: call devlint.move_optimizer(opt) just before the step"
+        return Diagnosis("DVL004", advice, root=root)
+    diagnosis = stranded_state(optimizer, operand.holding.value, story)
+    # Unless the state itself was moved, the line at fault is the one that took its parameters away.
+    if other.origin is not None and other.how is How.MODULE_MOVED and not story.overwritten:
+        diagnosis = diagnosis._replace(events=(("but its model is moved", other.origin),), edit=other.sites)
+    return diagnosis._replace(root=root)
+
+
+def _is_alone(stray: Tensor, optimizer: Optimizer, device: torch.device, scene: Scene) -> bool:
+    """Whether the other state of the same parameter is on this device."""
+    states = (state.values() for state in optimizer.state.values() if isinstance(state, dict))
+    kept = next((values for values in states if any(value is stray for value in values)), ())
+    return {scene.locate(each).device for each in kept if isinstance(each, Tensor) and each is not stray} == {device}
 
 
 def _dropped_move(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -178,12 +235,34 @@ def _left_behind(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | 
     moved = next((placement for placement in placements if placement.device == other.device), None)
     if moved is None and placements:
         return None
-    if modules[-1] is holder:
-        advice = "`.to()` moves only parameters and buffers: use register_buffer(), or make the tensor where it is used"
-    else:
-        advice = "`.to()` does not look inside lists, dicts or plain objects: use nn.ModuleList or nn.ModuleDict"
     events = (("but its module is placed", moved.origin),) if moved and moved.origin else ()
-    return Diagnosis("DVL013", advice, events, f"{type(holder).__name__}.{operand.holding.attribute}")
+    return Diagnosis(
+        "DVL013", _how_to_register(operand.holding), events, f"{type(holder).__name__}.{operand.holding.attribute}"
+    )
+
+
+def _how_to_register(holding: Holding) -> str:
+    container, is_layer = holding.hidden_in, holding.modules[-1] is not holding.left_by
+    if container is None and is_layer:
+        return "`.to()` reaches only registered submodules: assign the layer as an ordinary attribute"
+    if container is None:
+        way = (
+            "make it an nn.Parameter"
+            if holding.value.requires_grad and holding.value.is_leaf
+            else "use register_buffer()"
+        )
+        return f"`.to()` moves only parameters and buffers: {way}, or make the tensor where it is used"
+    if not issubclass(container, list | tuple | dict | deque):
+        kind = container.__name__
+        return (
+            f"{kind} is no nn.Module, so `.to()` does not look inside it: make it one, or move what it holds yourself"
+        )
+    shape = "Dict" if issubclass(container, dict) else "List"
+    if is_layer or isinstance(holding.value, nn.Parameter):
+        way = f"use nn.{'Module' if is_layer else 'Parameter'}{shape}"
+    else:
+        way = "give each tensor to register_buffer(), or move it where it is used"
+    return f"`.to()` does not look inside a {container.__name__}: {way}"
 
 
 def _model_moved_away(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -209,10 +288,11 @@ def _wrong_gpu(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | No
     if operand.origin is None or not (operand.on_gpu and other.on_gpu) or operand.is_registered:
         return None
     is_first = operand.device.index == 0 and operand.how in (How.NAMED, How.MOVED)
+    device = _device_at(operand.sites, other, scene) or "the other operand's device"
     if operand.origin.assumed_gpu:
-        advice = f'"cuda" with no index means the current GPU, here {operand.device}: use the other operand\'s device'
+        advice = f'"cuda" with no index means the current GPU, here {operand.device}: use {device}'
     elif is_first:
-        advice = f"the work is on {other.device}, not on GPU 0: use the other operand's device"
+        advice = f"the work is on {other.device}, not on GPU 0: use {device}"
     else:
         return None
     # The rule is about a fixed GPU beside a chosen one. Two that are both written out merely differ.
@@ -244,7 +324,9 @@ def _made_without_device(operand: Operand, other: Operand, scene: Scene) -> Diag
         return None
     methods = (vars(base).get(function.co_name) for module in scene.running_modules for base in type(module).__mro__)
     in_module = any(getattr(inspect.unwrap(method), "__code__", None) is function for method in methods if method)
-    return Diagnosis("DVL012", _WITHOUT_DEVICE[operand.origin.how]) if in_module or not other.is_registered else None
+    if other.is_registered and not in_module:
+        return None
+    return Diagnosis("DVL012", _advice_without_device(operand, other, scene))
 
 
 def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
@@ -253,8 +335,13 @@ def _model_not_moved(operand: Operand, other: Operand, scene: Scene) -> Diagnosi
     for module in operand.holding.modules:
         placements = [scene.locate(tensor) for tensor in tensors_of(module)]
         if placements and all(placement.device == operand.device for placement in placements):
-            advice = f"move the {type(module).__name__} with .to(device)"
-            if module is not operand.holding.modules[0]:
+            kind = type(module).__name__
+            advice = f"move the {kind} to {other.device} with .to()"
+            if operand.how is How.LOADED:
+                advice = f"the {kind} has its tensors where they were loaded: move it afterwards, or set map_location"
+            elif operand.how is How.MODULE_MOVED:
+                advice = f"the {kind} was last moved to {operand.device}: move it to {other.device} before this use"
+            elif module is not operand.holding.modules[0]:
                 advice += ", or add it to its parent before the parent is moved"
             # Each layer fails on a line of its own, but they all share the first one's origin.
             return Diagnosis("DVL011", advice, root=_first_place(placements[0].origin) or type(module).__name__)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from devlint.knowledge.catalog import Severity
-from devlint.live.frames import Place
+from devlint.live.frames import Place, author
 from devlint.text import harmless, table
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Finding:
 
     code: str
     summary: str  # `{count}` stands for the number of offenders, and `{one|many}` for the wording that fits it.
-    help: str
+    help: str  # Empty where no advice fits.
     offenders: Sequence[Offender] = ()
     trail: Sequence[Event] = ()
     severity: Severity = "error"
@@ -64,6 +64,9 @@ class Finding:
     # Only the simulator is there when an operation fails, and can fill these in.
     stack: Sequence[Place] = ()  # The user's failing line, then its callers.
     failed_in: Place | None = None  # A library's line below those.
+    to_edit: Place | None = (
+        None  # For a mismatch: the line in the misplaced operand's trail to change, or the failing one.
+    )
     root: str = ""  # What all the failures that this bug causes have in common.
     passed_over: bool = False  # The program went on, under keep_going.
 
@@ -93,7 +96,8 @@ class Finding:
 
     @property
     def report(self) -> str:
-        blocks = [*(_failure(self) if self.stack else _listing(self)), _rows(self.trail), [f"help: {self.help}"]]
+        blocks = [*(_failure(self) if self.stack else _listing(self)), _rows(self.trail)]
+        blocks.append([f"help: {self.help}"] if self.help else [])
         return "\n\n".join("\n".join(map(harmless, block)) for block in blocks if block)
 
     def __str__(self) -> str:
@@ -108,8 +112,10 @@ class Finding:
 
         raw = cls(**fields)
         offenders = [Offender(*row)._replace(trail=events(row[-1])) for row in raw.offenders]
-        stack, failed_in = [Place(*row) for row in raw.stack], raw.failed_in and Place(*raw.failed_in)
-        return replace(raw, offenders=offenders, trail=events(raw.trail), stack=stack, failed_in=failed_in)
+        stack = [Place(*row) for row in raw.stack]
+        failed_in, to_edit = (row and Place(*row) for row in (raw.failed_in, raw.to_edit))
+        trail = events(raw.trail)
+        return replace(raw, offenders=offenders, trail=trail, stack=stack, failed_in=failed_in, to_edit=to_edit)
 
 
 class Operand(NamedTuple):
@@ -140,13 +146,30 @@ def _listing(finding: Finding) -> list[list[str]]:
 
 
 def _failure(finding: Finding) -> list[list[str]]:
-    """The simulator's form: the failing line, then the history of each operand."""
-    calls = [Event("called from" if index else "-->", place) for index, place in enumerate(finding.stack)]
-    # A table of its own, since a library's long path would push the user's source off the screen.
-    library = _rows([Event("failed in", finding.failed_in)])
-    operands = [[f"  {offender.describe()}", *_rows(offender.trail, "    ")] for offender in finding.offenders]
-    return [[f"{finding.severity}[{finding.code}]: {finding.message}", *_rows(calls), *library], *operands]
+    """The simulator's form. The arrow marks the line to edit."""
+    headline = f"{finding.severity}[{finding.code}]: {finding.message}"
+    first = "fails at" if finding.to_edit else "-->"
+    calls = [Event("called from" if index else first, place) for index, place in enumerate(finding.stack)]
+    library = [Event("failed in", finding.failed_in)]
+    if finding.to_edit is None:
+        operands = [[f"  {offender.describe()}", *_rows(offender.trail, "    ")] for offender in finding.offenders]
+        return [[headline, *_rows(calls), *_rows(library)], *operands]
+    misplaced, *others = sorted(finding.offenders, key=lambda offender: offender.device == offender.expected)
+    story = [*misplaced.trail, calls[0], *(Event(f"  {label}", place) for label, place in calls[1:])]
+    marked = [event for event in story if event.place == finding.to_edit]
+    edit = calls[0] if calls[0] in marked else marked[0]
+    story = [Event(f"{'-->' if event is edit else '   '} {event.label}", event.place) for event in story]
+    lines = [_one_line(other) for other in others]
+    return [[headline, *_rows(story), *_rows(library, "      ")], lines]
+
+
+def _one_line(offender: Offender) -> str:
+    history = [Event(f"{offender.describe()}, {label}", place) for label, place in offender.trail]
+    return next(iter(_rows(history)), f"  {offender.describe()}")
 
 
 def _rows(events: Iterable[Event], indent: str = "  ") -> list[str]:
-    return table([(label, str(place), place.source()) for label, place in events if place], indent)
+    rows = [(label, place) for label, place in events if place]
+    # A library's long path must not push the user's source off the screen.
+    width = max((len(str(place)) for _, place in rows if author(place.filename) != "library"), default=0)
+    return table([(label, f"{place!s:{width}}  {place.source()}") for label, place in rows], indent)

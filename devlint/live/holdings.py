@@ -31,6 +31,7 @@ class Holding(NamedTuple):
     modules: tuple[nn.Module, ...] = ()  # Those on the way, outermost first.
     optimizer: Optimizer | None = None  # Set if the value is in its `state`.
     left_by: nn.Module | None = None  # A module that holds it where `.to()` does not look.
+    hidden_in: type | None = None  # The first list, dict or plain object between that module and the value.
 
     # Modules and optimizers may define __len__, so they are never tested for truth.
 
@@ -132,7 +133,7 @@ class Holdings:
     def _add_optimizer(self, holding: Holding) -> None:
         attributes = dict(vars(holding.value))
         attributes.pop("param_groups", None)
-        kept = holding._replace(optimizer=holding.value, modules=(), left_by=None)
+        kept = holding._replace(optimizer=holding.value, modules=(), left_by=None, hidden_in=None)
         states = attributes.pop("state", None)
         for position, (parameter, state) in enumerate(list(states.items()) if _is(states, dict) else []):
             owner = self._holdings.get(id(parameter))
@@ -164,6 +165,8 @@ def _weight(holding: Holding) -> int:
 
 def _parts(holding: Holding) -> Iterator[Holding]:
     name, value = holding.name, holding.value
+    if holding.left_by is not None and holding.hidden_in is None and not _is(value, nn.Module):
+        holding = holding._replace(hidden_in=type(value))
     if _is(value, dict):
         for key, item in list(islice(dict.items(value), _MOST_ITEMS)):
             yield holding._replace(name=f"{name}[{key!r}]" if _is(key, str | int) else f"{name}[...]", value=item)

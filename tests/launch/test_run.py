@@ -49,7 +49,7 @@ def test_keep_going_lists_each_bug_once_and_max_steps_ends_cleanly(run):
     result = run("--simulate 2 --keep-going --max-steps 3 --ignore gpu-tensor-on-host", source)
     assert result.stdout.splitlines() == ["stepped"] * 3 + ["cleaned up"]
     assert result.stderr.startswith("devlint: simulating 2 GPUs on the CPU. Existing files are left as they are.\n")
-    assert re.findall(r"^error\[.*\n +--> +(main.py:\d+)", result.stderr, re.M) == ["main.py:15", "main.py:16"]
+    assert re.findall(r"fails at +(main.py:\d+)", result.stderr, re.M) == ["main.py:15", "main.py:16"]
     assert re.findall(r"^devlint\.[\w.]+: (DVL\d+)", result.stderr, re.M) == ["DVL002", "DVL010", "DVL001"]
     assert closing(result) == (
         "devlint: found 3 device errors and 2 warnings in 3 steps, 1 save and 1 load. Stopped by --max-steps 3."
@@ -80,7 +80,7 @@ def test_errors_in_threads_and_workers_are_reported_and_fail_the_run(run):
         next(iter(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=collate, multiprocessing_context="fork")))
     """
     result = run("--simulate 1", source, files=FILES)
-    assert re.findall(r"^ +--> +main.py:(\d+)", result.stderr, re.M) == ["5", "7", "9", "15"]
+    assert re.findall(r"^ +-->[a-z ]+main.py:(\d+)", result.stderr, re.M) == ["5", "7", "9", "15"]
     assert closing(result) == (
         "devlint: found 4 device errors in 2 steps, 0 saves and 0 loads across 2 processes. "
         "The program caught 1 device error."
@@ -221,7 +221,7 @@ def test_a_bug_on_every_rank_is_one_finding(run, launcher):
 @pytest.mark.preloaded
 def test_an_error_in_a_rank_is_reported(run, launcher):
     result = run(f"--simulate 2 {launcher}", RANKS, env={"OFFSET_ON": "cuda:0"})
-    assert re.findall(r"--> +(main.py:\d+)", result.stderr) == ["main.py:8"]
+    assert re.findall(r"fails at +(main.py:\d+)", result.stderr) == ["main.py:8"]
     assert "found 1 device error" in closing(result)
     assert result.returncode == 1
 

@@ -57,7 +57,7 @@ def tools_that_differ(case, error, warnings):
     simulator = re.search(r"error\[(DVL\d{3})\]|$", error)[1]
     guard = next((warning.code for warning in warnings if warning.severity == "error"), None)
     # The guard explains a clash of operands. It leaves alone what torch names clearly, such as `.numpy()` on a GPU.
-    guard_agrees = guard in {*codes, "DVL011"} if guard else "() got tensors on" not in error
+    guard_agrees = guard in {*codes, "DVL011"} if guard else "() uses it with a tensor on" not in error
     return [tool for tool, agrees in (("simulator", simulator in codes), ("guard", guard_agrees)) if not agrees]
 
 

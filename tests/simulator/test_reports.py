@@ -68,20 +68,16 @@ def test_the_whole_report(program):
     lines = report_for(error).splitlines()
     lines = [re.sub(" +", " ", line) for line in lines if not re.search("test_reports.py|<string>", line)]
     assert lines == [
-        "error[DVL013]: add() got tensors on cuda:0 and cpu",
-        " --> main.py:10 return x + self.pos_table[: len(x)] # fails",
-        " called from main.py:16 return self.encoder(x)",
-        ' called from main.py:19 model(torch.ones(2, 4, device="cuda"))',
-        "",
-        " `x` is on cuda:0",
-        " computed main.py:9 x = self.embed(x)",
-        ' from a tensor made main.py:19 model(torch.ones(2, 4, device="cuda"))',
-        "",
-        " `model.encoder.pos_table` is on cpu <-- likely the misplaced one",
-        " made with no device main.py:7 self.pos_table = torch.zeros(8, 4) # cause",
+        "error[DVL013]: `model.encoder.pos_table` is on cpu, but add() uses it with a tensor on cuda:0",
+        " --> made with no device main.py:7 self.pos_table = torch.zeros(8, 4) # cause",
         " called from main.py:14 self.encoder = Encoder()",
         " called from main.py:17 model = Model()",
         " but its module is placed main.py:18 model.cuda()",
+        " fails at main.py:10 return x + self.pos_table[: len(x)] # fails",
+        " called from main.py:16 return self.encoder(x)",
+        ' called from main.py:19 model(torch.ones(2, 4, device="cuda"))',
+        "",
+        ' `x` is on cuda:0, from a tensor made main.py:19 model(torch.ones(2, 4, device="cuda"))',
         "",
         "help: `.to()` moves only parameters and buffers: use register_buffer(), or make the tensor where it is used",
     ]
@@ -204,6 +200,13 @@ CASES = {
         model = torch.load("whole.pt", map_location="cpu", weights_only=False)  # cause
         model(torch.ones(2, 2))  # fails
     """),
+    "a pickled wrapper's absent GPU": ("DVL003", "still has device_ids=[0, 2]", """
+        wrapper = nn.DataParallel(nn.Linear(2, 2)).cuda()
+        wrapper.device_ids[1] = 2
+        torch.save(wrapper, "whole.pt")
+        model = torch.load("whole.pt", weights_only=False)  # cause
+        model(torch.ones(2, 2).cuda())  # fails
+    """),
     "a wrapper's attribute": ("DVL024", ".module.in_features", """
         model = nn.DataParallel(nn.Linear(2, 2))  # cause
         model.in_features  # fails
@@ -226,6 +229,95 @@ def test_the_report_names_the_rule_the_operand_and_both_lines(program, code, wor
     assert report.startswith(f"error[{code}]: ")
     assert words in report
     assert {marks["fails"], marks["cause"]} <= {int(line) for line in re.findall(r"main\.py:(\d+)", report)}
+
+
+HOLDER = """
+    model = nn.Linear(2, 2)
+    model.kept = {}  # edit
+    model.cuda().bias + {}
+"""
+# What the help must say, or None if there must be none, and a program.
+HELP = {
+    "a name from the line": ("device=x.device", """
+        x = torch.ones(3, device="cuda")
+        y = x.std() * torch.rand(x.size())  # edit
+    """),
+    "an argument, and not a later variable": ("device=scores.device", """
+        def causal(scores):
+            steps = torch.arange(2)  # edit
+            later = scores + 1
+            return later * steps
+        causal(torch.ones(2).cuda())
+    """),
+    "a constructor that takes no device": ("move it with .to(x.device)", """
+        def shift(x):
+            return x + torch.FloatTensor([1, 2])  # edit
+        shift(torch.ones(2).cuda())
+    """),
+    "a move at the use": ("move `weights` to cuda:0 with .to(x.device)", """
+        weights = torch.ones(2)
+        x = torch.ones(2).cuda()
+        x * weights  # edit
+    """),
+    "a model's input": ("move `pixels` to cuda:0", """
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x)
+        pixels = torch.ones(1, 2)
+        Net(2, 2).cuda()(pixels)  # edit
+    """),
+    "a step count, though the model was moved first": ("the rest of its state is in place", """
+        model = nn.Linear(2, 2).cuda()
+        model(torch.ones(2).cuda()).sum().backward()
+        opt = torch.optim.Adam(model.parameters())
+        opt.step()
+        torch.save(opt.state_dict(), "opt.pt")
+        opt.load_state_dict(torch.load("opt.pt"))  # edit
+        opt.param_groups[0]["fused"] = True
+        opt.step()
+    """),
+    "a dropped move": ("assign the result", """
+        x = torch.ones(2)
+        x.cuda()  # edit
+        x * torch.ones(2).cuda()
+    """),
+    "a plain object": ("Table is no nn.Module", """
+        class Table:
+            def __init__(self):
+                self.rows = torch.ones(2)  # edit
+        model = nn.Linear(2, 2)
+        model.table = Table()
+        model.cuda().bias + model.table.rows
+    """),
+    "tensors in a list": ("a list: give each tensor", HOLDER.format("[torch.ones(2)]", "model.kept[0]")),
+    "parameters in a dict": ("nn.ParameterDict", HOLDER.format("{0: nn.Parameter(torch.ones(2))}", "model.kept[0]")),
+    "a tensor that learns": ("an nn.Parameter", HOLDER.format("torch.ones(2, requires_grad=True)", "model.kept")),
+    "a model that was moved before it was loaded": ("where they were loaded", """
+        torch.save(nn.Linear(2, 2).state_dict(), "weights.pt")
+        model = nn.Linear(2, 2).cuda()
+        model.load_state_dict(torch.load("weights.pt"), assign=True)  # edit
+        model(torch.ones(1, 2).cuda())
+    """),
+    "one weight astray": (None, """
+        model = nn.Linear(2, 2).cuda()
+        model.bias = nn.Parameter(torch.ones(2))  # edit
+        model(torch.ones(1, 2).cuda())
+    """),
+    "traced code": ("move the tensor to cuda:0 with .to()", """
+        traced = torch.fx.symbolic_trace(lambda x: x + x.cpu().relu())
+        traced(torch.ones(2).cuda())  # edit
+    """),
+}  # fmt: skip
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 does not say which part of a line is running")
+@pytest.mark.parametrize(("words", "source"), HELP.values(), ids=HELP)
+def test_the_arrow_marks_the_line_to_edit_and_the_help_fits(program, words, source):
+    marks, error = program(source)
+    report = report_for(error)
+    assert re.findall(r"--> [a-z, ]+main.py:(\d+)", report) == [str(marks["edit"])]
+    assert words in report.partition("\nhelp: ")[2] if words else "help" not in report
+    assert report_for(RuntimeError(f"a rank failed:\n{report}\n\nand so did the job")) == report
 
 
 def test_other_errors_get_no_report(gpu):

@@ -29,7 +29,7 @@ _OWN = ("devlint.simulator", "devlint.live")
 _MODULE = nn.Module.__module__
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _KERNEL_ERRORS = (RuntimeError, IndexError, ValueError)
-_QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*?^help: [^\n]*", re.DOTALL | re.MULTILINE)
+_QUOTED_REPORT = re.compile(r"^error\[DVL\d{3}\]: .*(?:\n+  .*)+(?:\n+help: .*)?", re.MULTILINE)
 
 
 def report_for(error: BaseException) -> str | None:

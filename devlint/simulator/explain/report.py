@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from devlint.live import calls, causes
+from devlint.live import calls, causes, spelling
 from devlint.live.causes import Diagnosis, Operand, Placement, Scene
 from devlint.live.findings import Event, Finding, Offender, listing
-from devlint.live.frames import VISIBLE, Place, Site, Stop
+from devlint.live.frames import VISIBLE, Place, Site, Stop, author
 from devlint.live.holdings import Holding, Holdings, running, tensors_of
 from devlint.live.origin import How, Origin
 from devlint.live.weak import WeakIdMap
@@ -29,7 +29,6 @@ _LOOKUPS = ("LOAD_METHOD", "LOAD_ATTR")
 _ADDERS = ("append", "extend", "insert")
 
 _ADVICE = {
-    "DVL011": "put the operands on one device",
     "DVL016": "keep it on the CPU, or call .cpu() on it first",
     "DVL017": "a forked worker cannot use CUDA: let the dataset return CPU tensors, and move each batch in the loop",
     "DVL019": "make the generator with torch.Generator(device=...) on the tensor's device, or draw on the CPU and move",
@@ -56,7 +55,7 @@ def shown(stack: Sequence[Stop]) -> list[Stop]:
 def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding:
     failure = _from_pickled_wrapper(failure, stack) or failure
     holdings = Holdings.around(stack if failure.suspects else [])
-    operands = [_operand(role, tensor, holdings) for role, tensor in failure.suspects.items()]
+    operands = [_operand(role, tensor, holdings, stack) for role, tensor in failure.suspects.items()]
     diagnosis, misplaced, other = _diagnose(failure, operands, stack)
     stops = shown(stack) or stack[:1]
     places = [Place.of(stop.site) for stop in stops]
@@ -64,27 +63,29 @@ def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding
     failed_in = places[0] if len(stops) > 1 and stops[0].author != "user" else None
     own = places[1:] if failed_in else places
 
-    offenders, root = [], (diagnosis.code, diagnosis.root or own[0])
+    offenders, root, to_edit = [], (diagnosis.code, diagnosis.root or own[0]), None
+    message = failure.message or f"{failure.operation}() got tensors on {listing(each.device for each in operands)}"
     for operand, tensor in zip(operands, failure.suspects.values(), strict=True):
         computed = (site := tag_of(tensor).computed_at) and Place.of(site)
-        trail = list(_history(operand.origin, computed, places[0], brief=operand is not misplaced))
         heading = f"{_describe(operand)} is on {operand.device}"
         if operand is misplaced:
+            trail = list(_history(operand.origin, computed, places[0]))
             trail = [*_assignment(operand, stops, trail), *trail, *_events(diagnosis.events)]
-        if operand is misplaced and len(operands) > 1:
-            heading += "  <-- likely the misplaced one"
+            trail = [event for event in trail if event.label != _CALLER or event.place not in places]
+        else:
+            trail = _in_brief(operand.origin, is_computed=computed is not None)
+        if operand is misplaced and other is not None:
+            message = failure.message or f"{heading}, but {failure.operation}() uses it with a tensor on {other.device}"
+            to_edit = _line_to_edit(diagnosis.edit or operand.sites, [*own, *(each.place for each in trail)]) or own[0]
             if diagnosis.root is None and operand.origin and operand.sites:
                 root = (f"{operand.origin.part} {computed and tuple(computed)}", Place.of(operand.sites[0]))
-        trail = [event for event in trail if event.label != _CALLER or event.place not in places]
         name = operand.name if operand.is_derived else operand.holding.name or operand.name
         offenders.append(Offender(name, operand.device, (other or operand).device, problem=heading, trail=trail))
 
     events = list(_events(failure.events))
     if failure.expected is not None:
-        result = _history(failure.expected.origin, None, places[0], brief=True)
         label = f"the result is on {failure.expected.device}"
-        events += [each if each.label == _CALLER else Event(f"{label}, {each.label}", each.place) for each in result]
-    message = failure.message or f"{failure.operation}() got tensors on {listing(each.device for each in operands)}"
+        events += [Event(f"{label}, {each.label}", each.place) for each in _in_brief(failure.expected.origin)]
     return Finding(
         diagnosis.code,
         message,
@@ -93,6 +94,7 @@ def build(failure: Failure, stack: Sequence[Stop], passed_over: bool) -> Finding
         events,
         stack=own,
         failed_in=failed_in,
+        to_edit=to_edit,
         root=repr(root),
         passed_over=passed_over,
     )
@@ -115,10 +117,10 @@ def _diagnose(
 ) -> tuple[Diagnosis, Operand | None, Operand | None]:
     if not failure.code and len(operands) > 1:
         in_replica = any(stop.frame.f_globals.get("__name__") == "torch.nn.parallel.parallel_apply" for stop in stack)
-        return causes.diagnose(Scene(operands, running(stack, nn.Module), _locate, in_replica))
+        return causes.diagnose(Scene(operands, running(stack, nn.Module), _locate, in_replica, stack=stack))
     code, misplaced = failure.code or "DVL011", next(iter(operands), None)
     dropped = causes.dropped_move(misplaced) if misplaced and code in ("DVL016", "DVL018") else None
-    return dropped or Diagnosis(code, failure.advice or _ADVICE[code]), misplaced, None
+    return dropped or Diagnosis(code, failure.advice or _ADVICE.get(code, "")), misplaced, None
 
 
 def _locate(tensor: Tensor) -> Placement:
@@ -126,16 +128,19 @@ def _locate(tensor: Tensor) -> Placement:
     return Placement(META if tensor.is_meta else tag.device, tag.origin)
 
 
-def _operand(role: str, tensor: Tensor, holdings: Holdings) -> Operand:
+def _operand(role: str, tensor: Tensor, holdings: Holdings, stack: Sequence[Stop]) -> Operand:
     device, origin = _locate(tensor)
     holding = _holding(tensor, holdings)
     relatives = (held for held in holdings if origin is not None and tag_of(held.value).origin is origin)
     source = None if holding else next(relatives, None)
+    made_at = tag_of(tensor).computed_at or next(iter(origin.sites if origin else ()), None)
+    expression = spelling.expression(made_at, stack) if made_at and not holding else ""
     holding = holding or source or Holding("", tensor)
     origins = [tag_of(part).origin for model in holding.modules[:1] for part in tensors_of(model)]
     was_split = len({each and each.moved_from for each in origins}) > 1
     was_exposed = holding.optimizer is not None and holding.optimizer in exposed
-    return Operand(role, device, origin, holding, source is not None, _dropped_copy(tensor), was_split, was_exposed)
+    dropped = _dropped_copy(tensor)
+    return Operand(role, device, origin, holding, source is not None, dropped, was_split, was_exposed, expression)
 
 
 def _holding(tensor: Tensor, holdings: Holdings) -> Holding | None:
@@ -156,9 +161,16 @@ def _dropped_copy(tensor: Tensor) -> Placement | None:
 
 
 def _describe(operand: Operand) -> str:
-    if not operand.holding.name:
-        return operand.name if " " in operand.name else f"the argument `{operand.name}`"
-    return f"{'a tensor computed from ' if operand.is_derived else ''}`{operand.holding.name}`"
+    if operand.expression:
+        return f"`{operand.expression}`"
+    if operand.holding.name:
+        return f"{'a tensor computed from ' if operand.is_derived else ''}`{operand.holding.name}`"
+    return operand.name if " " in operand.name else "a temporary tensor"
+
+
+def _line_to_edit(sites: Sequence[Site], shown: Sequence[Place | None]) -> Place | None:
+    places = (Place.of(site) for site in sites if author(site[0].co_filename) == "user")
+    return next((place for place in places if place in shown), None)
 
 
 def _assignment(operand: Operand, stops: Sequence[Stop], history: Sequence[Event]) -> list[Event]:
@@ -180,17 +192,26 @@ def _assignment(operand: Operand, stops: Sequence[Stop], history: Sequence[Event
     return [Event(label, places[0])] if len(places) == 1 and places[0] not in told else []
 
 
-def _history(origin: Origin | None, computed: Place | None, failing: Place, brief: bool) -> Iterator[Event]:
+def _history(origin: Origin | None, computed: Place | None, failing: Place) -> Iterator[Event]:
     sites = origin.sites if origin else ()
     is_news = computed not in (None, failing, *map(Place.of, sites[:1]))
     if is_news:
         yield Event("computed", computed)
     if origin is not None:
-        yield from _lines(
-            f"from a tensor {origin.how.value}" if is_news else origin.how.value, sites[: 2 if brief else None]
-        )
+        yield from _lines(f"from a tensor {origin.how.value}" if is_news else origin.how.value, sites)
         if origin.default_set is not None:
             yield from _lines("which was chosen", origin.default_set.sites[:1])
+
+
+def _in_brief(origin: Origin | None, is_computed: bool = False) -> list[Event]:
+    """The one line, the user's if there is one, that decided the device."""
+    if origin is None:
+        return []
+    label, sites = f"{'from a tensor ' if is_computed else ''}{origin.how.value}", origin.sites
+    if origin.default_set is not None and origin.default_set.sites:
+        label, sites = "the default device that was chosen", origin.default_set.sites
+    own = [site for site in sites if author(site[0].co_filename) == "user"]
+    return list(_lines(label, (own or sites)[:1]))
 
 
 def _events(labelled: Sequence[tuple[str, Origin]]) -> list[Event]:
