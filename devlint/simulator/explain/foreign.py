@@ -70,7 +70,7 @@ def _drop_own_frames(traceback: TracebackType | None) -> None:
 def install(patches: Patches) -> None:
     for wrapper in _WRAPPERS:
         patches.wrap(wrapper, "__init__", _note_wrapping)
-    patches.wrap(nn.DataParallel, "__setstate__", _note_loading)
+    patches.wrap(nn.Module, "__setstate__", _note_loading)
     patches.wrap(torch.optim.Optimizer, "state_dict", _note_exposure)
     patches.wrap(torch._utils.ExceptionWrapper, "__init__", _forward_report)
     patches.wrap(torch._utils.ExceptionWrapper, "reraise", _reraise)
@@ -84,8 +84,9 @@ def _note_wrapping(initialise: Callable[..., None], wrapper: nn.Module, *args: A
 
 
 def _note_loading(set_state: Callable[..., None], wrapper: nn.Module, state: Any) -> None:
-    is_copy = next(frames.stack()).frame.f_globals is vars(copy)
-    wrapped_at.set(wrapper, capture(How.NAMED if is_copy else How.LOADED))
+    if isinstance(wrapper, nn.DataParallel):
+        is_copy = next(frames.stack()).frame.f_globals is vars(copy)
+        wrapped_at.set(wrapper, capture(How.NAMED if is_copy else How.LOADED))
     set_state(wrapper, state)
 
 
