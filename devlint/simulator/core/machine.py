@@ -81,6 +81,7 @@ class Activity:
     in_script: bool = False
     script_error: Exception | None = None
     lenient: bool = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
+    handing_over: Callable[[], None] | None = None  # An operator is on its way to a subclass. Call this as it arrives.
     last_device: torch.device = CPU
     current_gpu: int = 0
     streams: dict[int, Any] = field(default_factory=dict)

@@ -32,7 +32,7 @@ from devlint.simulator.core.tags import (
     tensors_in,
 )
 from devlint.simulator.explain.failure import Failure, abort
-from devlint.simulator.ops import checks, devices
+from devlint.simulator.ops import checks, devices, subclasses
 from devlint.simulator.ops.call import NO_KWARGS, Args, Argument, Kwargs, argument, guess_for
 from devlint.simulator.ops.execution import execute
 from devlint.simulator.ops.operators import Kind, Operator, describe
@@ -51,7 +51,7 @@ def _dispatch(
         if issubclass(subclass, _TRACING_TYPES):
             return overload(*args, **kwargs)
         if subclass.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl:  # type: ignore[attr-defined]
-            return NotImplemented  # A wrapper such as DTensor goes first. The plain operators it runs come back here.
+            return subclasses.hand_over(self, overload, args, kwargs)
     with _without_function_modes():
         if not machines:
             return overload(*args, **kwargs)
@@ -87,8 +87,8 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     if operator.kind is Kind.UNRELATED:
         return execute(operator.overload, args, kwargs, None)
-    if operator.kind is Kind.COMPOSITE:
-        return _decompose(operator, args, kwargs)
+    if operator.kind is Kind.COMPOSITE and (key := operator.composite_key(args)) is not None:
+        return _decompose(operator, key, args, kwargs)
     activity = thread.activity
     arguments = operator.arguments(args, kwargs)
     if operator.kind is Kind.LISTS and arguments:
@@ -173,11 +173,11 @@ def run_higher_order(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
-def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+def _decompose(operator: Operator, key: str, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     torch._C._push_on_torch_dispatch_stack(MODE)
     try:
-        return operator.overload._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        return operator.overload._op_dk(getattr(torch._C.DispatchKey, key), *args, **kwargs)
     finally:
         torch._C._pop_torch_dispatch_stack(None)
 

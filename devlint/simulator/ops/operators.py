@@ -55,6 +55,15 @@ class Operator:
             name, dispatch_key
         )
 
+    def composite_key(self, args: Args) -> str | None:
+        """The kernel that breaks a composite operator up. None if nested operands have a real one."""
+        if any(tensor.is_nested for tensor in tensors_in(args)):
+            if self.has_kernel("NestedTensorCPU"):
+                return None
+            if self.has_kernel("CompositeImplicitAutogradNestedTensor"):
+                return "CompositeImplicitAutogradNestedTensor"
+        return "CompositeImplicitAutograd"
+
     def arguments(self, args: Args, kwargs: Kwargs) -> list[Argument]:
         found = []
         for position, name, written, keyword_only in self.parameters:
