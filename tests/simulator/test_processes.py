@@ -79,6 +79,11 @@ def test_nccl_has_rules_of_its_own(gpu):
         ):
             with pytest.raises(kind, match=words):
                 collective()
+        embedding = nn.parallel.DistributedDataParallel(nn.Embedding(2, 2, sparse=True).to(gpu))
+        with embedding.no_sync():
+            embedding(matrix.long()).sum().backward()
+        with pytest.raises(RuntimeError, match="sparse"):
+            embedding(matrix.long()).sum().backward()
     finally:
         dist.destroy_process_group()
 
@@ -161,6 +166,25 @@ def check_sync_batch_norm(rank):
     )
 
 
+def check_sharding(rank):
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    layer = fully_shard(nn.Linear(4, 4, device="meta")).to_empty(device="cuda")
+    layer.reset_parameters()
+    assert layer.weight.device == torch.device("cuda", rank) and not torch.equal(*layer.weight.full_tensor().chunk(2))
+    whole = torch.arange(48.0).view(1, 2, 3, 8).cuda().sin().requires_grad_()
+    sharded = distribute_tensor(whole.detach(), layer.weight.device_mesh, [Shard(1)]).requires_grad_()
+    for query in (whole, sharded):
+        nn.functional.scaled_dot_product_attention(query, query, query, is_causal=True).sum().backward()
+    torch.testing.assert_close(sharded.grad.full_tensor(), whole.grad)
+    model = FullyShardedDataParallel(nn.Linear(4, 4), device_id=rank)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2, 4).cuda()).sum().backward()
+    optimizer.step()
+    assert FullyShardedDataParallel.optim_state_dict(model, optimizer)["state"]["weight"]["exp_avg"].shape == (4, 4)
+
+
 def train_one_rank(rank, folder, shared):
     warnings.simplefilter("ignore")
     torch.cuda.set_device(rank)
@@ -169,6 +193,7 @@ def train_one_rank(rank, folder, shared):
     check_what_gloo_would_refuse(rank)
     check_shared_gpu(rank)
     check_sync_batch_norm(rank)
+    check_sharding(rank)
     for options in ({}, {"gradient_as_bucket_view": True, "find_unused_parameters": True}):
         layers = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).cuda()
         model = nn.parallel.DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(layers), [rank], **options)

@@ -13,7 +13,7 @@ from devlint.live.origin import How
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU, tensors_in
 from devlint.simulator.explain.failure import Failure, fail
-from devlint.simulator.ops import devices, half_precision
+from devlint.simulator.ops import devices, fused_attention, half_precision
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
 from devlint.simulator.ops.moves import all_moved, device_of
@@ -84,6 +84,8 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
             )
             fail(error, Failure("", given, operation=function.__name__))
             return _run_beside(given["query"], function, args, kwargs)
+        if query.type == "cuda" and fused_attention.is_needed(given["query"]):
+            return run(fused_attention.attend, args, kwargs)
         if query.type == "cuda" and not torch._C._get_math_sdp_enabled():
             # The program has asked for a kernel that only CUDA has. The plain one gives the same result.
             torch._C._set_sdp_use_math(True)

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
-from devlint.simulator.ops import sync_batch_norm
+from devlint.simulator.ops import fused_attention, sync_batch_norm
 from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import describe
 
@@ -29,7 +29,8 @@ def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> 
         raise error
     follow_every_backward()  # Its backward is likely to lack a kernel too.
     if "with arguments from the 'CPU' backend" in str(error):
-        if operator.namespace == "aten" and (kernel := getattr(sync_batch_norm, operator.overload_name, None)):
+        kernel = getattr(sync_batch_norm, operator.overload_name, fused_attention.KERNELS.get(operator.overload_name))
+        if operator.namespace == "aten" and kernel:
             return kernel(*args, **kwargs)
         # A CPU build of torch does not list the CUDA kernels of its own operators.
         if operator.namespace == "aten" or operator.has_kernel("CUDA"):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import functools
 import inspect
+import itertools
 import time
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from types import ModuleType, SimpleNamespace
@@ -62,6 +64,7 @@ def install(patches: Patches) -> None:
         patches.wrap(dist.ProcessGroup, name, functools.partial(_collective, kind))
     for name in ("_verify_params_across_processes", "_broadcast_coalesced"):
         patches.wrap(dist, name, _share_model)
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", _start_reducer)
     patches.on_import("torch.distributed._functional_collectives", functools.partial(_patch_functional, patches))
 
 
@@ -97,8 +100,27 @@ def _share_model(share: Callable[..., Any], group: Any, tensors: Any, *args: Any
     __tracebackhide__ = True
     message = "DistributedDataParallel sends a parameter or buffer that is on the CPU through an NCCL group"
     _refuse_cpu(group, tensors, message, "move the model to this rank's GPU before wrapping it, and keep it there")
-    with shared_gpus.claim(group, tensors if _has_nccl(group) else []):
+    with torch._C.DisableTorchFunction():
+        sent = [tensor for tensor in tensors if tag_of(tensor).on_gpu and _has_nccl(group)]
+        refusals.check_dtypes("broadcast", sent)
+    with shared_gpus.claim(group, sent):
         return share(group, tensors, *args, **kwargs)
+
+
+def _start_reducer(start: Callable[..., None], wrapper: Any, parameters: Any, sparse: Any, *args: Any) -> None:
+    """DDP's reducer hands NCCL a sparse embedding's gradient as it is."""
+    start(wrapper, parameters, sparse, *args)
+    reference = weakref.ref(wrapper)
+
+    def refuse_sparse(gradient: torch.Tensor) -> None:
+        ddp = reference()
+        is_sent = ddp is not None and ddp.require_backward_grad_sync and ddp.require_forward_param_sync
+        if is_sent and gradient.is_sparse and not getattr(ddp, "_comm_hooks", None):
+            raise refusals.sparse_error("all_reduce")
+
+    for parameter in itertools.compress(parameters, sparse):
+        if parameter.is_cuda and _has_nccl(wrapper.process_group):
+            parameter.register_hook(torch.utils.hooks.unserializable_hook(refuse_sparse))
 
 
 def _refuse_cpu(group: Any, tensors: Any, message: str, advice: str) -> None:

@@ -12,16 +12,15 @@ from torch import Tensor
 from devlint.live.origin import How, capture
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tagging import set_tag, tag_storage
+from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU
 from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import devices
-from devlint.simulator.ops.call import Args, Kwargs, argument, run
+from devlint.simulator.ops.call import Args, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, device_of
 
 _DTYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _NAMES = [f"{dtype}Tensor" for dtype in _DTYPES]
-_WRAPPER_DEVICE = 7  # The position of that argument of _make_wrapper_subclass.
 
 
 class _LegacyType(type):
@@ -100,23 +99,6 @@ def _new_subclass(kind: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
         return torch._C.TensorBase.__new__(kind, *args, **kwargs)
 
 
-def _new_wrapper(*args: Any, **kwargs: Any) -> Tensor:
-    """A wrapper subclass has no data, but a real CUDA device would still send torch to the driver."""
-    __tracebackhide__ = True
-    make: Callable[..., Tensor] = torch._C.TensorBase._make_wrapper_subclass
-    named = argument(args, kwargs, _WRAPPER_DEVICE, "device")
-    if not machines or named is None or devices.parse(named).type != "cuda":
-        return make(*args, **kwargs)
-    tag = devices.tag_for(devices.parse(named), How.NAMED)
-    if len(args) > _WRAPPER_DEVICE:
-        wrapper = make(*args[:_WRAPPER_DEVICE], CPU, *args[_WRAPPER_DEVICE + 1 :], **kwargs)
-    else:
-        wrapper = make(*args, **{**kwargs, "device": CPU})
-    with torch._C.DisableTorchFunction():
-        tag_storage(torch._C.TensorBase.untyped_storage(wrapper), tag)
-    return wrapper
-
-
 def _sparse_on_gpu(make: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     device = next((value.device for value in args if isinstance(value, Tensor) and value.is_cuda), "cuda")
     return make(*args, **kwargs).to(device)
@@ -138,5 +120,4 @@ def install(patches: Patches) -> None:
         if hasattr(torch.sparse, name):
             patches.replace(torch.cuda.sparse, name, functools.partial(_sparse_on_gpu, getattr(torch.sparse, name)))
     patches.set(Tensor, "__new__", staticmethod(_new_tensor))
-    patches.set(Tensor, "_make_wrapper_subclass", staticmethod(_new_wrapper))
     patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)

@@ -39,6 +39,8 @@ def check_devices(call: Collective) -> None:
     error: Exception | None = None
     if on_gpu and call.kind in _BOTH_CONTIGUOUS:
         error = ValueError("Tensors must be CUDA and dense")
+    elif on_gpu and call.kind in ("gather", "scatter"):
+        error = ValueError(f"ProcessGroupNCCL::{call.kind}: invalid tensor type (expected all to be on cuda)")
     refuse_cpu(tensors, f"an NCCL group's {call.kind}() is given a CPU tensor", MAKE_ON_GPU, error)
     stray = next((tensor for tensor in on_gpu if tag_of(tensor).device is not tag_of(on_gpu[0]).device), None)
     if stray is not None and call.kind == "all_to_all":
@@ -53,7 +55,12 @@ def check(call: Collective) -> None:
         raise NotImplementedError(f"ProcessGroupNCCL does not support {name}")
     _check_layouts(call)
     _check_sizes(call)
-    _check_dtypes(call)
+    check_dtypes(call.kind, call.inputs, None if call.reduction is None else call.reduction.op.name)
+
+
+def sparse_error(kind: str) -> Exception:
+    error = RuntimeError if kind == "all_reduce" else NotImplementedError
+    return error(f"NCCL does not support {kind} with sparse tensors. Please use dense tensors instead.")
 
 
 def _is_contiguous(tensor: Tensor) -> bool:
@@ -64,8 +71,7 @@ def _is_contiguous(tensor: Tensor) -> bool:
 def _check_layouts(call: Collective) -> None:
     __tracebackhide__ = True
     if any(tensor.layout is not torch.strided for tensor in call.outputs + call.inputs):
-        kind = RuntimeError if call.kind == "all_reduce" else NotImplementedError
-        raise kind(f"NCCL does not support {call.kind} with sparse tensors. Please use dense tensors instead.")
+        raise sparse_error(call.kind)
     strict = call.inputs * (call.kind in _INPUT_CONTIGUOUS) + call.outputs * (call.kind in _OUTPUT_CONTIGUOUS)
     if not all(map(_is_contiguous, strict)):
         raise ValueError("Tensors must be contiguous")
@@ -125,17 +131,16 @@ def _check_list(call: Collective, parts: list[Tensor], own: Tensor) -> None:
             raise ValueError(f"{prefix} invalid tensor size at index {index} ({sizes})")
 
 
-def _check_dtypes(call: Collective) -> None:
+def check_dtypes(kind: str, tensors: Sequence[Tensor], reduction: str | None = None) -> None:
     __tracebackhide__ = True
-    lacked = _LACKED | _COMPLEX if call.kind.startswith(("reduce_scatter", "gather")) else _LACKED
-    reduction = None if call.reduction is None else call.reduction.op.name
-    for dtype in {tensor.dtype for tensor in call.inputs if call.kind != "scatter"}:
-        if dtype in lacked and call.kind.startswith(("gather", "all_to_all")):
+    lacked = _LACKED | _COMPLEX if kind.startswith(("reduce_scatter", "gather")) else _LACKED
+    for dtype in {tensor.dtype for tensor in tensors if kind != "scatter"}:
+        if dtype in lacked and kind.startswith(("gather", "all_to_all")):
             raise RuntimeError(f"Unconvertible NCCL type {lacked[dtype]}")
         if dtype in lacked:
             raise TypeError(f"Input tensor data type is not supported for NCCL process group: {lacked[dtype]}")
         if dtype.is_complex and reduction not in (None, "SUM", "AVG", "PREMUL_SUM"):
-            raise RuntimeError(f"{call.kind} does not support {reduction} on complex tensors")
+            raise RuntimeError(f"{kind} does not support {reduction} on complex tensors")
         if reduction and "fnuz" in str(dtype):
             raise RuntimeError("Unsupported Float8 type for NCCL reduction")
         if reduction in ("BAND", "BOR", "BXOR"):
