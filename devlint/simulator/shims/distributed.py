@@ -79,10 +79,11 @@ def _functional(
     module: Any, name: str, signature: inspect.Signature, collective: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     __tracebackhide__ = True
-    if torch.compiler.is_compiling():
+    c10d: Any = dist.distributed_c10d
+    if torch.compiler.is_compiling() or not any(map(_has_nccl, c10d._world.pg_map)):
         return collective(*args, **kwargs)
     given = signature.bind(*args, **kwargs).arguments
-    group = dist.distributed_c10d._resolve_process_group(module._resolve_group_name(given["group"]))
+    group = c10d._resolve_process_group(module._resolve_group_name(given["group"], given.get("tag", "")))
     tensors = list(tensors_in(given["self"]))
     _refuse_cpu(group, tensors, f"an NCCL group's {name}() is given a CPU tensor", refusals.MAKE_ON_GPU)
     is_average = str(given.get("reduceOp")).lower() == "avg"
