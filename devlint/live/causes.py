@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Adagrad, Optimizer
 
 from devlint.live import calls, spelling
-from devlint.live.frames import Place, Site, Stop
+from devlint.live.frames import TRACED, Place, Site, Stop
 from devlint.live.holdings import Holding, running, tensors_of
 from devlint.live.origin import How, Origin
 
@@ -136,7 +136,13 @@ def _advice_without_device(operand: Operand, other: Operand, scene: Scene) -> st
         template = "a constructor such as torch.Tensor(...) makes it on the CPU: move it with .to({device})"
     else:
         template = _WITHOUT_DEVICE[operand.how]
-    return template.format(device=_device_at(operand.sites, other, scene) or "...")
+    if device := _device_at(operand.sites, other, scene):
+        return template.format(device=device)
+    return (
+        f"{template.format(device='...')}, taking the device from a tensor on {other.device}"
+        if "{" in template
+        else template
+    )
 
 
 def stranded_state(optimizer: Optimizer, state: Tensor, story: StateStory) -> Diagnosis:
@@ -276,6 +282,17 @@ def _model_moved_away(operand: Operand, other: Operand, scene: Scene) -> Diagnos
     return Diagnosis("DVL009", advice, root=_first_place(origin)) if operand.on_gpu and operand.was_split else None
 
 
+def _built_into_graph(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
+    inner = list(itertools.takewhile(lambda stop: stop.author != "user", scene.stack))
+    in_graph = any(stop.site[0].co_filename.startswith(TRACED) for stop in inner)
+    is_from_this_call = any(stop.site in operand.sites[:1] for stop in scene.stack)
+    if not (in_graph and is_from_this_call and operand.how in (How.NAMED, How.MOVED)):
+        return None
+    return Diagnosis(
+        "DVL011", f"the traced graph has {operand.device} built into it: trace the model on {other.device}"
+    )
+
+
 def _device_defaulted(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:
     if not calls.defaults_its_device(operand.sites):
         return None
@@ -360,6 +377,7 @@ _PATTERNS: list[Callable[[Operand, Operand, Scene], Diagnosis | None]] = [
     _replica,
     _left_behind,
     _model_moved_away,
+    _built_into_graph,
     _device_defaulted,
     _wrong_gpu,
     _stale_device,

@@ -26,7 +26,7 @@ _DEVLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A console script is the outermost frame of an installed program, and says nothing.
 _SCRIPTS = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
 _PYTHON = ("<frozen ", *(folder + os.sep for folder in (sysconfig.get_path("stdlib"), *_SCRIPTS)))
-_TRACED = "<eval_with_key>"  # Code that torch.fx writes, whose names the user has never seen.
+TRACED = "<eval_with_key>"  # Code that torch.fx writes, whose names the user has never seen.
 _WIDEST_SOURCE = 100
 _POSITION = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 
@@ -68,7 +68,7 @@ class Stop(NamedTuple):
 def author(filename: str) -> Author:
     if filename.startswith(_DEVLINT):
         return "devlint"
-    if filename.startswith(_TRACED):
+    if filename.startswith(TRACED):
         return "torch"
     # Until torch is imported, no frame can be its own.
     if any(filename.startswith(folder + os.sep) for folder in getattr(sys.modules.get("torch"), "__path__", ())):

@@ -73,6 +73,12 @@ class Holdings:
         """From the variables of these frames, which are innermost first."""
         own = [stop.frame for who in ("user", "library") for stop in stack if stop.author == who]
         scopes = [_variables(frame.f_locals) for frame in own] + [_variables(frame.f_globals) for frame in own[:1]]
+        # A library's names mean nothing to the user, though its models and optimizers may tell the cause.
+        users = sum(stop.author == "user" for stop in stack) or len(own)
+        for scope in scopes[users : len(own)]:
+            scope[:] = [
+                variable for variable in scope if _is(variable.value, nn.Module | Optimizer) or variable.name == "self"
+            ]
         inside_out = [variable for scope in scopes for variable in scope]
         outside_in = [variable for scope in reversed(scopes) for variable in scope]
         found = cls()

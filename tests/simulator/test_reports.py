@@ -303,7 +303,7 @@ HELP = {
         model.bias = nn.Parameter(torch.ones(2))  # edit
         model(torch.ones(1, 2).cuda())
     """),
-    "traced code": ("move the tensor to cuda:0 with .to()", """
+    "traced code": ("the traced graph has cpu built into it", """
         traced = torch.fx.symbolic_trace(lambda x: x + x.cpu().relu())
         traced(torch.ones(2).cuda())  # edit
     """),
@@ -318,6 +318,18 @@ def test_the_arrow_marks_the_line_to_edit_and_the_help_fits(program, words, sour
     assert re.findall(r"--> [a-z, ]+main.py:(\d+)", report) == [str(marks["edit"])]
     assert words in report.partition("\nhelp: ")[2] if words else "help" not in report
     assert report_for(RuntimeError(f"a rank failed:\n{report}\n\nand so did the job")) == report
+
+
+def test_a_librarys_variables_are_not_named(program, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/scaling.py").write_text("def scale(a, b):\n    inner = b * 2\n    return a * inner")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    _, error = program("""
+        import scaling
+        gains = torch.ones(2)
+        scaling.scale(torch.ones(2).cuda(), gains)
+    """)
+    assert "a tensor computed from `gains` is on cpu" in report_for(error) and "`inner`" not in report_for(error)
 
 
 def test_other_errors_get_no_report(gpu):

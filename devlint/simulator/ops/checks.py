@@ -104,4 +104,5 @@ def _operation(operator: Operator) -> str:
     """The name that the user called, which says more than the operator that it came down to."""
     call = thread.activity.call
     name: str = getattr(call[0], "__name__", operator.name) if call else operator.name
+    name = name.partition(".")[0]  # A traced graph calls an overload.
     return _FAMILIAR_NAMES.get(name, name.strip("_") if name.endswith("__") else name)

@@ -21,7 +21,7 @@ _work = worker._worker_loop
 
 
 def install(patches: Patches) -> None:
-    chooser: Any = multiprocessing.context._default_context  # type: ignore[attr-defined]
+    chooser: Any = multiprocessing.context._default_context
     if _LINUX_FORKS and chooser._default_context.get_start_method() != "fork":
         # A twin tells the host's default from the same method chosen by the program, which Linux would honour.
         default = type(chooser._default_context)()
