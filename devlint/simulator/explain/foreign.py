@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import multiprocessing
 import re
 import sys
 from collections.abc import Callable
@@ -254,7 +255,9 @@ def _no_gpu(stack: list[Stop]) -> Failure:
 def _in_fork(stack: list[Stop]) -> Failure:
     first_touch = machines[-1].first_touch if machines else None
     events = (("the parent started CUDA", first_touch),) if first_touch else ()
-    return Failure("a forked process uses CUDA after its parent has", code="DVL017", events=events)
+    is_spawned = multiprocessing.get_start_method(allow_none=True) == "spawn" and torch.utils.data.get_worker_info()
+    who = "a worker that Linux would fork" if is_spawned else "a forked process"
+    return Failure(f"{who} uses CUDA after its parent has", code="DVL017", events=events)
 
 
 _KNOWN_ERRORS: list[tuple[str, Callable[[list[Stop]], Failure | None]]] = [
