@@ -158,8 +158,9 @@ def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> D
     no_gpu = run.logic.negate(run.file.has_gpu)
     guard = run.logic.for_some(point.guard, DATA, up_to=DATA)
     for choice in choices:
-        # A fallback for machines without a GPU speaks for the whole file, whose other choices are up to a caller.
-        is_fallback = not run.logic.overlap(run.file.has_gpu, choice.not_cuda)
+        # A fallback for machines without a GPU speaks for the whole file, unless it is one function's own.
+        is_shared = not choice.point.entry.number or choice.point.entry.name == "__init__"
+        is_fallback = is_shared and not run.logic.overlap(run.file.has_gpu, choice.not_cuda)
         is_own = choice.is_used and choice.point.entry.number in (point.entry.number, point.entry.constructor)
         if not is_own and not (is_fallback and point.entry.number and not point.entry.is_for_gpus):
             continue

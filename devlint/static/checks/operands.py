@@ -84,6 +84,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     found = run.report(
         cause.code, f"{first}, but {second}", event.point, label, related, cause.help, severity=severity, fix=cause.fix
     )
+    if found and cause.code == "DVL012" and stray.origin.weights:
+        found = found._replace(cause=event.point.site)  # The layers of one block are one mistake.
     return graded(found, event.point, other.device)
 
 
@@ -261,7 +263,7 @@ def _meta(run: Run, event: Meeting) -> Diagnostic | None:
 def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
     """A function that works on its inputs' device makes one of its tensors on CUDA regardless."""
     point = event.point
-    if not point.entry.number or run.superseded(point):
+    if not point.entry.number or point.entry.host_side or run.superseded(point):
         return None
     for fixed, given in ((event.first, event.second), (event.second, event.first)):
         made = [(when, one) for when, one in tensors_in(fixed.tensor) if one.device.kind == "cuda" and one.origin.fixed]

@@ -60,6 +60,8 @@ def _gpu_if_required(run: Run, point: Point) -> Condition:
 def _read(run: Run, event: WrapperRead) -> Diagnostic | None:
     reach = run.logic.both(run.reach(event.point), _gpu_if_required(run, event.point))
     firm = run.logic.negate(run.logic.for_some(run.logic.both(reach, event.otherwise), OPAQUE))
+    if event.point.entry.number and not event.kind:  # Earlier calls, which are not seen, may have wrapped it.
+        firm = run.logic.both(firm, run.logic.for_all(event.when, OPAQUE))
     if not run.happens(reach, event.when, firm):
         return None
     remedy = 'unwrap where there is a wrapper: `getattr(model, "module", model)`'

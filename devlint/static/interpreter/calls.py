@@ -12,6 +12,7 @@ from devlint.static.interpreter import (
     containers,
     escapes,
     expressions,
+    names,
     statements,
     strings,
     syntax,
@@ -185,6 +186,8 @@ def afford_to_build(m: Machine, cls: Class) -> bool:
 def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Value:
     key = identity(function)
     runs = m.program.runs.get(key, 0)
+    if _is_abstract(m, function):
+        return m.domain.call_unread(m, Bound(function, MISSING), call)
     if not _worth_following(m, function, call, receiver, runs):
         return _summarise(m, function, call, receiver)
     m.program.runs[key] = runs + 1
@@ -205,6 +208,14 @@ def _follow(m: Machine, function: Function, call: Call, receiver: Value) -> Valu
     if isinstance(result, Unknown) and result.made is not None and result not in call.values():
         result.made = (function, call)
     return result
+
+
+def _is_abstract(m: Machine, function: Function) -> bool:
+    """Whether what really runs is an override."""
+    body = function.node.body
+    if len(body) == 1 and isinstance(body[0], ir.Raise):
+        return names.referent(m, body[0].value, function.closure) == Api("builtins.NotImplementedError")
+    return len(body) <= 1 and Api("abc.abstractmethod") in function.decorators and not syntax.summarise(body).calls
 
 
 def run_body(m: Machine, frame: Frame, function: Function) -> Value:

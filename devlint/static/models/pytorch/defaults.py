@@ -24,7 +24,9 @@ _DEFAULTED = Slot(None)  # With a call: its event, and the only models that the 
 
 def note_default(m: Machine, frame: Frame, function: Function, call: Call, param: ir.Param) -> None:
     available, device = device_in_scope(m)
-    if not available:
+    holder, new = m.frame.cells.get(available.removesuffix(".device")), frame.receiver
+    is_replaced = isinstance(holder, Instance) and isinstance(new, Instance) and holder.site == call.site == new.site
+    if not available or is_replaced:  # In a loop's next pass, the object from the last one is still in scope.
         return
     value = frame.cells[param.name]
     where = Site(frame.unit.path, param.id)

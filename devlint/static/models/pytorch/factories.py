@@ -140,7 +140,7 @@ def _from_data(m: Machine, call: Call) -> Value:
         if isinstance(data, Seq) and data.contents[0] and all(may_be_on_gpu(one) for one in data.values()):
             m.emit(MadeOfTensors(call.site), even_if_expected=True)
         made = make(m, call, _rank_of_data(data), "float64" if isinstance(data, Array) and data.float64 else "", like)
-        if isinstance(data, Seq):
+        if isinstance(data, Seq) and data.contents[1]:
             tensors.note_filled(m, made, data, call.site)
         return made
 
