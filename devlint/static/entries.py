@@ -190,8 +190,10 @@ def _call_symbolic(m: Machine, function: Function, receiver: Value, source: Sour
 
 def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     own = [f for f in classes.methods(m, cls) if f.owner is cls and not _is_covered(m, f)]
-    is_driven = bool(own) and _run_in_framework(m, cls, own[0], schedule)
-    own = [f for f in own if not is_driven or f.node.name == "forward" or not m.program.was_called(calls.identity(f))]
+    hooks = _run_in_framework(m, cls, own[0], schedule) if own else frozenset()
+    if is_driven := bool(hooks):
+        run_by_it = [f for f in own if f.node.name in hooks and m.program.was_called(calls.identity(f))]
+        own = [f for f in own if f.node.name == "forward" or not (f in run_by_it or _is_covered(m, f))]
     if not any(relevance.matters(m, function) for function in own):
         return
     site = Site(m.checked.path, cls.node.id)
@@ -239,14 +241,14 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     builder.undo(0)
 
 
-def _run_in_framework(outer: Machine, cls: Class, first: Function, schedule: _Schedule) -> bool:
-    """If a framework calls this class's methods, build one and let the framework drive it."""
+def _run_in_framework(outer: Machine, cls: Class, first: Function, schedule: _Schedule) -> frozenset[str]:
+    """If a framework calls this class's methods, build one and let the framework drive it. Gives their names."""
     if not any(issubclass(CLASSES.get(name, Instance), Driven) for name in classes.lineage(outer, cls).libraries):
-        return False
+        return frozenset()
     site = Site(outer.checked.path, cls.node.id)
     instance = classes.allocate(outer, cls, site, language.kind_of_instance(outer, cls))
     if not isinstance(instance, Driven) or not any(f.node.name in instance.hooks for f in classes.methods(outer, cls)):
-        return False
+        return frozenset()
     in_test = purposes.is_test(outer, first)
     entry = Entry(len(schedule.entries) + 1, site, in_module=True, host_side=in_test, may_be_skipped=in_test)
     schedule.entries.append(entry)
@@ -257,7 +259,7 @@ def _run_in_framework(outer: Machine, cls: Class, first: Function, schedule: _Sc
         m.constructing = False
         instance.drive(m, site)
     m.undo(0)
-    return True
+    return instance.hooks
 
 
 def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -> None:

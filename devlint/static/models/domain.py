@@ -15,7 +15,7 @@ from devlint.static.interpreter.heap import Frame, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Domain, Operator
 from devlint.static.interpreter.values import MISSING, Api, Choice, Value
-from devlint.static.models import guessing, relevance, signatures, unread
+from devlint.static.models import guessing, purposes, relevance, signatures, unread
 from devlint.static.models.pytorch import (
     arithmetic,
     batches,
@@ -72,7 +72,8 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
         if call.open_keywords and param.name == "device" and value not in call.values() and param.default is not None:
             frame.cells[param.name] = devices.UNKNOWN_DEVICE  # A `**` that may hold one shows no GPU.
     is_placed = any(one.kind in ("cpu", "cuda") for value in call.values() for one in devices_of(value))
-    settles = not m.entry or is_placed or any(caller.node.name == "__init__" for caller in m.active)
+    settles = is_placed if m.entry else not purposes.only_tries_itself(m)
+    settles = settles or any(caller.node.name == "__init__" for caller in m.active)
     site = calls.identity(function)
     m.program.settled[site] = settles and m.program.settled.get(site, True)
     results.note_call(m, frame, function.node)

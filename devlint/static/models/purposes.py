@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from devlint.knowledge.torch_api import libraries, words
 from devlint.static import ir
 from devlint.static.interpreter import classes, imports, syntax
@@ -42,13 +44,21 @@ def is_public(method: Function) -> bool:
 
 
 def is_script(m: Machine) -> bool:
-    return any(map(_does_work, m.checked.module.body))
+    """Whether the checked file does its work when it is run."""
+    return m.once(is_script, lambda: any(map(_does_work, m.checked.module.body)) and not only_tries_itself(m))
+
+
+def only_tries_itself(m: Machine) -> bool:
+    """Whether it is a package's module, whose run from the top is at most a trial on the CPU."""
+    body, marker = m.checked.module.body, os.path.join(os.path.dirname(m.checked.path), "__init__.py")
+    return m.once(
+        only_tries_itself,
+        lambda: not syntax.mentions(body, _PLACES | _RUNS_A_JOB) and m.program.sources.is_file(marker),
+    )
 
 
 def is_cpu_script(m: Machine) -> bool:
-    """Whether the checked file does its work when it is run, and says nothing of devices."""
-    body = m.checked.module.body
-    return m.once(is_cpu_script, lambda: any(map(_does_work, body)) and not syntax.mentions(body, _PLACES))
+    return is_script(m) and not syntax.mentions(m.checked.module.body, _PLACES)
 
 
 def _does_work(step: ir.Stmt) -> bool:
