@@ -81,7 +81,8 @@ class Activity:
     in_script: bool = False
     script_error: Exception | None = None
     lenient: bool = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.
-    handing_over: Callable[[], None] | None = None  # An operator is on its way to a subclass. Call this as it arrives.
+    # The operators that are on their way to a tensor subclass, and what to call as each arrives.
+    handing_over: dict[object, Callable[[], None]] = field(default_factory=dict)
     last_device: torch.device = CPU
     current_gpu: int = 0
     streams: dict[int, Any] = field(default_factory=dict)

@@ -25,9 +25,10 @@ def hand_over(mode: Any, overload: OpOverload, args: Args, kwargs: Kwargs) -> An
     """
     __tracebackhide__ = True
     activity = thread.activity
-    if activity.handing_over is not None:
-        on_arrival, activity.handing_over = activity.handing_over, None
-        on_arrival()
+    pending = activity.handing_over
+    # torch may ask the subclass other things on the way, or the same thing twice. What the subclass issues is a call.
+    if overload in pending and activity.call is None:
+        pending[overload]()
         return NotImplemented
     if not machines or not machines[-1].touched_gpu or not isinstance(overload, OpOverload):
         return NotImplemented
@@ -43,11 +44,11 @@ def hand_over(mode: Any, overload: OpOverload, args: Args, kwargs: Kwargs) -> An
         scope.enter_context(function_mode.resumed())
         scope.enter_context(torch._C.DisableTorchFunction())
         torch._C._push_on_torch_dispatch_stack(mode)
-        activity.handing_over = arrive
+        activity.handing_over = {**pending, overload: arrive}
         try:
             return overload._op(*args, **kwargs)
         finally:
-            activity.handing_over = None
+            activity.handing_over = pending
             torch._C._pop_torch_dispatch_stack(None)
 
 

@@ -47,12 +47,12 @@ class Collective(NamedTuple):
 
 
 def read(kind: str, group: Any, args: tuple[Any, ...]) -> Collective | None:
-    """None for the methods' short forms, which torch.distributed's functions do not use."""
+    """None for the short forms that name a root or a reduction, which torch.distributed's functions do not use."""
     if len(args) < 2:
         return None
     if kind in POINT_TO_POINT:
         root = args[1]
-    elif kind == "recv_anysource" or type(args[-1]).__name__.endswith("Options"):
+    elif kind.startswith(("all_gather", "all_to_all", "recv")) or type(args[-1]).__name__.endswith("Options"):
         root = getattr(args[-1], "rootRank", 0)
     else:
         return None
