@@ -27,6 +27,7 @@ from devlint.static.interpreter import (
 from devlint.static.interpreter.conditions import FALSE, TRUE, TooComplexError
 from devlint.static.interpreter.heap import (
     CONTENTS,
+    OPENED,
     Class,
     Frame,
     Function,
@@ -292,7 +293,7 @@ def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     m.quiet -= 1
     for one, seen in placed.items():
         m.set(one, TENSOR, seen)
-    if module.open or any(classes.method_of(m, module, name) for name in ("cuda", "__setattr__")):
+    if OPENED.of(module) or any(classes.method_of(m, module, name) for name in ("cuda", "__setattr__")):
         escapes.escape_attributes(m, module)
     if classes.method_of(m, module, "cuda"):
         for key, value in list(module.cells.items()):

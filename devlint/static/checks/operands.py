@@ -11,7 +11,6 @@ from devlint.static.checks.placement import (
     device_text,
     find_clash,
     gpu_alternatives,
-    is_initial,
     is_real,
     name_of,
     picked_by,
@@ -27,7 +26,7 @@ from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import alternatives
 from devlint.static.trace import roles
 from devlint.static.trace.events import MadeOfTensors, Meeting, Point, Replicated, TensorMade
-from devlint.static.trace.evidence import IS_TENSOR, is_on_default, symbol_kind
+from devlint.static.trace.evidence import IS_TENSOR, is_initial, is_on_default, symbol_kind
 from devlint.static.trace.values import CPU, META, DeviceValue, Left, Tensor, devices_of, is_kind
 
 
@@ -79,6 +78,8 @@ def _report(run: Run, event: Meeting, clash: Clash) -> Diagnostic | None:
     severity: Severity = "warning" if is_initial(other.device) and clash.other_operand.role == "weights" else "error"
     if stray.origin.left is not None and stray.origin.left.kind == "state":
         severity = "warning"  # No move between the two calls is in sight.
+    if stray.origin.left is not None and stray.origin.left.base_is_unread:
+        severity, label = "warning", f"{label}, unless the base class, which was not read, moves plain attributes"
     if clash.stray_operand.role == "unread" or stray.origin.how == "built":
         severity, label = "warning", f"{label}, unless its code, which was not read, sees to that"
     found = run.report(
@@ -270,7 +271,11 @@ def _cuda_beside_input(run: Run, event: Meeting) -> Diagnostic | None:
         if len(made) != 1 or given.accepts == "any":
             continue
         on_cuda, tensor = made[0]
-        if tensor.origin.made is None or tensor.origin.weights or tensor.origin.entry != point.entry.number:
+        if (
+            tensor.origin.made is None
+            or tensor.origin.weights
+            or tensor.origin.entry not in (point.entry.number, point.entry.constructor)
+        ):
             continue
         for when, other in tensors_in(given.tensor):
             if symbol_kind(other.device) not in ("input", "module"):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devlint.static.checks.placement import device_text, gpus_differ, is_initial, on_accelerator, tensors_in
+from devlint.static.checks.placement import device_text, gpus_differ, on_accelerator, tensors_in
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, FixHint, FixKind
 from devlint.static.interpreter.conditions import FALSE, Condition
 from devlint.static.interpreter.values import Value
 from devlint.static.trace.events import LiveStateEdited, OptimizerUsed, Point, StepCountersMoved
+from devlint.static.trace.evidence import is_initial
 from devlint.static.trace.values import Tensor
 
 _REPLACEMENTS = {

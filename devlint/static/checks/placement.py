@@ -13,7 +13,7 @@ from devlint.static.interpreter.conditions import FALSE, FLAG, OPAQUE, TRUE, Con
 from devlint.static.interpreter.heap import Unknown
 from devlint.static.interpreter.values import Value, alternatives
 from devlint.static.trace.events import CudaUsed, DeviceChosen, Operand, Point
-from devlint.static.trace.evidence import IS_TENSOR, about, is_supposed, is_tensor, symbol_kind
+from devlint.static.trace.evidence import IS_TENSOR, about, is_initial, is_supposed, is_tensor, symbol_kind
 from devlint.static.trace.values import Device, Tensor, devices_of
 
 _NOT_ACCELERATORS = ("cpu", "meta", "unknown", "initial")
@@ -35,11 +35,6 @@ def tensors_in(value: Value) -> Iterator[tuple[Condition, Tensor]]:
 def picked_by(device: Device) -> str:
     """The framework that chooses this device, if one does."""
     return about(device.which).picked_by if isinstance(device.which, Unknown) else ""
-
-
-def is_initial(device: Device) -> bool:
-    """Whether this is wherever a model was before the code at hand got it."""
-    return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
 
 
 def is_asked_for(device: Device) -> bool:

@@ -90,7 +90,7 @@ def _on_call(m: Machine, frame: Frame, call: Call, defaulted: list[ir.Param]) ->
 
 def _on_binding(m: Machine, statement: ir.Assign | ir.For, value: Value) -> None:
     if isinstance(statement, ir.For):
-        if isinstance(value, Seq) and relevance.may_move(statement.body):
+        if isinstance(value, Seq) and (isinstance(statement.target, ir.Display) or relevance.may_move(statement.body)):
             batches.note_loop(m, statement, value)
     elif isinstance(value, Choice) and all(devices.names_one(one) for _, one in value.alternatives):
         host.note_choice(m, devices.parse(m, value), m.site(statement), is_used=False)

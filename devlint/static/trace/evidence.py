@@ -94,6 +94,11 @@ def symbol_kind(device: Device) -> Literal["", "module", "input", "chosen"]:
     return "input" if about(symbol).carried or of_tensor else "chosen"
 
 
+def is_initial(device: Device) -> bool:
+    """Whether this is wherever a model was before the code at hand got it."""
+    return device.kind == "initial" or (isinstance(device.which, Unknown) and about(device.which).initial)
+
+
 def learn(unknown: Unknown, role: Role) -> None:
     """Record what use shows an unknown to be. Evidence that it stays on the host outweighs any other."""
     if unknown.role in (None, roles.SHAPED):

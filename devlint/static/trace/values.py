@@ -39,6 +39,7 @@ class Left(NamedTuple):
     moved: Site | None  # None for the move that library code must expect.
     overrides_to: bool = False
     nested: bool = False  # The tensor is inside a list or dict.
+    base_is_unread: bool = False  # The module's base class could move it, though few do.
 
 
 class Origin(NamedTuple):

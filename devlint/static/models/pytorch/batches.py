@@ -5,6 +5,7 @@ from __future__ import annotations
 from devlint.knowledge import guesses
 from devlint.knowledge.torch_api import words
 from devlint.static import ir
+from devlint.static.diagnostic import Site
 from devlint.static.interpreter import classes, imports, syntax
 from devlint.static.interpreter.heap import Instance, Seq, Unknown
 from devlint.static.interpreter.machine import Machine
@@ -41,6 +42,12 @@ def _may_be_placed(m: Machine) -> bool:
     if any(imports.any_of(m, unit, _PLACING_LIBRARIES) for unit in (m.checked, m.frame.unit)):
         return True
     return any(isinstance(one, Unknown) and guessed(m, guesses.LAUNCHER, one.name) for one in m.frame.cells.values())
+
+
+def unmoved_part(m: Machine, part: Unknown) -> Site | None:
+    """The loop over a caller's loader, if this was unpacked from one of its batches and nothing has moved either."""
+    batch = part.parents[0] if len(part.parents) == 1 and part.source == "input" and not part.cells else None
+    return None if batch is None or batch.cells else about(batch).unmoved
 
 
 def note_move(m: Machine, part: Value, target: Value) -> None:

@@ -10,10 +10,10 @@ from devlint.static.interpreter.heap import CONTENTS, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, models
 from devlint.static.interpreter.values import MISSING, Value, alternatives, among
-from devlint.static.models.pytorch import attention, followers, process, tensors, weights, wrappers
+from devlint.static.models.pytorch import attention, batches, followers, process, tensors, weights, wrappers
 from devlint.static.trace.events import Operand, Running
-from devlint.static.trace.evidence import about
-from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Parameter, Tensor, devices_of, may_be_on_gpu
+from devlint.static.trace.evidence import about, is_initial
+from devlint.static.trace.values import CPU, INITIAL, SOME, Module, Origin, Parameter, Tensor, devices_of, may_be_on_gpu
 
 HOOK = Slot[Value](None)  # The latest forward hook that was registered, if it moves nothing.
 _GIVEN_MOVED = Slot(False)  # On the weights of a model that is not read.
@@ -165,7 +165,7 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
             first = Operand(tensors.view(m, own), node, role="weights")
             second = Operand(given, arguments.node_of(0), "scalar")
             tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
-        elif _expects_moved_input(m, own, given):
+        elif _expects_moved_input(m, own, given) or (given := _unmoved_input(m, own, arguments)) is not None:
             first = Operand(tensors.view(m, own), arguments.node.func if arguments.node else None, role="weights")
             second = Operand(given, arguments.node_of(0), "scalar", "unread")
             tensors.meet(m, arguments.site, describe("the model", arguments), first, second)
@@ -173,6 +173,22 @@ def call_unknown(m: Machine, module: Unknown, arguments: Call) -> Value:
             why = "this model's code was not read, so its inputs are not compared with it"
             m.note_unfollowed(arguments.site, "model", why)
     return output(m, own, arguments)
+
+
+def _unmoved_input(m: Machine, own: Parameter, arguments: Call) -> Value:
+    """What goes straight from the CPU into a caller's model, which this code has itself moved to a GPU."""
+    placed = among(tensors.view(m, own), Tensor)
+    if not placed or not all(
+        one.origin.before is not None and one.origin.before.kind == "symbolic" and is_initial(one.origin.before)
+        for one in placed
+    ):
+        return None
+    value = arguments.get(0, default=arguments.spread)
+    if isinstance(value, Unknown) and (site := batches.unmoved_part(m, value)) is not None:
+        return Tensor(CPU, SOME, Origin("loader", site, site, m.entry))
+    given = tensors.view(m, value)
+    is_new = isinstance(given, Tensor) and given.origin.how in ("factory", "loader") and given.device == CPU
+    return given._replace(claim=None) if isinstance(given, Tensor) and is_new else None
 
 
 def _expects_moved_input(m: Machine, own: Parameter, given: Value) -> bool:

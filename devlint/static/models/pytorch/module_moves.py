@@ -130,7 +130,9 @@ def _mark_left_behind(m: Machine, module: Module, mover: Mover) -> None:
     for name, value in list(module.cells.items()):
         stored = module.cells.get((STORED, name))
         if stored is not None and isinstance(name, str):
-            left = Left("tensor", name, stored, None if expected else mover.site, overrides)
+            left = Left(
+                "tensor", name, stored, None if expected else mover.site, overrides, base_is_unread=module.incomplete
+            )
             marked = m.map(value, lambda one, left=left: mark(one, left, 0))  # type: ignore[misc]
             if marked != value:
                 m.set(module, name, marked)
