@@ -19,6 +19,7 @@ _NEEDS_REAL_CUDA = re.compile(
 )
 # An error from a worker arrives as another exception, which quotes its traceback.
 _QUOTED_LIMIT = re.compile(r"^[\w.]*CannotSimulate: (devlint cannot simulate .*)", re.MULTILINE)
+GLOO_LACKS = re.compile("[Gg]loo does not support|Cannot use ReduceOp.* with Gloo|no support for")
 WANTS_GPU_TENSOR = re.compile(r"must be (a |on (the )?)?(CUDA|GPU)|[Ee]xpected .*is_cuda|\bCUDA tensor|cpu tensor\?")
 
 

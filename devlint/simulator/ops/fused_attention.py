@@ -39,7 +39,7 @@ def attend(
         key, value = (t.repeat_interleave(query.size(1) // t.size(1), 1) for t in (key, value))
     if attn_mask is not None:
         if attn_mask.dtype is torch.bool:
-            attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -math.inf)
+            attn_mask = attn_mask.float().log()  # 0 where it is true, and -inf elsewhere.
         attn_mask = attn_mask.to(query.dtype).expand(*query.shape[:3], key.size(2))
     operator = torch.ops.aten._scaled_dot_product_efficient_attention
     output: Tensor = operator(query, key, value, attn_mask, True, dropout_p, is_causal, scale=scale)[0]

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.explain.limits import WANTS_GPU_TENSOR
+from devlint.simulator.explain.limits import GLOO_LACKS, WANTS_GPU_TENSOR
 from devlint.simulator.ops import fused_attention, sync_batch_norm
 from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import describe
@@ -37,6 +37,8 @@ def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> 
             raise cannot_simulate(f"{operator.overload.name()}, which has no kernel for the CPU") from None
     if operator.namespace != "aten" and WANTS_GPU_TENSOR.search(str(error)):
         raise cannot_simulate(f"{operator.overload.name()}, which needs real CUDA tensors") from error
+    if operator.namespace in ("_c10d_functional", "_dtensor") and GLOO_LACKS.search(str(error)):
+        raise cannot_simulate(f"{operator.overload.name()}, which the installed Gloo lacks") from error
     refuse_if_out_of_memory(error)
     if operator.namespace == "aten" and _ONLY_CUDA_CAN.search(str(error)):
         raise cannot_simulate(f"this use of {operator.overload.name()}, which its CPU kernel lacks") from error

@@ -19,6 +19,7 @@ import torch.distributed as dist
 from devlint.live.patching import Patches
 from devlint.simulator.core.tags import CPU, PLAIN_TYPES, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
+from devlint.simulator.explain.limits import GLOO_LACKS
 from devlint.simulator.shims.nccl import calls, refusals, shared_gpus, transport
 
 # Only Python calls a group's methods. DDP's and the functional collectives' C++ code is checked where it is entered.
@@ -222,7 +223,12 @@ def _collective(kind: str, method: Callable[..., Any], group: Any, *args: Any, *
         call = calls.read(kind, group, (*args, *kwargs.values())) if is_nccl and is_plain else None
     if call is None:
         _refuse_cpu(group, tensors, f"an NCCL group's {kind}() is given a CPU tensor", refusals.MAKE_ON_GPU)
-        return method(group, *args, **kwargs)
+        try:
+            return method(group, *args, **kwargs)
+        except RuntimeError as error:
+            if is_nccl and GLOO_LACKS.search(str(error)):
+                raise cannot_simulate(f"this use of NCCL's {kind}(), which Gloo lacks") from error
+            raise
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         refusals.check_devices(call)
         refusals.check(call)
