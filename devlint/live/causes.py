@@ -288,9 +288,11 @@ def _built_into_graph(operand: Operand, other: Operand, scene: Scene) -> Diagnos
     is_from_this_call = any(stop.site in operand.sites[:1] for stop in scene.stack)
     if not (in_graph and is_from_this_call and operand.how in (How.NAMED, How.MOVED)):
         return None
-    return Diagnosis(
-        "DVL011", f"the traced graph has {operand.device} built into it: trace the model on {other.device}"
-    )
+    placements = (scene.locate(tensor) for module in scene.running_modules for tensor in tensors_of(module))
+    moves = [each.origin for each in placements if each.origin and each.device == other.device][:1]
+    advice = f"the traced graph has {operand.device} built into it: trace the model on {other.device}"
+    events = tuple(("but the graph's module is placed", move) for move in moves)
+    return Diagnosis("DVL011", advice, events, edit=moves[0].sites if moves else ())
 
 
 def _device_defaulted(operand: Operand, other: Operand, scene: Scene) -> Diagnosis | None:

@@ -207,6 +207,13 @@ CASES = {
         model = torch.load("whole.pt", weights_only=False)  # cause
         model(torch.ones(2, 2).cuda())  # fails
     """),
+    "samples that DataParallel cuts in two": ("DVL025", "a list of dicts", """
+        class Net(nn.Linear):
+            def forward(self, samples):
+                return super().forward(torch.stack([sample["x"] for sample in samples]))
+        model = nn.DataParallel(Net(4, 1).cuda())  # cause
+        model([{"x": torch.ones(4)}] * 2)  # fails
+    """),
     "a wrapper's attribute": ("DVL024", ".module.in_features", """
         model = nn.DataParallel(nn.Linear(2, 2))  # cause
         model.in_features  # fails

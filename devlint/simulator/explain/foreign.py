@@ -100,6 +100,8 @@ def _forward_report(initialise: Callable[..., None], carrier: Any, *args: Any, *
     """An ExceptionWrapper takes an error out of a DataLoader worker or a replica's thread, as text."""
     error = sys.exc_info()[1]
     report = error and annotate(error)
+    if error and _is_the_programs_own(error):
+        _drop_own_frames(error.__traceback__)
     initialise(carrier, *args, **kwargs)
     carrier.devlint_finding = error and finding_for(error)
     if report and report not in carrier.exc_msg:
@@ -194,6 +196,17 @@ def _not_on_first_device(stack: list[Stop]) -> Failure | None:
     return Failure(message, suspects, "DVL025", advice, events=_wrapping(wrapper))
 
 
+def _split_samples(stack: list[Stop]) -> Failure | None:
+    """A replica fails on a shape, and its batch is a list with a dict for each sample."""
+    wrapper, shares = (_variable(stack, "torch.nn.parallel.data_parallel", name) for name in ("self", "inputs"))
+    lists = [value for value in shares[0] if type(value) in (list, tuple)] if shares and len(shares) > 1 else []
+    if not any(len(each) > 1 and all(isinstance(item, dict) for item in each) for each in lists):
+        return None
+    message = "a replica failed after DataParallel split each tensor in a list of dicts, and not the list"
+    advice = "if the list holds one dict for each sample, stack the samples into tensors, or use DDP"
+    return Failure(message, code="DVL025", advice=advice, events=_wrapping(wrapper))
+
+
 def _wrapper_attribute(stack: list[Stop]) -> Failure | None:
     wrapper, name = (_variable(stack[:1], _MODULE, name) for name in ("self", "name"))
     if name == "module" and isinstance(wrapper, nn.Module):
@@ -263,6 +276,10 @@ def _in_fork(stack: list[Stop]) -> Failure:
 _KNOWN_ERRORS: list[tuple[str, Callable[[list[Stop]], Failure | None]]] = [
     ("^module must have its parameters and buffers on device", _not_on_first_device),
     ("^'(Distributed)?DataParallel' object has no attribute|has no attribute 'module'$", _wrapper_attribute),
+    (
+        r"(?s)^Caught \w+ in replica \d+ .*\n(Runtime|Index|Value)Error: [^\n]*\b(size|shapes?|dimension)\b",
+        _split_samples,
+    ),
     ("^can't optimize a non-leaf Tensor|^cannot assign '.*' as parameter", _moved_leaf),
     ("^Cannot copy out of meta tensor|cannot be called on meta tensors|on device meta|device meta!", _meta_tensor),
     ("^Expected state_dict to be dict-like", _module_as_state_dict),
