@@ -177,6 +177,6 @@ def _hard_coded(run: Run, event: CudaUsed, choices: Iterable[DeviceChosen]) -> D
                 "fails on a machine without a GPU",
                 [(choice.point.site, "the device is chosen here")],
                 'use the chosen device, or run this only if `device.type == "cuda"`',
-                cause=point.site,
+                cause=point.site if is_own else point.entry.function,  # Another's choice is cited once.
             )
     return None

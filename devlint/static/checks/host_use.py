@@ -44,7 +44,7 @@ def _on_host(run: Run, event: HostUse) -> Diagnostic | None:
     for when, tensor in gpu_alternatives(run, point, operand.tensor):
         # Whether an input is on the CPU is up to the caller. `.detach()` shows that it comes from a model, though.
         doubtful = symbol_kind(tensor.device) == "input"
-        is_expected = event.kind in ("numpy", "converted") and (is_asked_for(tensor.device) or event.beside_cpu)
+        is_expected = event.kind in ("numpy", "converted") and is_asked_for(tensor.device)
         from_model = event.kind == "numpy" and tensor.grad == "detached" and tensor.origin.how == "input"
         if doubtful and not (from_model or is_expected):
             continue

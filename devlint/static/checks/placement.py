@@ -38,9 +38,11 @@ def picked_by(device: Device) -> str:
 
 
 def is_asked_for(device: Device) -> bool:
-    """Whether the code reads this input's `.device`, and so expects that it may be a GPU."""
+    """Whether the code reads this input's `.device` or calls `.cpu()` on it, and so expects that it may be a GPU."""
     symbol = device.which
-    return isinstance(symbol, Unknown) and symbol.source == "input" and any(map(is_tensor, symbol.parents))
+    if not isinstance(symbol, Unknown) or symbol.source != "input":
+        return False
+    return about(symbol).fetched_from or any(map(is_tensor, symbol.parents))
 
 
 def is_real(run: Run, reach: Condition, tensor: Tensor) -> Condition:

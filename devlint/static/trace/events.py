@@ -78,7 +78,6 @@ class HostUse(NamedTuple):
     kind: Literal["numpy", "converted", "lengths", "rng", "pin", "legacy"]
     operation: str
     operand: Operand
-    beside_cpu: bool = False  # The same function takes care to bring something else to the CPU.
 
 
 class Collective(NamedTuple):

@@ -28,6 +28,7 @@ class Evidence:
     # If it is a device
     asked_in: tuple[Calls | None, ...] = ()  # The calls that asked an unread tensor for it.
     carried = False  # Some input tensor is on it.
+    fetched_from = False  # The code brings something from it to the CPU, so it expects a GPU.
     of_module = False  # It is that of the module under check.
     picked_by = ""  # The framework that chooses it, and puts things there.
     follows: tuple[Tensor, ...] = ()  # It is that of what unread code made of these, so it is only supposed.

@@ -18,7 +18,7 @@ from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import batches, defaults, devices, host, process, tensors, weights
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace.events import MoveDropped, Operand, Placed, TensorMade
-from devlint.static.trace.evidence import about
+from devlint.static.trace.evidence import about, symbol_kind
 from devlint.static.trace.values import (
     CURRENT,
     TENSOR,
@@ -137,6 +137,7 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
             return tensor
         if one.device == tensor.device and old.weights and not was_split and (old.fixed or not one.fixed):
             return tensor
+        _learn_from_move(tensor, one)
         origin = origin_for("moved", site, one)._replace(
             made=old.made, entry=old.entry, weights=old.weights, before=tensor.device, was_split=was_split
         )
@@ -148,6 +149,17 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
     if isinstance(seen, Tensor) and not isinstance(target, Choice):
         return to(seen, target)
     return m.narrow(tensors.change(m, seen, lambda tensor: m.map(target, lambda one: to(tensor, one))))
+
+
+def _learn_from_move(tensor: Tensor, target: DeviceValue) -> None:
+    """Where an input is sent shows where its author takes it to start."""
+    symbol = tensor.device.which
+    if tensor.origin.how != "input" or tensor.origin.weights or not isinstance(symbol, Unknown):
+        return
+    if target.device.kind == "cpu" and target.fixed and tensor.claim is None:
+        about(symbol).fetched_from = True
+    elif target.device.kind == "cuda" or symbol_kind(target.device) == "chosen":
+        about(symbol).on_host = True
 
 
 def move_tensor(m: Machine, value: Value, target: Value, site: Site, node: ir.Expr | None) -> Value:

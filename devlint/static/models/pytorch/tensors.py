@@ -292,11 +292,7 @@ def on_host(
     note_handled(m, seen)
     found = among(seen, Tensor)
     if any(tensor.device.kind not in ("cpu", "unknown", "initial") for tensor in found):
-        is_sure = kind == "numpy" or (kind == "converted" and isinstance(value, Tensor))  # An unknown may be an array.
-        beside_cpu = is_sure and _brings_to_cpu(m)
-        m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested), beside_cpu))
-        if beside_cpu:
-            return
+        m.emit(HostUse(point(m, site), kind, operation, Operand(seen, node, nested=nested)))
     for tensor in found:
         # The author takes this input to be on the CPU, so it is no evidence against other CPU tensors.
         if tensor.origin.how == "input" and isinstance(tensor.device.which, Unknown) and tensor.grad != "detached":
