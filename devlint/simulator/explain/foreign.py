@@ -199,7 +199,7 @@ def _not_on_first_device(stack: list[Stop]) -> Failure | None:
 def _split_samples(stack: list[Stop]) -> Failure | None:
     """A replica fails on a shape, and its batch is a list with a dict for each sample."""
     wrapper, shares = (_variable(stack, "torch.nn.parallel.data_parallel", name) for name in ("self", "inputs"))
-    lists = [value for value in shares[0] if type(value) in (list, tuple)] if shares and len(shares) > 1 else []
+    lists = [value for value in shares[0] if type(value) in (list, tuple)] if shares else []
     if not any(len(each) > 1 and all(isinstance(item, dict) for item in each) for each in lists):
         return None
     message = "a replica failed after DataParallel split each tensor in a list of dicts, and not the list"
