@@ -119,6 +119,8 @@ def _classify(cls: type[nn.Module], options: dict[str, bool]) -> Iterator[str]:
     calls = list(fitting(on_cpu, _inputs()))
     fewest = min((len(call.arguments) for call in calls), default=0)
     calls = [call for call in calls if len(call.arguments) == fewest]
+    # CUDA's pooling takes no whole numbers, which says nothing about devices.
+    calls = [call for call in calls if call.arguments[0].is_floating_point()] or calls
     results = [attempt(on_gpu, call.on(GPU)) for call in calls]
     if not calls or not all(is_on(GPU, result) for result in results):
         return

@@ -37,8 +37,6 @@ from scripts.probe_tables.calls import (
 _MODELLED = words("to cpu cuda type type_as pin_memory requires_grad set isin meshgrid broadcast_tensors")
 # Lists, slices, queues and dicts have these methods too, and far more often.
 _AMBIGUOUS = words("index indices put values")
-# The simulator refuses a CPU tensor here, and CUDA takes it.
-_SIMULATOR_TOO_STRICT = {("bernoulli", 1), ("bernoulli", "p")}
 _FACTORY_TOO = "torch.normal"  # It has a model, and only the method is an operation.
 _LENIENCY: list[Accepts] = ["none", "scalar", "any"]
 _ENOUGH = 2  # How many calls of one form get the closer looks, which are slow.
@@ -152,7 +150,7 @@ def _operands(name: str, observations: list[Observation]) -> dict[Slot, Accepts]
             verdict = accepted_from_cpu(function, call, slot)
             for same in _same_parameter(name, function, slot):
                 verdicts[same] = max(verdict, verdicts.get(same, "none"), key=_LENIENCY.index)
-    bound = [slot for slot in verdicts if verdicts[slot] != "any" and (name, slot) not in _SIMULATOR_TOO_STRICT]
+    bound = [slot for slot in verdicts if verdicts[slot] != "any"]
     if not saw_more_than_scalars or not set(bound) - {0, "input", "self"} or verdicts.get(0) == "any":
         return {}
     return {slot: verdicts[slot] for slot in sorted(bound, key=lambda slot: (isinstance(slot, str), slot))}

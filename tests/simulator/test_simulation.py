@@ -223,10 +223,9 @@ def test_a_failure_after_reading_a_memory_count_is_the_programs_own():
         print(torch.cuda.memory_allocated(), 1 / len([]))
 
 
-@pytest.mark.parametrize("use", [lambda half: torch._softmax(half, 0, True), torch.fft.rfft])
-def test_a_use_that_only_the_cuda_kernel_has_is_a_limit(use):
+def test_a_use_that_only_the_cuda_kernel_has_is_a_limit():
     with pytest.raises(CannotSimulate), simulate(gpus=1):
-        use(torch.ones(8, device="cuda").half())
+        torch._softmax(torch.ones(8, device="cuda").half(), 0, True)
 
 
 def test_triton_is_refused_even_if_it_is_imported_later(tmp_path, monkeypatch):

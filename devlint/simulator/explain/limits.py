@@ -36,8 +36,6 @@ def limit_behind(error: BaseException) -> CannotSimulate | None:
         return cannot_simulate(
             f"a CUDA extension, which sees the CPU tensors behind the simulation ({first_line[:150]})"
         )
-    if re.fullmatch("Unsupported dtype (Complex)?Half", first_line) and _compiled_code_had_gpu_tensors(error):
-        return cannot_simulate("Fourier transforms in half precision, which only CUDA has")
     return None
 
 

@@ -35,7 +35,8 @@ def check(operator: Operator, arguments: Sequence[Argument]) -> Tag:
         if (rule.cpu_only or argument.name in rule.host) and argument.tag.on_gpu:
             message = f"{_operation(operator)}() needs `{argument.name}` on the CPU, and got it on {argument.device}"
             kind = NotImplementedError if rule.cpu_only else RuntimeError
-            error = kind(rule.words(Clash(operator.overload_name, known, lead, argument)))
+            name = operator.overload_name if operator.namespace == "aten" else operator.kernel_name
+            error = kind(rule.words(Clash(name, known, lead, argument)))
             fail(error, Failure(message, {argument.name: argument.tensor}, "DVL016"))
     if lead.tag.doubt == GUESS:
         return lead.tag
@@ -90,6 +91,8 @@ def _strays(rule: Rule, bound: Sequence[Argument], lead: Argument) -> Iterator[A
     scalars = 0
     for argument in bound:
         if argument.device is not lead.device:
+            if rule.moves_scalars and not argument.written and not argument.tensor.dim():
+                continue
             may_be_scalar = _may_be_scalar(rule, argument)
             scalars += may_be_scalar
             if not may_be_scalar or scalars > rule.scalars:

@@ -105,7 +105,7 @@ def _run_with_care(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         tag = _place(operator, arguments, device is not None, activity)
     if operator.generator_position is not None:
         generator = argument(args, kwargs, operator.generator_position, "generator")
-        if generator is not None:
+        if generator is not None and not (arguments and arguments[0].written and not arguments[0].tensor.numel()):
             checks.check_generator(operator, generator, tag)
     result = execute(operator.overload, args, kwargs, tag)
     for position in operator.rule.host_results if operator.kind is Kind.SPECIAL else ():

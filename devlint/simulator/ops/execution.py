@@ -10,9 +10,10 @@ from torch._ops import OperatorBase
 
 from devlint.simulator.core.layers import Layer, Step
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import Tag
+from devlint.simulator.core.tags import GUESS, Tag
 from devlint.simulator.ops import half_precision, kernels
 from devlint.simulator.ops.call import Args, Kwargs
+from devlint.simulator.ops.operators import describe
 
 
 def execute(
@@ -24,14 +25,27 @@ def execute(
         layers = machines[-1].layers
     if layers:
         return layers[0].execute(Step(operator, args, kwargs, tag), functools.partial(_proceed, layers[1:]))
-    try:
-        if operator in half_precision.SLOW and args[0].dtype in half_precision.HALVES and tag and tag.on_gpu:
-            return half_precision.run(operator, args, kwargs)
+    known = describe(operator) if tag is not None and tag.on_gpu else None
+    if known is None:
         return getattr(operator, "_op", operator)(*args, **kwargs)  # `_op` saves a Python frame.
+    for refuse in known.refusals if tag and tag.doubt != GUESS else ():
+        refuse(args, kwargs)
+    try:
+        if known.substitute is not None:
+            result = known.substitute(operator, *args, **kwargs)
+        elif operator in half_precision.SLOW and args[0].dtype in half_precision.HALVES:
+            result = half_precision.run(operator, args, kwargs)
+        else:
+            result = known.overload._op(*args, **kwargs)
     except RuntimeError as error:
-        if tag is None or not tag.on_gpu:
-            raise
-        return kernels.retry(error, operator, args, kwargs)
+        result = kernels.retry(error, operator, args, kwargs)
+    return _contiguous(result) if known.is_contiguous_on_cuda else result
+
+
+def _contiguous(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return (_contiguous(result[0]), *result[1:])
+    return None if result is None else result.contiguous()
 
 
 def _proceed(layers: Sequence[Layer], step: Step) -> Any:

@@ -12,6 +12,7 @@ from devlint.live.origin import How, capture
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU, PINNED, Tag, storage_of, tag_of, tensors_in
+from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.moves import all_moved, copy_to, device_of
@@ -38,7 +39,8 @@ def make(function: Function, args: Args, kwargs: Kwargs) -> Any:
     kwargs = dict(kwargs)
     pinned = kwargs.pop("pin_memory", False)
     device, how = _choose_device(function, args, kwargs)
-    if pinned and device is not None and device.type == "cuda":
+    follows = next(tensors_in(args), None) if pinned and device is None else None
+    if pinned and (device or (CPU if follows is None else device_of(follows))).type == "cuda":
         raise RuntimeError("Only dense CPU tensors can be pinned")
     if device is None:
         result = run(function, args, kwargs)
@@ -118,5 +120,20 @@ def _new_tensor(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return make(function, args, kwargs)
 
 
+def _new(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    if len(args) == 2 and isinstance(args[1], Tensor):
+        expected, got = (device_of(tensor).type for tensor in args)
+        if {expected, got} == {"cpu", "cuda"}:
+            error = TypeError(f"expected TensorOptions(device={expected}) (got TensorOptions(device={got}))")
+            fail(error, Failure("", {"the tensor": args[0], "the data": args[1]}, operation="new"))
+            args = all_moved(args, device_of(args[0]))
+    return make(function, args, kwargs) if kwargs else run(function, args, kwargs)
+
+
 _FACTORIES = {*_FOLLOW_DEFAULT_DEVICE - {torch.vander, torch.nested.nested_tensor}, *_FROM_DATA}
-HANDLERS: dict[Function, Handler] = {**dict.fromkeys(_FACTORIES, make), Tensor.new_tensor: _new_tensor}
+HANDLERS: dict[Function, Handler] = {
+    **dict.fromkeys(_FACTORIES, make),
+    Tensor.new_tensor: _new_tensor,
+    Tensor.new: _new,
+}

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tags import PLAIN_TYPES
-from devlint.simulator.ops import composites, factories, gradients, host, moves, queries, shortcuts
+from devlint.simulator.ops import composites, factories, fourier, gradients, host, moves, queries, shortcuts
 from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
 _HANDLERS: dict[Function, Handler] = {
@@ -21,6 +21,7 @@ _HANDLERS: dict[Function, Handler] = {
     **host.HANDLERS,
     **gradients.HANDLERS,
     **composites.HANDLERS,
+    **fourier.HANDLERS,
     **shortcuts.HANDLERS,
 }
 _INDIFFERENT = frozenset(queries.INDIFFERENT)

@@ -10,6 +10,7 @@ from torch import Tensor
 from devlint.simulator.core.tags import CPU, PINNED, Tag, storage_of, tag_of
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.failure import Failure, fail
+from devlint.simulator.ops import waiting
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 from devlint.simulator.ops.moves import copy_to, move
 from devlint.simulator.ops.queries import getter
@@ -36,6 +37,13 @@ def _numpy(function: Function, args: Args, kwargs: Kwargs) -> Any:
             need_cpu(tensor, "the tensor", "NumPy", TypeError(words), advice)
         tensor = move(tensor, CPU)
     return run(function, (tensor, *rest), kwargs)
+
+
+def _tolist(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    __tracebackhide__ = True
+    if tag_of(args[0]).on_gpu and args[0].numel():
+        waiting.wait_for_gpu()
+    return run(function, args, kwargs)
 
 
 def _element_by_element(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -83,6 +91,7 @@ def _dlpack(function: Function, args: Args, kwargs: Kwargs) -> Any:
 HANDLERS: dict[Function, Handler] = {
     Tensor.numpy: _numpy,
     Tensor.__array__: _numpy,
+    Tensor.tolist: _tolist,
     Tensor.apply_: _element_by_element,
     Tensor.map_: _element_by_element,
     Tensor.map2_: _element_by_element,

@@ -5,20 +5,16 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import torch
-from torch.utils._pytree import tree_map_only
-
 from devlint.simulator.core.machine import follow_every_backward
+from devlint.simulator.cuda_kernels import widening
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import GLOO_LACKS, WANTS_GPU_TENSOR
 from devlint.simulator.ops import fused_attention, sync_batch_norm
 from devlint.simulator.ops.call import Args, Kwargs
 from devlint.simulator.ops.operators import describe
 
-_NO_HALF_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
+_LACKS_THAT_TOO = re.compile("not implemented for|does not support|Unsupported input type")
 _ONLY_CUDA_CAN = re.compile(r"(not supported|not implemented|unsupported) (on|for) CPU")
-# CUDA has no half-precision kernels for these either.
-_FULL_PRECISION_ONLY = re.compile(r"linalg|cholesky|^lu_|geqrf|ormqr|triangular_solve|cdist|pdist|ctc_loss|histc")
 
 
 def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> Any:
@@ -40,17 +36,22 @@ def retry(error: RuntimeError, overload: object, args: Args, kwargs: Kwargs) -> 
     if operator.namespace in ("_c10d_functional", "_dtensor") and GLOO_LACKS.search(str(error)):
         raise cannot_simulate(f"{operator.overload.name()}, which the installed Gloo lacks") from error
     refuse_if_out_of_memory(error)
+    if operator.namespace == "image" and operator.name.endswith("_cuda"):
+        raise cannot_simulate("nvJPEG", "Decode and encode on the CPU, and move the image.") from error
     if operator.namespace == "aten" and _ONLY_CUDA_CAN.search(str(error)):
         raise cannot_simulate(f"this use of {operator.overload.name()}, which its CPU kernel lacks") from error
-    missing = _NO_HALF_KERNEL.search(str(error))
-    if missing is None or _FULL_PRECISION_ONLY.search(operator.name):
+    narrow = widening.only_cuda_has(operator.kernel_name, error, args)
+    if narrow is None:
         raise error
-    half = torch.float16 if missing[1] == "Half" else torch.bfloat16
-    if operator.overload._schema.is_mutable or kwargs.get("dtype") is half:
-        raise cannot_simulate(f"{operator.overload.name()} in {half}, which has no CPU kernel") from None
-    args, kwargs = tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype is half else t, (args, kwargs))
-    result = operator.overload(*args, **kwargs)
-    return tree_map_only(torch.Tensor, lambda t: t.to(half) if t.dtype is torch.float32 else t, result)
+    if widening.can_widen(narrow):
+        try:
+            return widening.run(operator.overload, narrow, args, kwargs)
+        except RuntimeError as second:
+            if not _LACKS_THAT_TOO.search(str(second)):
+                raise second from None
+        if narrow.is_floating_point:
+            raise error  # It has no float32 kernel either, so it is for other kinds of number.
+    raise cannot_simulate(f"{operator.overload.name()} in {narrow}, which has no CPU kernel") from None
 
 
 def refuse_if_out_of_memory(error: RuntimeError) -> None:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from devlint.live.origin import How
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import set_tag
-from devlint.simulator.core.tags import CPU, LAST_COPY, META, Tag, storage_of, tag_of
+from devlint.simulator.core.tags import CPU, LAST_COPY, META, PINNED, Tag, storage_of, tag_of
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 
@@ -38,6 +38,8 @@ def move(
     moved: Tensor = run(_to, (tensor,), options, target)
     with torch._C.DisableTorchFunction():
         set_tag(moved, target)
+        if target.device is CPU and source.type == "cuda" and options.get("non_blocking"):
+            setattr(storage_of(moved), PINNED, True)
         storage = storage_of(tensor)
         if storage is not None:
             setattr(storage, LAST_COPY, target)

@@ -9,6 +9,8 @@ import torch
 from torch._ops import OpOverload
 
 from devlint.simulator.core.tags import META, Tag, tag_of, tensors_in
+from devlint.simulator.cuda_kernels import probed, refusals
+from devlint.simulator.cuda_kernels.substitutes import SUBSTITUTES
 from devlint.simulator.ops import generated_checks
 from devlint.simulator.ops.call import Args, Argument, Kwargs
 from devlint.simulator.ops.rules import ELEMENTWISE, RULES, STRICT, UNCHECKED, Rule
@@ -39,14 +41,20 @@ class Operator:
         self.device_position = next(devices, None)
         self.takes_device = self.device_position is not None
         self.allocates = any("Tensor" in str(result.type) and result.alias_info is None for result in schema.returns)
-        listed = self._listed = RULES.get(self.overload_name) or RULES.get(self.name.removesuffix("_"))
+        # As the tables name it. That covers its in-place form and all its overloads.
+        name = self.kernel_name = schema.name.removeprefix("aten::").removesuffix("_")
+        overload_name = self.overload_name if self.namespace == "aten" else name
+        listed = self._listed = RULES.get(overload_name) or RULES.get(name)
+        self.refusals = refusals.of(name)
+        self.substitute = SUBSTITUTES.get(f"{name}.{schema.overload_name or 'default'}") or SUBSTITUTES.get(name)
+        self.is_contiguous_on_cuda = name in probed.CONTIGUOUS and not schema.is_mutable
         self.has_host_rule = bool(listed and (listed.host or listed.host_results or listed.cpu_only))
         self.kind = self._classify()
 
     @property
     def rule(self) -> Rule:
         if self.namespace != "aten":
-            return UNCHECKED  # Only its author knows.
+            return self._listed or UNCHECKED  # Only its author knows.
         return self._listed or (STRICT if self.overload_name in generated_checks.strict_operators() else ELEMENTWISE)
 
     def has_kernel(self, dispatch_key: str) -> bool:

@@ -31,6 +31,8 @@ def leaves_if_plain(outputs: Sequence[Any]) -> Leaves | None:
     """The tensors whose gradients a backward pass from these outputs fills. None if the mode has to follow it."""
     if not machines or not only_we_are_watching() or any(machine.must_follow_backward for machine in machines):
         return None
+    if torch._C._get_deterministic_algorithms():
+        return None  # CUDA refuses some of the backward kernels.
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return None  # DDP hooks the graph from C++.
     if len(outputs) != 1 or type(outputs[0]) is not Tensor:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from devlint.simulator.core.tags import tag_of
-from devlint.simulator.ops import devices
+from devlint.simulator.ops import devices, waiting
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 from devlint.simulator.ops.moves import device_of
 
@@ -36,6 +36,8 @@ def _on_gpu(answer: Function) -> Handler:
 
 def _repr(function: Function, args: Args, kwargs: Kwargs) -> Any:
     device = device_of(args[0])
+    if device.type == "cuda":
+        waiting.wait_for_gpu()
     token = _being_printed.set(device if device.type == "cuda" else None)
     try:
         return run(function, args, kwargs)

@@ -2,7 +2,7 @@
 
 Most operators follow one of two rules, and torch's own operator list says which (see `generated_checks`). This table
 holds the exceptions. A key is an operator's name, which covers its in-place form and all overloads, or `name.overload`.
-benchmarks/oracle_cuda.py compares the outcome with torch's compiled checks. After a change, regenerate the tables of
+benchmarks/oracle compares the outcome with torch's compiled checks. After a change, regenerate the tables of
 `devlint check`: `python -m scripts.probe_tables`.
 """
 
@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     never_scalar: tuple[str, ...] = ()  # Arguments that cannot be one of those.
     any_scalar: tuple[str, ...] = ()  # Arguments that may be on any device if they are 0-dim.
     gpu_scalar: tuple[str, ...] = ()  # The same, but only if the first argument is on a GPU.
+    moves_scalars: bool = False  # It moves a 0-dim operand from another GPU too.
     anywhere: tuple[str, ...] = ()
     indices: tuple[str, ...] = ()  # May be on the CPU.
     host: tuple[str, ...] = ()  # Must be on the CPU.
@@ -52,19 +53,33 @@ RULES: dict[str, Rule] = {
         "index_put _index_put_impl _unsafe_index_put",
         Rule(scalars=0, anywhere=("indices",), any_scalar=("values",)),
     ),
+    "_unsafe_masked_index": Rule(scalars=0, indices=("indices",)),
+    "_unsafe_masked_index_put_accumulate": Rule(never_scalar=("self", "mask"), anywhere=("indices",)),
     # A value that is read as a number.
     **_each("fill index_fill", Rule(scalars=0, any_scalar=("value",))),
     "masked_fill": Rule(scalars=0, gpu_scalar=("value",), words=wording.mask),
     **_each("linspace logspace", UNCHECKED),
+    "bernoulli_.Tensor": Rule(anywhere=("p",)),
+    "linalg_pinv": Rule(anywhere=("atol", "rtol")),
+    "where": Rule(moves_scalars=True),
     # These have no CUDA kernel of their own, and call one that is strict.
     **_each("stack embedding block_diag mv addr complex polar masked_scatter put linalg_lstsq", STRICT),
     # These allocate their result beside their first operand, so only the others can be scalars.
     **_each("logical_and logical_or logical_xor", Rule(never_scalar=("self",))),
-    "binary_cross_entropy": Rule(never_scalar=("self", "target")),
-    "addcdiv": Rule(scalars=0),
+    **_each("binary_cross_entropy binary_cross_entropy_with_logits", Rule(never_scalar=("self", "target"))),
+    # Their kernels are written for no CPU scalar, or for one in the last place only.
+    **_each("addcdiv mse_loss smooth_l1_loss searchsorted segment_reduce", Rule(scalars=0)),
+    "lerp": Rule(never_scalar=("self", "end")),
+    "addcmul": Rule(never_scalar=("self", "tensor1")),
     **_each("convolution _convolution", Rule(scalars=0, words=wording.convolution)),
     "_pack_padded_sequence": Rule(host=("lengths",), host_results=(1,), words=wording.lengths),
     **_each("histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors", CPU_ONLY),
+    **_each("to_mkldnn _sparse_mm_reduce_impl quantized::linear_dynamic quantized::linear_dynamic_fp16", CPU_ONLY),
+    **_each("quantized::linear_relu_dynamic quantized::conv1d_dynamic quantized::conv2d_dynamic", CPU_ONLY),
+    **{
+        f"torchvision::{name}": Rule(scalars=0, words=wording.cuda_tensor)
+        for name in ("nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
+    },
     # Optimizers. A rule for lists holds at each position.
     **_each("_foreach_addcdiv _foreach_addcmul", Rule(anywhere=("scalars",))),
     **_each(

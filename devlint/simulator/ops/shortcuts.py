@@ -17,7 +17,7 @@ from devlint.live.frames import user_site
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import FIRM, Tag, common_tag
-from devlint.simulator.ops import half_precision, kernels
+from devlint.simulator.ops import kernels
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
 
 
@@ -63,8 +63,8 @@ def _on_one_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _layer(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     with torch._C.DisableTorchFunction():
-        is_half = not args or getattr(args[0], "dtype", None) in half_precision.HALVES
-    return (run if is_half else _on_one_device)(function, args, kwargs)
+        is_usual = args and getattr(args[0], "dtype", None) in (torch.float32, torch.float64)
+    return (_on_one_device if is_usual else run)(function, args, kwargs)
 
 
 def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -72,7 +72,9 @@ def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
     # The tensors that it saves for backward get no tag, which a hook would notice. Half precision may need the mode.
     with torch._C.DisableTorchFunction():
         is_simple = not machines[-1].must_follow_backward and args and getattr(args[0], "dtype", None) is torch.float32
-    return (_on_one_device if is_simple else run)(function, args, kwargs)
+    return (_on_one_device if is_simple and not torch._C._get_deterministic_algorithms() else run)(
+        function, args, kwargs
+    )
 
 
 _LOSSES = "cross_entropy nll_loss mse_loss binary_cross_entropy_with_logits"

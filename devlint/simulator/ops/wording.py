@@ -85,7 +85,12 @@ def lengths(clash: Clash) -> str:
 
 
 def no_kernel(clash: Clash) -> str:
-    return f"Could not run 'aten::{clash.operator}' with arguments from the 'CUDA' backend."
+    name = clash.operator if "::" in clash.operator else f"aten::{clash.operator}"
+    return f"Could not run '{name}' with arguments from the 'CUDA' backend."
+
+
+def cuda_tensor(clash: Clash) -> str:
+    return two_devices(clash) if clash.stray.tag.on_gpu else f"{clash.stray.name} must be a CUDA tensor"
 
 
 def _type_name(argument: Argument) -> str:

@@ -86,8 +86,11 @@ def _float32_unless_told(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _widest(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    if any(tensor.dtype is torch.float32 and _is_eligible(tensor) for tensor in tensors_in(args)):
-        return _float32(operator, args, kwargs)
+    for tensor in filter(_is_eligible, tensors_in(args)):
+        if tensor.dtype is torch.float32:
+            return _float32(operator, args, kwargs)
+        if tensor.dtype is not torch.get_autocast_dtype("cuda"):
+            raise RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
     return operator(*args, **kwargs)
 
 

@@ -17,12 +17,13 @@ from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread, uuid_of
 from devlint.simulator.core.options import GpuModel
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.ops import devices, queries
+from devlint.simulator.ops import devices, queries, waiting
 from devlint.simulator.shims import generators, streams
 from devlint.simulator.shims.stand_in import refusal
 
 _CUDA_VERSION = "12.8"
 _CUDNN_VERSION = 91000
+_FFT_PLANS = 4096
 _NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: a simulated GPU never runs out."))
 
 
@@ -74,7 +75,10 @@ def install(patches: Patches) -> None:
         "_cuda_getAllocatorBackend": lambda: "native",
         "_cuda_setMemoryFraction": lambda fraction, index: machines[-1].warn(_NO_MEMORY_LIMITS),
         "_cuda_getMemoryFraction": lambda index: 1.0,
-        "_cuda_get_sync_debug_mode": lambda: 0,
+        "_cuda_get_sync_debug_mode": waiting.mode,
+        "_cuda_set_sync_debug_mode": waiting.set_mode,
+        "_cuda_getCurrentBlasHandle": refusal("a cuBLAS handle"),
+        "_cuda_cudaCachingAllocator_raw_alloc": refusal("a raw pointer to GPU memory"),
         "_cuda_get_cudnn_benchmark_limit": lambda: 10,
         "_get_accelerator": lambda *args, **kwargs: accelerator or torch.device("cpu"),
         "_accelerator_getAccelerator": lambda: accelerator,
@@ -112,10 +116,11 @@ def install(patches: Patches) -> None:
     for name in _READINGS.split():
         patches.replace(torch.cuda, name, lambda device=None: 0)
     _install_surroundings(patches)
+    _install_fft_plan_cache(patches)
 
 
 _NOTHING_TO_DO = """
-    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_set_sync_debug_mode
+    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep
     _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
     _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
     _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache
@@ -148,6 +153,16 @@ def _install_surroundings(patches: Patches) -> None:
     if forget := getattr(torch.get_device_module, "cache_clear", None):
         forget()
         patches.callback(forget)
+
+
+def _install_fft_plan_cache(patches: Patches) -> None:
+    """No plan is ever made, so the cache is empty, and only remembers its capacity."""
+    capacities: dict[int, int] = {}
+    cache = torch.backends.cuda.cuFFTPlanCache
+    patches.set(torch, "_cufft_clear_plan_cache", lambda index: None)
+    patches.set(vars(cache)["size"], "getter", lambda index: 0)
+    patches.set(vars(cache)["max_size"], "getter", lambda index: capacities.get(index, _FFT_PLANS))
+    patches.set(vars(cache)["max_size"], "setter", capacities.__setitem__)
 
 
 def _profile_the_cpu(initialise: Callable[..., None], *args: Any, **options: Any) -> None:
@@ -205,5 +220,9 @@ def _memory_statistics(index: int = 0) -> dict[str, Any]:
     for name in [*pooled.split(), "inactive_split_bytes"]:
         statistics[name] = dict.fromkeys(["all", "small_pool", "large_pool"], counts)
     statistics.update(dict.fromkeys(["oversize_allocations", "oversize_segments"], counts))
-    statistics.update(dict.fromkeys(["num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free"], 0))
+    statistics.update(
+        dict.fromkeys(
+            ["num_alloc_retries", "num_ooms", "num_sync_all_streams", "num_device_alloc", "num_device_free"], 0
+        )
+    )
     return {**statistics, "max_split_size": -1}

@@ -10,8 +10,8 @@ import torch
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.ops import devices
-from devlint.simulator.shims.stand_in import metaclass_for
+from devlint.simulator.ops import devices, waiting
+from devlint.simulator.shims.stand_in import metaclass_for, refusal
 
 _CUDA = 1  # c10::DeviceType
 _stream_ids = itertools.count(1)
@@ -25,6 +25,11 @@ def _means_gpu(device: Any) -> bool:
     return bool(machines) and (
         machines[-1].options.gpus > 0 if device is None else devices.parse(device).type == "cuda"
     )
+
+
+def _index_of(device: Any) -> int | None:
+    index = torch.cuda._utils._get_device_index(device, optional=True)  # It refuses the CPU.
+    return None if index < 0 else index
 
 
 class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # type: ignore[metaclass]
@@ -41,14 +46,18 @@ class Stream(AnyStream):
 
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Stream:
         if not identity:
-            index = devices.checked_index(None if device is None else devices.parse(device).index)
+            index = devices.checked_index(None if device is None else _index_of(device))
             identity = {"stream_id": next(_stream_ids), "device_index": index, "device_type": _CUDA}
         stream: Stream = torch._C.Stream.__new__(cls, **identity)
         stream.priority = priority
         return stream
 
     priority: int
-    synchronize = wait_event = wait_stream = _returns_at_once
+    wait_event = wait_stream = _returns_at_once
+
+    def synchronize(self) -> None:
+        __tracebackhide__ = True
+        waiting.wait_for_gpu()
 
     @property
     def cuda_stream(self) -> int:
@@ -103,7 +112,16 @@ class Event(AnyEvent):
         return self._recorded and self._recorded[1]
 
     def record(self, stream: Any = None) -> None:
-        self._recorded = time.perf_counter(), (stream or current(None)).device
+        device = (stream or current(None)).device
+        if self.device not in (None, device):
+            raise RuntimeError(
+                f"Event device {self.device.index} does not match recording stream's device {device.index}."
+            )
+        self._recorded = time.perf_counter(), device
+
+    @property
+    def cuda_event(self) -> int:
+        return id(self) if self._recorded else 0
 
     def query(self) -> bool:
         return True
@@ -138,5 +156,8 @@ def install(patches: Patches) -> None:
     for module in (torch.cuda, torch.cuda.streams):
         patches.set(module, "Stream", Stream)
         patches.set(module, "Event", Event)
+        patches.set(
+            module, "ExternalStream", type("ExternalStream", (), {"__new__": refusal("another library's stream")})
+        )
     patches.set(torch, "Stream", AnyStream)
     patches.set(torch, "Event", AnyEvent)

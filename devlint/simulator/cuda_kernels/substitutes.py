@@ -1,0 +1,69 @@
+"""Operators that take other options on CUDA than on the CPU. Each function is given the operator and its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _svd(operator: Any, *args: Any, driver: str | None = None, **outputs: Tensor) -> Any:
+    __tracebackhide__ = True
+    if driver not in (None, "gesvd", "gesvdj", "gesvda"):
+        raise RuntimeError(f"torch.linalg.svd: unknown svd driver {driver} in svd_cusolver computation.")
+    left, values, right = operator(*args, **outputs)
+    return left, values, right if outputs or right.dim() < 2 else right.contiguous()  # LAPACK's is by columns.
+
+
+def _least_squares(operator: Any, *args: Any, driver: str | None = None, **outputs: Tensor) -> Any:
+    __tracebackhide__ = True
+    if driver is not None and driver.lower() != "gels":
+        raise RuntimeError("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")
+    return operator(*args, driver="gels", **outputs)
+
+
+def _product_in_float32(operator: Any, *args: Any, **options: Any) -> Any:
+    """As `torch.mm(half, half, out_dtype=torch.float32)`."""
+    __tracebackhide__ = True
+    *operands, dtype = args
+    given = {operand.dtype for operand in operands[-2:]}
+    if len(given) > 1:
+        raise RuntimeError("input dtypes must be the same")
+    if given != {dtype} and (dtype is not torch.float32 or not given <= {torch.float16, torch.bfloat16}):
+        raise RuntimeError("out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs")
+    return operator.overloadpacket.default(*(operand.to(dtype) for operand in operands), **options)
+
+
+def _indices_in_any_dtype(operator: Any, *args: Any, dtype: torch.dtype | None = torch.int64, **options: Any) -> Any:
+    return operator(*args, dtype=torch.int64, **options).to(dtype)
+
+
+def _identity(operator: Any, *args: Any, **options: Any) -> Any:
+    if options.get("dtype") is torch.complex32:
+        return operator(*args, **{**options, "dtype": torch.complex64}).to(torch.complex32)
+    return operator(*args, **options)
+
+
+def _with_meta_strides(operator: Any, values: Tensor, *args: Any, **options: Any) -> Any:
+    """For an operator whose meta kernel lays its result out as CUDA does."""
+    __tracebackhide__ = True
+    result = operator(values, *args, **options)
+    shape = torch.empty_strided(values.shape, values.stride(), dtype=values.dtype, device="meta")
+    strides = operator(shape, *args, **options).stride()
+    return result if result.stride() == strides else result.new_empty_strided(result.shape, strides).copy_(result)
+
+
+# By name, or by `name.overload`.
+SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    "_linalg_svd": _svd,
+    "linalg_lstsq": _least_squares,
+    "eye": _identity,
+    "tril_indices.default": _indices_in_any_dtype,
+    "triu_indices.default": _indices_in_any_dtype,
+    "_fft_c2c.default": _with_meta_strides,
+    "_fft_r2c.default": _with_meta_strides,
+    "_fft_c2r.default": _with_meta_strides,
+    **dict.fromkeys(["mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype"], _product_in_float32),
+}
