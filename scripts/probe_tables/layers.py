@@ -150,7 +150,8 @@ def _classify_loss(cls: type[nn.Module], calls: list[Sample]) -> Iterator[str]:
     if "any" in accepted:
         return
     yield "LOSSES"
-    if accepted == {"none"}:
+    takes_scalar = "pos_weight" in inspect.signature(cls).parameters and works(cls(pos_weight=real()), calls[0].on(GPU))
+    if accepted == {"none"} and not takes_scalar:
         yield "STRICT_LOSSES"
     if next(iter(inspect.signature(cls).parameters), "") == "weight":
         weighted = cls(real(4))

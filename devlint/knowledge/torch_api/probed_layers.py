@@ -35,8 +35,8 @@ LOSSES = words("""
 
 # Those that excuse no 0-dim CPU tensor.
 STRICT_LOSSES = words("""
-    BCELoss BCEWithLogitsLoss CosineSimilarity CrossEntropyLoss HuberLoss MSELoss MaxUnpool1d MaxUnpool2d MaxUnpool3d
-    MultiLabelMarginLoss MultiMarginLoss NLLLoss NLLLoss2d SmoothL1Loss
+    BCELoss CosineSimilarity CrossEntropyLoss HuberLoss MSELoss MaxUnpool1d MaxUnpool2d MaxUnpool3d MultiLabelMarginLoss
+    MultiMarginLoss NLLLoss NLLLoss2d SmoothL1Loss
 """)
 
 # Those whose first argument is `weight`, which they keep as a buffer.

@@ -6,6 +6,7 @@ RELEASE = "2.14.1"
 
 # Each refusal, with the dtypes that get it.
 LACKS = {
+    "_batch_norm_with_update": {"RuntimeError: Unrecognized ScalarType: {}": "complex32"},
     "_cdist_forward": {"NotImplementedError: \"cdist_cuda\" not implemented for '{}'": "bfloat16 float16"},
     "_ctc_loss": {"NotImplementedError: \"ctc_loss_cuda\" not implemented for '{}'": "bfloat16 float16"},
     "_embedding_bag_forward_only": {
@@ -16,6 +17,7 @@ LACKS = {
     },
     "_linalg_solve_ex": {"NotImplementedError: \"lu_factor_cusolver\" not implemented for '{}'": "bfloat16 float16"},
     "_linalg_svd": {"NotImplementedError: \"svd_cuda_gesvdjBatched\" not implemented for '{}'": "bfloat16 float16"},
+    "_native_batch_norm_legit": {"RuntimeError: Unrecognized ScalarType: {}": "complex32"},
     "_pdist_forward": {"NotImplementedError: \"pdist_cuda\" not implemented for '{}'": "bfloat16 float16"},
     "_trilinear": {"NotImplementedError: \"baddbmm_cuda\" not implemented for '{}'": "int16 int32 int64 int8 uint8"},
     "_upsample_bilinear2d_aa": {
@@ -76,13 +78,15 @@ LACKS = {
     "max_pool3d_with_indices": {
         "NotImplementedError: \"max_pool3d_with_indices_out_frame\" not implemented for '{}'": "int16 int32 int64 int8 uint8"
     },
-    "median": {"RuntimeError:  Sort does not support complex dtypes on CPU": "complex128 complex32 complex64"},
+    "median": {"RuntimeError: Sort does not support complex dtypes on CPU": "complex128 complex32 complex64"},
     "mm": {"NotImplementedError: \"addmm_cuda\" not implemented for '{}'": "int16 int32 int64 int8 uint8"},
     "mv": {"NotImplementedError: \"addmv_impl_cuda\" not implemented for '{}'": "int16 int32 int64 int8 uint8"},
-    "nanmedian": {"RuntimeError:  Sort does not support complex dtypes on CPU": "complex128 complex32 complex64"},
+    "nanmedian": {"RuntimeError: Sort does not support complex dtypes on CPU": "complex128 complex32 complex64"},
+    "native_batch_norm": {"RuntimeError: Unrecognized ScalarType: {}": "complex32"},
     "native_dropout_backward": {
         "NotImplementedError: \"masked_scale\" not implemented for '{}'": "bool complex128 complex32 complex64 int16 int32 int64 int8 uint8"
     },
+    "native_layer_norm": {"RuntimeError: Unrecognized ScalarType: {}": "complex32"},
     "special_airy_ai": {"NotImplementedError: \"airy_ai_cuda\" not implemented for '{}'": "bfloat16 float16"},
     "special_bessel_j0": {"NotImplementedError: \"bessel_j0_cuda\" not implemented for '{}'": "bfloat16 float16"},
     "special_bessel_j1": {"NotImplementedError: \"bessel_j1_cuda\" not implemented for '{}'": "bfloat16 float16"},
@@ -233,8 +237,9 @@ WAITS = [
     "_unique2",
     "allclose",
     "bincount",
-    "equal",
+    "linalg_eig",
     "linalg_lstsq",
+    "linalg_matrix_exp",
     "linalg_matrix_sqrth",
     "linalg_pinv",
     "linalg_polar",

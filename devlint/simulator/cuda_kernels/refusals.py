@@ -55,6 +55,8 @@ def of(name: str) -> list[Refusal]:
         found.append(functools.partial(_missing_dtype, lacking, "::" in name))
     if name in ("native_layer_norm", "native_group_norm", "multi_margin_loss"):
         found.append(_mixed_precision)
+    if name == "scatter_reduce":
+        found.append(_only_sums)
     if name in ("_scaled_mm", "_scaled_mm_v2"):
         found.append(functools.partial(_no_float8, RuntimeError if name == "_scaled_mm" else NotImplementedError))
     return found
@@ -96,8 +98,17 @@ def _mixed_precision(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """The CPU takes float32 weights with a half-precision input."""
     __tracebackhide__ = True
     first, *others = tensors_in(args)
-    if first.dtype in (torch.float16, torch.bfloat16) and any(other.dtype is torch.float32 for other in others):
+    is_half = first.dtype in (torch.float16, torch.bfloat16)
+    if is_half and first.numel() and any(other.dtype is torch.float32 for other in others):
         raise RuntimeError(f"expected scalar type {SPELLINGS[first.dtype]} but found Float")
+
+
+def _only_sums(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """The table cannot hold this, since each reduction has a kernel of its own."""
+    __tracebackhide__ = True
+    dtype = working_dtype(args, kwargs)
+    if dtype is not None and (dtype.is_complex or dtype is torch.bool) and args[4] != "sum":
+        raise NotImplementedError(f"\"cuda_scatter_gather_base_kernel_func\" not implemented for '{SPELLINGS[dtype]}'")
 
 
 def _no_float8(kind: type[Exception], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -36,8 +36,11 @@ def _product_in_float32(operator: Any, *args: Any, **options: Any) -> Any:
     return operator.overloadpacket.default(*(operand.to(dtype) for operand in operands), **options)
 
 
-def _indices_in_any_dtype(operator: Any, *args: Any, dtype: torch.dtype | None = torch.int64, **options: Any) -> Any:
-    return operator(*args, dtype=torch.int64, **options).to(dtype)
+def _triangle_indices(operator: Any, *args: Any, dtype: torch.dtype | None = torch.int64, **options: Any) -> Any:
+    """CUDA looks at the dtype only if there is an index to write."""
+    __tracebackhide__ = True
+    indices = operator(*args, dtype=torch.int64, **options)
+    return indices.to(dtype) if dtype is torch.int64 or not indices.numel() else operator(*args, dtype=dtype, **options)
 
 
 def _identity(operator: Any, *args: Any, **options: Any) -> Any:
@@ -60,8 +63,8 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "_linalg_svd": _svd,
     "linalg_lstsq": _least_squares,
     "eye": _identity,
-    "tril_indices.default": _indices_in_any_dtype,
-    "triu_indices.default": _indices_in_any_dtype,
+    "tril_indices.default": _triangle_indices,
+    "triu_indices.default": _triangle_indices,
     "_fft_c2c.default": _with_meta_strides,
     "_fft_r2c.default": _with_meta_strides,
     "_fft_c2r.default": _with_meta_strides,

@@ -32,7 +32,7 @@ def only_cuda_has(name: str, error: Exception, args: tuple[Any, ...]) -> torch.d
         dtype = next(tensors_in(args)).dtype
     # CUDA has nearly everything in half precision, so the table lists the exceptions instead.
     if dtype in (torch.float16, torch.bfloat16):
-        return dtype
+        return None if name_of(dtype) in " ".join(probed.LACKS.get(name, {}).values()).split() else dtype
     return dtype if name_of(dtype) in probed.ONLY_CUDA_HAS.get(name, "").split() else None
 
 

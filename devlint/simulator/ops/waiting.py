@@ -86,6 +86,8 @@ def _waits(step: Step) -> bool:
         return any(index.dtype in _MASKS or is_on_host(index) for index in indices)
     if name == "repeat_interleave":
         return step.kwargs.get("output_size") is None
+    if name == "equal":
+        return bool(args[0].shape == args[1].shape)
     if name == "histc":  # It looks for the range if it is given none.
         return argument(args, {}, 2, "min") in (0, None) and not argument(args, {}, 3, "max")
     return name in probed.WAITS and called != "one_hot"  # Only on the CPU does that check its values.

@@ -25,7 +25,7 @@ from devlint.simulator.core.machine import address_of, gpu_generators, machines
 from devlint.simulator.core.tags import CPU, gpu
 from devlint.simulator.ops import devices
 from devlint.simulator.ops.host import need_cpu
-from devlint.simulator.shims.stand_in import metaclass_for
+from devlint.simulator.shims.stand_in import metaclass_for, refusal
 
 _Real = torch._C.Generator
 _shared = torch.default_generator
@@ -51,7 +51,7 @@ class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[metaclas
         named = devices.parse(device)
         if named.type != "cuda":
             return _Real.__new__(cls, named)  # type: ignore[call-arg]
-        devices.checked_index(named.index)
+        devices.checked_index(None)  # CUDA does not look at a generator's index.
         return _on_gpu(GpuGenerator, named)
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -88,6 +88,8 @@ class GpuGenerator(Generator):
 
     def seed(self) -> int:
         return int(self.manual_seed(super().seed()).initial_seed())
+
+    graphsafe_get_state = graphsafe_set_state = refusal("CUDA graphs")
 
     def get_offset(self) -> int:
         if self._offset is None:

@@ -1,0 +1,1 @@
+"""The simulator, compared with torch's real CUDA host code. README.md says how."""
