@@ -50,7 +50,9 @@ def disagreements(outcomes: dict[str, str]) -> dict[str, str]:
 
 
 def load_open(suite: str) -> set[str]:
-    return {line.partition(": ")[2] for line in (FOLDER / f"{suite}-open.txt").read_text().splitlines()}
+    """With the calls on which the installed torch itself differs from the one that was recorded."""
+    paths = [FOLDER / f"{suite}-open.txt", *FOLDER.glob(f"torch-{'.'.join(torch.__version__.split('.')[:2])}.txt")]
+    return {line.partition(": ")[2] for path in paths for line in path.read_text().splitlines()}
 
 
 def save_open(suite: str, outcomes: dict[str, str]) -> None:

@@ -32,6 +32,7 @@ def test_dtypes_that_only_cuda_has(gpu):
     assert (counts.tolist(), counts.dtype, counts.device) == ([1, 1, 2], torch.int32, gpu)
     squares = torch.full((2,), 4.0, device=gpu).to(torch.complex32)
     assert squares.sqrt_() is squares and squares.cfloat().tolist() == [2, 2]
+    assert torch.tensor([1j, torch.nan], device=gpu).nansum().item() == 1j
     assert torch.linalg.svdvals(torch.eye(2, device=gpu), driver="gesvdj").tolist() == [1, 1]
 
 

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the calls are made in a fork")
+@pytest.mark.skipif(not torch.__version__.startswith(("2.13.", "2.14.")), reason="the verdicts are of another release")
 def test_no_new_disagreement():
     # In a process of its own, since importing torch's samples changes its global settings.
     command = [sys.executable, "-m", "benchmarks.oracle", "replay"]

@@ -49,6 +49,15 @@ def _identity(operator: Any, *args: Any, **options: Any) -> Any:
     return operator(*args, **options)
 
 
+def _sum_without_nans(operator: Any, values: Tensor, dim: Any = None, *args: Any, **options: Any) -> Any:
+    __tracebackhide__ = True
+    if not values.is_complex():
+        return operator(values, dim, *args, **options)
+    dtype = options.get("dtype") or values.dtype
+    wide = values.to(torch.promote_types(values.dtype, torch.complex64))
+    return wide.masked_fill(wide.isnan(), 0).sum(dim, *args).to(dtype)
+
+
 def _with_meta_strides(operator: Any, values: Tensor, *args: Any, **options: Any) -> Any:
     """For an operator whose meta kernel lays its result out as CUDA does."""
     __tracebackhide__ = True
@@ -62,6 +71,7 @@ def _with_meta_strides(operator: Any, values: Tensor, *args: Any, **options: Any
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "_linalg_svd": _svd,
     "linalg_lstsq": _least_squares,
+    "nansum.default": _sum_without_nans,
     "eye": _identity,
     "tril_indices.default": _triangle_indices,
     "triu_indices.default": _triangle_indices,
