@@ -155,7 +155,7 @@ def _new_entry(m: Machine, function: Function, receiver: Value, constructor: int
     number = len(schedule.entries) + 1
     is_public = isinstance(receiver, Module) and purposes.is_public(function)
     entry = Entry(number, calls.identity(function), name, in_module, host_side, constructor, may_be_skipped, is_public)
-    entry = entry._replace(is_for_gpus=guesses.fits(guesses.ABOUT_DEVICES, name))
+    entry = entry._replace(is_test=in_test, is_for_gpus=guesses.fits(guesses.ABOUT_DEVICES, name))
     schedule.entries.append(entry)
     return entry
 
@@ -211,6 +211,8 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
         if isinstance(instance, Module):
             module_moves.note_overrides(builder, cls)
             _send_anywhere(builder, instance, site)
+        elif instance.incomplete:
+            escapes.escape(builder, instance, None)  # Its unread base may be a module, or may move those that it holds.
     ran = {key for key, count in m.program.runs.items() if count != before.get(key)}
     user = Machine(m.program, m.entry, m.budget, m.process)
     user.ended = builder.ended

@@ -6,6 +6,8 @@ from devlint.knowledge.torch_api import words
 
 # Never read, even where their source is at hand.
 MODELLED = words("torch numpy")
+# Modelled too, unless the project is their source. Examples are often kept in a plain folder with such a name.
+FRAMEWORKS = words("lightning pytorch_lightning transformers accelerate torchmetrics deepspeed hydra timm")
 # Packages whose functions move nothing that they are given.
 HARMLESS = words(
     """builtins logging warnings os sys time math json yaml re random pathlib shutil pprint typing inspect gc datetime

@@ -16,6 +16,7 @@ from devlint.static.trace.events import (
     CurrentGpuUsed,
     DeviceChosen,
     DeviceDefaulted,
+    Handled,
     HiddenGpuUsed,
     ProcessStarted,
     SettingDropped,
@@ -91,6 +92,8 @@ def _defaulted(run: Run, event: DeviceDefaulted) -> Diagnostic | None:
                 and not (event.places_model and "." not in event.available.removeprefix("self."))
             ):
                 continue
+            if default.device.kind == "cpu" and not event.is_lost and Handled(point.site) in run.events(Handled):
+                continue  # The caller moves what was built.
             if own.device.kind == "unknown" or (symbol_kind(own.device) == "input" and run.superseded(point)):
                 continue
             if run.happens(

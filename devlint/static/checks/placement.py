@@ -181,6 +181,8 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
         return False
     if origin.size == "empty" and any(sibling.origin.size != "empty" for _, sibling in tensors_in(low.tensor)):
         return False  # A placeholder, and the test that replaces it was not understood.
+    if is_parked(run, point, stray, low.tensor):
+        return False
     if not kind or (kind == "chosen" and origin.how == "moved" and origin.fixed and origin.before == other.device):
         return True
     # Against a device that is not named, the tensor must be on the CPU whatever the options say.
@@ -206,6 +208,14 @@ def _counts(run: Run, point: Point, stray: Tensor, low: Operand, other: Tensor, 
     if origin.how == "layer":
         return point.entry.in_module and origin.entry == point.entry.number
     return origin.how == "factory" and origin.entry in (0, point.entry.number, point.entry.constructor)
+
+
+def is_parked(run: Run, point: Point, tensor: Tensor, value: Value) -> bool:
+    """Whether an option sets this model aside on purpose, and only a test that was not understood leads to its use."""
+    origin = tensor.origin
+    is_optional = len(devices_of(value)) > 1
+    is_set_aside = origin.how == "moved" and origin.fixed and origin.weights and is_optional
+    return is_set_aside and run.logic.for_all(point.guard, OPAQUE) == FALSE
 
 
 def _is_converted_input(value: Value) -> bool:

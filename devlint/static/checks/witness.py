@@ -18,7 +18,7 @@ def graded(finding: Diagnostic | None, point: Point, gpu: Device) -> Diagnostic 
     """The finding, as a warning that says so if it only supposes that this device is a GPU."""
     if finding is None or is_witnessed(point, gpu):
         return finding
-    if point.entry.host_side and symbol_kind(gpu) == "chosen" and getattr(gpu.which, "source", "") == "opaque":
+    if point.entry.is_test or (point.entry.host_side and getattr(gpu.which, "source", "") == "opaque"):
         return None  # A test or a script is its own caller.
     return finding._replace(severity="warning", message=f"{finding.message} ({_UNWITNESSED})")
 

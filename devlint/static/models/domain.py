@@ -116,7 +116,7 @@ def _join(m: Machine, parts: Sequence[Value]) -> Value:
 
 DEVICES = Domain(
     never_read=libraries.MODELLED,
-    libraries=libraries.HARMLESS,
+    libraries=libraries.HARMLESS | libraries.FRAMEWORKS,
     neutral_bases=libraries.NEUTRAL_BASES,
     place_of=_place_of,
     is_replaceable=_is_replaceable,

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     may_be_skipped: bool = False  # A test, a `cuda` method, or under a decorator: it may never run without a GPU.
     is_public_module: bool = False  # A method that a user may call on an nn.Module that a user may build.
     is_for_gpus: bool = False  # Its name says that it has to do with devices, so its callers may check first.
+    is_test: bool = False
 
 
 class Running(NamedTuple):
@@ -400,7 +401,7 @@ class Filled(NamedTuple):
 
 
 class Handled(NamedTuple):
-    """A tensor that was made without a device is moved, or turned into Python's or NumPy's values."""
+    """What was made without a device, at this place, is moved, or turned into Python's or NumPy's values."""
 
     made: Site | None
 

@@ -17,7 +17,7 @@ from devlint.static.interpreter.values import Api, Choice, Value, alternatives, 
 from devlint.static.models.guessing import guessed
 from devlint.static.models.pytorch import batches, defaults, devices, host, process, tensors, weights
 from devlint.static.models.pytorch.process import point
-from devlint.static.trace.events import MoveDropped, Operand, Placed, TensorMade
+from devlint.static.trace.events import Handled, MoveDropped, Operand, Placed, TensorMade
 from devlint.static.trace.evidence import about, symbol_kind
 from devlint.static.trace.values import (
     CURRENT,
@@ -138,6 +138,8 @@ def relocate(m: Machine, seen: Value, target: Value, site: Site, was_split: bool
         if one.device == tensor.device and old.weights and not was_split and (old.fixed or not one.fixed):
             return tensor
         _learn_from_move(tensor, one)
+        if old.weights and old.defaulted is not None and one.defaulted is None:
+            m.emit(Handled(old.defaulted), even_if_expected=True)
         origin = origin_for("moved", site, one)._replace(
             made=old.made, entry=old.entry, weights=old.weights, before=tensor.device, was_split=was_split
         )
