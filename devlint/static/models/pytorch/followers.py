@@ -8,7 +8,7 @@ from devlint.static.interpreter.heap import Seq, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call
 from devlint.static.interpreter.values import Value, alternatives, among
-from devlint.static.models.pytorch import tensors
+from devlint.static.models.pytorch import process, tensors
 from devlint.static.trace import roles
 from devlint.static.trace.events import Operand
 from devlint.static.trace.evidence import about
@@ -27,7 +27,7 @@ def of_operation(m: Machine, name: str, call: Call) -> Unknown:
 
 def given_to(m: Machine, call: Call) -> list[Operand]:
     """The tensors that library code hands to a call."""
-    if not m.entry:
+    if not m.entry or process.ENTRY.of(m.process).is_test:  # What a test hands over is mostly to be compared.
         return []
     given = [(value, call.node_of(at)) for at, value in enumerate(call.args)]
     given += [(value, call.node_of(None, key)) for key, value in call.keywords.items()]
