@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 
 _HALVES = (torch.float16, torch.bfloat16)
+_FUSES_UNBATCHED = torch.__version__ >= "2.14"
 
 
 def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool) -> SDPBackend:
@@ -15,21 +16,22 @@ def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_c
     dtype = query.dtype
     if torch.is_autocast_enabled("cuda") and dtype is not torch.float64:
         dtype = torch.get_autocast_dtype("cuda")
-    is_fusable = all(
-        each.dim() == 4 and each.numel() and (each.stride(-1) == 1 or each.size(-1) == 1) for each in operands
-    )
-    if is_fusable and query.size(0) == key.size(0) == value.size(0):
+    is_dense = all(each.numel() and (each.stride()[-1:] == (1,) or each.shape[-1:] == (1,)) for each in operands)
+    has_batches = {each.dim() for each in operands} in ({3}, {4}) and query.shape[:-3] == key.shape[:-3] == value.shape[
+        :-3
+    ]
+    if is_dense and has_batches:
         widths = {each.size(-1) for each in operands}
         is_half = dtype in _HALVES
         fits_flash = is_half and mask is None and len(widths) == 1 and max(widths) <= 256
-        if torch._C._get_flash_sdp_enabled() and fits_flash and (not is_causal or query.size(2) == key.size(2)):
+        if torch._C._get_flash_sdp_enabled() and fits_flash and (not is_causal or query.size(-2) == key.size(-2)):
             return SDPBackend.FLASH_ATTENTION
         is_aligned = all(width % (8 if is_half else 4) == 0 for width in widths)
         fits_efficient = (
             is_aligned and (is_half or dtype is torch.float32) and (mask is None or mask.stride()[-1:] == (1,))
         )
         # Some releases give grouped heads to the plain kernel, if it is enabled.
-        leaves_it = query.size(1) != key.size(1) and torch._C._get_math_sdp_enabled()
+        leaves_it = query.size(-3) != key.size(-3) and torch._C._get_math_sdp_enabled()
         if torch._C._get_mem_efficient_sdp_enabled() and fits_efficient and not leaves_it:
             return SDPBackend.EFFICIENT_ATTENTION
         if torch._C._get_cudnn_sdp_enabled() and not torch._C._get_math_sdp_enabled() and is_half and is_aligned:
@@ -39,9 +41,9 @@ def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_c
 
 def laid_out(result: Tensor, query: Tensor, chosen: SDPBackend) -> Tensor:
     """The result with the strides that this kernel gives it, which decide whether `view()` takes it."""
-    if chosen == SDPBackend.MATH:
+    if chosen == SDPBackend.MATH or (result.dim() == 3 and not _FUSES_UNBATCHED):
         return result.contiguous()
     follows_query = chosen != SDPBackend.EFFICIENT_ATTENTION
-    if follows_query and query.stride(1) >= query.stride(2):
+    if follows_query and query.stride(-3) >= query.stride(-2):
         return result.contiguous()
-    return result.transpose(1, 2).contiguous().transpose(1, 2)
+    return result.transpose(-3, -2).contiguous().transpose(-3, -2)

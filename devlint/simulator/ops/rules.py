@@ -80,6 +80,8 @@ RULES: dict[str, Rule] = {
         f"torchvision::{name}": Rule(scalars=0, words=wording.cuda_tensor)
         for name in ("nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
     },
+    "torch_nn::_linear_cross_entropy_batch_chunked": Rule(scalars=0),
+    "torch_nn::_linear_cross_entropy_batch_chunked_no_reduction": Rule(scalars=0),
     # Optimizers. A rule for lists holds at each position.
     **_each("_foreach_addcdiv _foreach_addcmul", Rule(anywhere=("scalars",))),
     **_each(
