@@ -134,6 +134,7 @@ OPERATIONS: dict[str, Operation] = {
     "ldl_solve": Operation("kept", operands={0: "none", 1: "none", 2: "none", "B": "none", "LD": "none", "pivots": "none"}, only_tensors=(1, 2)),
     "lerp": Operation("same", operands={0: "none", 1: "none", 2: "scalar", "end": "none", "input": "none", "weight": "scalar"}, only_tensors=(1,)),
     "linear": Operation("unknown", operands={0: "none", 1: "none", 2: "scalar", "bias": "scalar", "input": "none", "weight": "none"}, only_tensors=(1,)),
+    "linear_cross_entropy": Operation("unknown", operands={0: "none", 1: "none", 2: "none", "input": "none", "linear_bias": "none", "linear_weight": "none", "target": "none", "weight": "none"}, only_tensors=(1, 2)),
     **dict.fromkeys(words("logical_and logical_or logical_xor"), Operation("same", dtype="bool", operands={0: "none", 1: "scalar", "input": "none", "other": "scalar"}, only_tensors=(1,))),
     "lstsq": Operation("parts", dtype="other", operands={0: "none", 1: "none", "b": "none", "input": "none"}, only_tensors=(1,)),
     "lu_solve": Operation("kept", operands={0: "none", 1: "none", 2: "none", "B": "none", "LU": "none", "LU_data": "none", "LU_pivots": "none", "input": "none", "pivots": "none"}, only_tensors=(1, 2)),
