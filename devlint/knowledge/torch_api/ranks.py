@@ -12,6 +12,7 @@ VARIABLES = {
 # Attributes of Lightning's and Accelerate's objects that hold a rank, and those that say whether it is 0.
 NUMBERS = {"global_rank": "rank", "process_index": "rank", "local_process_index": "local_rank"}
 FLAGS = {"is_global_zero": "rank", "is_main_process": "rank", "is_local_main_process": "local_rank"}
+SIZES = words("num_processes world_size")  # Those that count the ranks.
 # The methods of those objects that wait. Accelerate's `save_state` does so only for a sharded model.
 WAITING_METHODS = words(
     """barrier wait_for_everyone save_checkpoint all_gather all_reduce broadcast gather gather_for_metrics reduce

@@ -169,9 +169,11 @@ def _runs_alone(run: Run, step: RankStep, side: Side, later: list[RankStep]) -> 
 
 
 def _restores_alone(run: Run, step: RankStep, side: Side, later: list[RankStep]) -> Diagnostic | None:
-    loads = (one for one in run.events(RankStep) if one.kind == "restores" and one.subject is step.subject)
+    loads = [one for one in run.events(RankStep) if one.kind == "restores" and one.subject is step.subject]
     # State that is not from a file, or is loaded again, may only be swapped in for a while.
     if not step.operation or any(one.point.site != step.point.site for one in loads):
+        return None
+    if any(_side(run, one.point.guard, one.sides) != side for one in loads):  # The ranks take turns.
         return None
     for one in _by_the_rest(run, step, side, later):
         wraps_again = one.operation == "DistributedDataParallel" and step.operation == "weights"

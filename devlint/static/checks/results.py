@@ -15,7 +15,9 @@ from devlint.static.checks.placement import (
 )
 from devlint.static.checks.run import Run
 from devlint.static.diagnostic import Diagnostic, Site
-from devlint.static.interpreter.conditions import FALSE, Condition
+from devlint.static.interpreter import facts
+from devlint.static.interpreter.conditions import FALSE, TRUE, Condition
+from devlint.static.interpreter.heap import Unknown
 from devlint.static.trace.events import Filled, Handled, Returned
 from devlint.static.trace.evidence import symbol_kind
 from devlint.static.trace.values import Tensor
@@ -40,7 +42,9 @@ def check(run: Run) -> Iterator[Diagnostic | None]:
             site, other = following.get(event.slot, (event.point.site, stray))
             has_input = _has_gpu_input(run, event, when)
             # The device of a module, or a chosen one, is at hand whatever the input is.
-            is_at_hand = symbol_kind(other.device) != "input" and run.happens(when, _on_gpu(run, event, other))
+            is_at_hand = symbol_kind(other.device) != "input" and run.happens(
+                when, _is_given(run, other), _on_gpu(run, event, other)
+            )
             fills = (one for one in filled.get(origin.made, ()) if run.happens(when, _on_gpu(run, event, one.source)))
             if (source := next(fills, None)) is not None:
                 yield _report(run, event, stray, (source.site, f"filled from {device_text(source.source.device)} here"))
@@ -55,6 +59,12 @@ def _on_gpu(run: Run, event: Returned, tensor: Tensor) -> Condition:
         return FALSE
     real = is_real(run, run.reach(event.point), tensor)
     return run.logic.both(real, on_accelerator(run, event.point, tensor.device))
+
+
+def _is_given(run: Run, tensor: Tensor) -> Condition:
+    """A caller who leaves the device out has asked for the default one."""
+    symbol = tensor.device.which
+    return run.logic.negate(facts.is_none(run, symbol)) if isinstance(symbol, Unknown) else TRUE
 
 
 def _has_gpu_input(run: Run, event: Returned, when: Condition) -> bool:

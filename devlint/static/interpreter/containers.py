@@ -84,9 +84,15 @@ def keyed(m: Machine, table: Table, make: Callable[[Any, Value], Value]) -> Elem
         present = m.where(value, lambda one: one is not MISSING)
         exact = exact and present == TRUE and key != REST
         if present != FALSE:
-            name = Unknown(role=PLAIN) if key == REST else key
+            name = _other_key(table) if key == REST else key
             entries.append((present, make(name, _present(m, value))))
     return tuple(entries), exact
+
+
+def _other_key(table: Table) -> Unknown:
+    key = Unknown(role=PLAIN)
+    key.key_of = table
+    return key
 
 
 def _present(m: Machine, value: Value, otherwise: Value = MISSING) -> Value:
@@ -240,6 +246,9 @@ def store_item(
 def put(m: Machine, table: Table, key: Value, value: Value) -> None:
     if is_constant(key):
         m.write(table, key, value)
+        return
+    if isinstance(key, Unknown) and key.key_of is table:  # A loop over its keys replaces each value.
+        m.write(table, REST, value)
         return
     # Any key may be the one, so no other value stays certain.
     for other in list(table.cells):

@@ -77,6 +77,7 @@ class Unknown(Scope):
     parents: tuple[Unknown, ...] = ()  # What it is an item of, or was computed from.
     root: Unknown | None = None  # The outermost container that it is an item of.
     owner: Instance | None = None  # The object that it is an attribute of.
+    key_of: Table | None = None  # The dict for whose every other key it stands.
     default: Value = MISSING  # An option's default.
     site: Site | None = None
     optional: bool | None = None  # True for a parameter whose default is None; False for what is never None.

@@ -9,7 +9,7 @@ from devlint.static.interpreter.conditions import TRUE
 from devlint.static.interpreter.heap import NUMBER, PLAIN, Function, Instance, Seq, Slot, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.protocol import Call, Elements, ValueModel, models, models_values
-from devlint.static.interpreter.values import Value, alternatives, among
+from devlint.static.interpreter.values import MISSING, Value, alternatives, among
 from devlint.static.models.pytorch import (
     copies,
     devices,
@@ -77,7 +77,7 @@ def load_state_dict(m: Machine, module: AnyModule, call: Call) -> Value:
     if assigns is True:
         optimizers.note_replaced(m, found, Marker("assign=True", call.site))
     if assigns is not False:
-        placements = given.tensors if isinstance(given, StateDict) else ()
+        placements = state_keys.values_of(m, given) if isinstance(given, StateDict) else ()
         source = placements[0] if len(placements) == 1 else tensors.view(m, given)
         source = weights.like(m, source if assigns is True else None)
         for one in found:
@@ -156,7 +156,7 @@ def note_pickled(m: Machine, value: Value, call: Call, depth: int = 0) -> None:
         elif isinstance(one, (Tensor, Parameter)) or (isinstance(one, Unknown) and tensors.surely(one)):
             m.emit(Pickled(point(m, call.site), call.name, tensors.view(m, one)))
         elif isinstance(one, (Seq, Table, StateDict)) and depth < 3:
-            for part in one.tensors if isinstance(one, StateDict) else one.values():
+            for part in state_keys.values_of(m, one) if isinstance(one, StateDict) else one.values():
                 note_pickled(m, m.narrow(part), call, depth + 1)
 
     m.each(value, visit)
@@ -249,10 +249,12 @@ class _StateDictModel(ValueModel[StateDict]):
     def method(self, m: Machine, name: str, call: Call) -> Value:
         state = self.value
         if name == "values":
-            return m.seq(state.tensors, "view", exact=False)
+            return m.seq(state_keys.values_of(m, state), "view", exact=False)
         if name == "items":
             return m.seq(
-                [m.seq([state_keys.key_of(state), one], "tuple") for one in state.tensors], "view", exact=False
+                [m.seq([state_keys.key_of(state), one], "tuple") for one in state_keys.values_of(m, state)],
+                "view",
+                exact=False,
             )
         if name == "keys":
             return Seq(m.guard, "view", *self.elements(m, call.site))
@@ -260,14 +262,17 @@ class _StateDictModel(ValueModel[StateDict]):
             state_keys.note_lookup(m, call.get(0), state, call.site)
         elif name == "update":
             state_keys.note_matched(m, state_keys.whole_of(m, call.get(0)), state_keys.whole_of(m, state), call.site)
-        if name in ("pop", "update"):
+            state_keys.note_replaced(m, state)
+        elif name == "pop":
             state_keys.note_edited(m, state)
         return state if name == "copy" else Unknown()
 
     def item(self, m: Machine, key: Value, site: Site, node: ir.Subscript | None) -> Value:
-        return m.one_of(tuple((TRUE, tensor) for tensor in self.value.tensors))
+        return m.one_of(tuple((TRUE, tensor) for tensor in state_keys.values_of(m, self.value)))
 
     def store_item(self, m: Machine, key: Value, value: Value, site: Site, node: ir.Subscript | None) -> bool:
+        if value is not MISSING and devices_of(value) != frozenset().union(*map(devices_of, self.value.tensors)):
+            state_keys.note_replaced(m, self.value)
         return self.escape(m, site)
 
     def elements(self, m: Machine, site: Site) -> Elements:

@@ -10,7 +10,7 @@ from devlint.static.diagnostic import Site
 from devlint.static.interpreter.heap import CONTENTS, Instance, Scope, Seq, Table, Unknown
 from devlint.static.interpreter.machine import Machine
 from devlint.static.interpreter.values import Choice, Value
-from devlint.static.models.pytorch import optimizers, tensors
+from devlint.static.models.pytorch import optimizers, state_keys, tensors
 from devlint.static.trace import roles
 from devlint.static.trace.evidence import about
 from devlint.static.trace.values import SOME_TENSOR, TENSOR, Module, Parameter, StateDict, Tensor
@@ -29,7 +29,7 @@ def deep(m: Machine, value: Value, site: Site, place: Callable[[Value], Value] |
         if isinstance(one, Choice):
             return m.map(m.narrow(one), visit)
         if isinstance(one, StateDict):
-            return one._replace(tensors=tuple(put(tensor) for tensor in one.tensors))
+            return one._replace(tensors=tuple(put(tensor) for tensor in state_keys.values_of(m, one)))
         if not isinstance(one, (Parameter, Seq, Table, Instance, Unknown)):
             return one
         if one not in copies:

@@ -95,6 +95,8 @@ def _is_computed(number: Unknown) -> bool:
 
 def attribute(m: Machine, owner: Scope, name: str) -> Value:
     """What a trainer or a launcher says of the rank."""
+    if name in ranks.SIZES and m.process.cells.get((_LAUNCHER, owner)):
+        return world_size(m)
     which = ranks.NUMBERS.get(name) or ranks.FLAGS.get(name)
     if which is None and not guessed(m, guesses.FIRST_RANK, name):
         return MISSING

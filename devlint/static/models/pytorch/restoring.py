@@ -139,9 +139,12 @@ def _moves_later(m: Machine, name: str) -> bool:
     if any(_moves_after(m, f.node, m.frame.statement) for f in m.active if f.owner and f.node.name != "__init__"):
         return True
     bodies = (f.node for f in classes.methods(m, owner.cls) if f.node.name != "__init__")
-    return any(
-        name in syntax.summarise(node.body).reads and _moves_after(m, node, m.frame.statement) for node in bodies
-    )
+    return any(_may_read(node, name) and _moves_after(m, node, m.frame.statement) for node in bodies)
+
+
+def _may_read(function: ir.FunctionDef, name: str) -> bool:
+    summary = syntax.summarise(function.body)
+    return name in summary.reads or "getattr" in summary.calls
 
 
 def _moves_after(m: Machine, function: ir.FunctionDef, statement: ir.Stmt | None) -> bool:

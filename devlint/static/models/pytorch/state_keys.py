@@ -16,6 +16,7 @@ from devlint.static.trace.evidence import about
 from devlint.static.trace.values import Marker, StateDict, Tensor
 
 # With a state dict, in the process.
+_REPLACED = Slot(False)  # A value was stored in it.
 _LISTED = Slot(None)  # The program has listed its keys, and may have adapted the model to them.
 _EDITED = Slot(None)  # They may have changed.
 
@@ -47,6 +48,16 @@ def note_listed(m: Machine, state: Value) -> None:
 def note_edited(m: Machine, state: Value) -> None:
     if _is_state(state):
         m.set(m.process, (_EDITED, state), True)
+
+
+def note_replaced(m: Machine, state: StateDict) -> None:
+    note_edited(m, state)
+    m.set(m.process, (_REPLACED, state), True)
+
+
+def values_of(m: Machine, state: StateDict) -> tuple[Value, ...]:
+    """Keys are not told apart, so once a value has been replaced, none is known to be with the weights."""
+    return (Unknown(),) if m.process.cells.get((_REPLACED, state)) else state.tensors
 
 
 def is_untouched(m: Machine, state: Value, listed_too: bool = True) -> bool:
