@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils import dlpack
 from torch.utils.data import DataLoader
 
-from devlint.simulator import CannotSimulate, SimulationWarning, report_for, simulate
+from devlint.simulator import CannotSimulate, report_for, simulate
 from devlint.simulator.core.machine import machines
 from devlint.simulator.shims import generators
 
@@ -69,14 +69,11 @@ def test_a_checkpoint_resumes_the_same_numbers_in_a_new_process():
 
 
 @pytest.mark.parametrize("is_own", [False, True])
-def test_a_state_that_an_earlier_release_saved_loads_with_a_warning(is_own):
-    earlier = torch.Generator().manual_seed(9)
-    state, expected = earlier.get_state(), [torch.rand(3, generator=earlier).tolist() for _ in range(2)]
+def test_a_gpus_generator_refuses_the_cpus_state(is_own):
     with simulate(gpus=1):
-        own = torch.Generator("cuda") if is_own else None
-        with pytest.warns(SimulationWarning, match="a real GPU refuses"):
-            (own or torch.cuda.default_generators[0]).set_state(state)
-        assert [torch.rand(3, device="cuda", generator=own).tolist() for _ in range(2)] == expected
+        generator = torch.Generator("cuda") if is_own else torch.cuda.default_generators[0]
+        with pytest.raises(RuntimeError, match="RNG state is wrong size"):
+            generator.set_state(torch.get_rng_state())
 
 
 def test_the_cpus_default_generator_is_itself(gpu):

@@ -33,10 +33,6 @@ _CUDA_STATE = struct.Struct("<QQ")
 _SEED_BYTES = 8  # Both kinds of state begin with the seed.
 _STEP = 4  # CUDA's offsets are multiples of this.
 _STREAMS_KEPT = 4096  # Activation checkpointing asks for one in each segment, and needs it until the backward pass.
-_CPU_STATE_ON_GPU = (
-    "a GPU's generator is given an RNG state in the CPU's format, which a real GPU refuses. Earlier releases of "
-    "devlint saved such states under simulation: if this is one, save the checkpoint again."
-)
 
 _streams: OrderedDict[int, bytes] = OrderedDict()  # By the offset that was given out for each.
 
@@ -68,16 +64,15 @@ class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[metaclas
 class GpuGenerator(Generator):
     _device: torch.device
     _seed: int
-    _offset: int | None  # None while it goes on from a state in the CPU's format.
+    _offset: int
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
         return self._device if machines else CPU
 
     def before_draw(self) -> None:
-        if self._offset is not None:
-            _Real.manual_seed(self, _engine_seed(self._seed, self._offset))
-            self._offset += _STEP
+        _Real.manual_seed(self, _engine_seed(self._seed, self._offset))
+        self._offset += _STEP
 
     def initial_seed(self) -> int:
         return self._seed
@@ -92,8 +87,6 @@ class GpuGenerator(Generator):
     graphsafe_get_state = graphsafe_set_state = refusal("CUDA graphs")
 
     def get_offset(self) -> int:
-        if self._offset is None:
-            self._offset = _digest(_stream_of(self))
         return self._offset
 
     def set_offset(self, offset: int) -> Any:
@@ -111,18 +104,10 @@ class GpuGenerator(Generator):
         if not isinstance(new_state, torch.Tensor) or new_state.dtype is not torch.uint8:
             return _Real.set_state(self, new_state)  # It refuses in torch's words.
         state = _as_bytes(new_state)
-        if len(state) in (_SEED_BYTES, _CUDA_STATE.size):
-            self._seed, offset = _CUDA_STATE.unpack(state.ljust(_CUDA_STATE.size, b"\0"))
-            return self.set_offset(offset)
-        if len(state) != len(_stream_of(self)):
+        if len(state) not in (_SEED_BYTES, _CUDA_STATE.size):
             raise RuntimeError("RNG state is wrong size")
-        self._go_on_from(new_state)
-        if machines:
-            machines[-1].warn(_CPU_STATE_ON_GPU)
-        return self
-
-    def _go_on_from(self, stream: torch.Tensor) -> None:
-        self._seed, self._offset = _Real.initial_seed(_Real.set_state(self, stream)), None
+        self._seed, offset = _CUDA_STATE.unpack(state.ljust(_CUDA_STATE.size, b"\0"))
+        return self.set_offset(offset)
 
     def clone_state(self) -> Any:
         return _on_gpu(GpuGenerator, self._device).set_state(self.get_state())
@@ -164,9 +149,6 @@ class _Default(GpuGenerator):
             _shared.set_state(_as_tensor(stream))
         self._standing = _digest(stream), offset
         return self
-
-    def _go_on_from(self, stream: torch.Tensor) -> None:
-        self._seed = _shared.set_state(stream).initial_seed()
 
 
 def _on_gpu(kind: type[GpuGenerator], device: torch.device) -> Any:
