@@ -5,6 +5,7 @@ import json
 import lzma
 import os
 import signal
+import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -123,6 +124,8 @@ def collect(chosen: Subjects, prepare: Callable[[], Iterable[Any] | None], judge
                                 print(json.dumps([subject, name, CRASH]), file=pipe)
                                 print(json.dumps([subject, name, judge(name, trial)]), file=pipe)
                 os._exit(0)
+            except Exception:
+                traceback.print_exc()
             finally:
                 os._exit(1)
         os.close(writer)
@@ -130,7 +133,7 @@ def collect(chosen: Subjects, prepare: Callable[[], Iterable[Any] | None], judge
         with os.fdopen(reader) as pipe:
             for last, name, words in map(json.loads, pipe):
                 found[last][name] = words
-        if os.waitpid(child, 0)[1] and last is None:
-            raise RuntimeError(f"the sweep cannot get past {left[0]}")
+        if os.waitpid(child, 0)[1] and (last is None or words != CRASH):
+            raise RuntimeError(f"the sweep cannot get past {last or left[0]}")
         left = left[left.index(last) :] if last and words == CRASH else []
     return found
