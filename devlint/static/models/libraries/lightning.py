@@ -170,7 +170,7 @@ def _trainer(m: Machine, call: Call) -> Value:
     trainer, picked = _Trainer(m.guard, call.site), frameworks.device_of("Lightning")
     wanted = "cpu" if call.get(None, "gpus", default=1) in (0, None) else call.get(None, "accelerator")
     trainer.target = m.map(wanted, lambda one: process.DEFAULT if one == "cpu" else picked)
-    ranks.note_launcher(m, trainer)
+    ranks.note_launcher(m, trainer, call.get(None, "devices") == 1 and not call.has(None, "num_nodes"))
     trainer.callbacks = call.get(None, "callbacks")
     for _, strategy in alternatives(call.get(None, "strategy")):
         escapes.escape(m, strategy, None)

@@ -95,7 +95,7 @@ def _is_computed(number: Unknown) -> bool:
 
 def attribute(m: Machine, owner: Scope, name: str) -> Value:
     """What a trainer or a launcher says of the rank."""
-    if name in ranks.SIZES and m.process.cells.get((_LAUNCHER, owner)):
+    if name in ranks.SIZES and not (isinstance(owner, Unknown) and owner.source == "option"):
         return world_size(m)
     which = ranks.NUMBERS.get(name) or ranks.FLAGS.get(name)
     if which is None and not guessed(m, guesses.FIRST_RANK, name):
@@ -107,8 +107,10 @@ def attribute(m: Machine, owner: Scope, name: str) -> Value:
     return number if name in ranks.NUMBERS else truth.as_value(m, facts.equals(m, number, 0))
 
 
-def note_launcher(m: Machine, owner: Scope) -> None:
+def note_launcher(m: Machine, owner: Scope, is_alone: bool = False) -> None:
     m.set(m.process, (_LAUNCHER, owner), True)
+    if is_alone:
+        _ALONE.set(m, m.process, True)
 
 
 def note_method(m: Machine, owner: Scope, name: str, call: Call) -> None:
