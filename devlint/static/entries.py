@@ -47,8 +47,8 @@ from devlint.static.models.pytorch import checkpoints, devices, kept, module_mov
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Entry, FileRead, Loaded
-from devlint.static.trace.evidence import about
-from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, may_be_on_gpu
+from devlint.static.trace.evidence import about, symbol_kind
+from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, devices_of
 
 # Statements that one entry may run in other files. It may run twice as many in all.
 _PROGRAM_STEPS = 4_000
@@ -231,7 +231,9 @@ def _run_class(m: Machine, cls: Class, schedule: _Schedule) -> None:
     entered: list[Function] = []
     state: dict[str, kept.Kept] = {}
     # `forward` and other public methods first, since they give the helpers their real arguments.
-    for function in sorted(own, key=lambda f: (f.node.name != "forward", f.node.name.startswith("_"), -f.node.id)):
+    for function in sorted(
+        own, key=lambda f: (f.node.name not in ("forward", "__call__"), f.node.name.startswith("_"), -f.node.id)
+    ):
         was_called = _is_covered(m, function)
         has_run = function is constructor or (was_called and not (is_driven and function.node.name == "forward"))
         if not has_run and (relevance.matters(m, function) or relevance.may_keep_an_input(m, function)):
@@ -283,7 +285,7 @@ def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -
 
 def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     """Whoever uses the module may move it, except for parts that it has itself put on a GPU."""
-    placed = {one: TENSOR.of(one) for one in weights.of(m, module) if may_be_on_gpu(TENSOR.of(one))}
+    placed = {one: TENSOR.of(one) for one in weights.of(m, module) if _is_placed(TENSOR.of(one))}
     symbol = Unknown("setting", "device", roles.DEVICE)
     about(symbol).of_module = True
     target = DeviceValue(Device("symbolic", symbol))
@@ -301,6 +303,11 @@ def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
         for key, value in list(module.cells.items()):
             if isinstance(value, Seq | Table) and key != CONTENTS:
                 escapes.escape(m, value, None)
+
+
+def _is_placed(seen: Value) -> bool:
+    """Whether the constructor always puts this on a GPU, or on a device that it was given."""
+    return all(one.kind == "cuda" or symbol_kind(one) == "chosen" for one in devices_of(seen))
 
 
 def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) -> None:
