@@ -306,8 +306,8 @@ def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
 
 
 def _is_placed(seen: Value) -> bool:
-    """Whether the constructor always puts this on a GPU, or on a device that it was given."""
-    return all(one.kind == "cuda" or symbol_kind(one) == "chosen" for one in devices_of(seen))
+    """Whether the constructor puts this on a GPU, or on a device that it was given."""
+    return any(one.kind == "cuda" or symbol_kind(one) == "chosen" for one in devices_of(seen))
 
 
 def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) -> None:
