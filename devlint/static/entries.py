@@ -47,8 +47,8 @@ from devlint.static.models.pytorch import checkpoints, devices, kept, module_mov
 from devlint.static.models.pytorch.process import point
 from devlint.static.trace import roles
 from devlint.static.trace.events import Entry, FileRead, Loaded
-from devlint.static.trace.evidence import about, symbol_kind
-from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, devices_of
+from devlint.static.trace.evidence import about
+from devlint.static.trace.values import TENSOR, Device, DeviceValue, Module, Tensor, may_be_on_gpu
 
 # Statements that one entry may run in other files. It may run twice as many in all.
 _PROGRAM_STEPS = 4_000
@@ -285,7 +285,7 @@ def _construct(m: Machine, instance: Instance, constructor: Value, site: Site) -
 
 def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     """Whoever uses the module may move it, except for parts that it has itself put on a GPU."""
-    placed = {one: TENSOR.of(one) for one in weights.of(m, module) if _is_placed(TENSOR.of(one))}
+    placed = {one: TENSOR.of(one) for one in weights.of(m, module) if may_be_on_gpu(TENSOR.of(one))}
     symbol = Unknown("setting", "device", roles.DEVICE)
     about(symbol).of_module = True
     target = DeviceValue(Device("symbolic", symbol))
@@ -296,18 +296,13 @@ def _send_anywhere(m: Machine, module: Module, site: Site) -> None:
     module_moves.move(m, module, target, site, None)
     m.quiet -= 1
     for one, seen in placed.items():
-        m.set(one, TENSOR, seen)
+        m.set(one, TENSOR, m.choose(m.where(seen, may_be_on_gpu), seen, TENSOR.of(one)))
     if OPENED.of(module) or any(classes.method_of(m, module, name) for name in ("cuda", "__setattr__")):
         escapes.escape_attributes(m, module)
     if classes.method_of(m, module, "cuda"):
         for key, value in list(module.cells.items()):
             if isinstance(value, Seq | Table) and key != CONTENTS:
                 escapes.escape(m, value, None)
-
-
-def _is_placed(seen: Value) -> bool:
-    """Whether the constructor puts this on a GPU, or on a device that it was given."""
-    return any(one.kind == "cuda" or symbol_kind(one) == "chosen" for one in devices_of(seen))
 
 
 def _allow_for_other_uses_of_parts(m: Machine, whole: Instance, ran: set[Site]) -> None:
