@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from devlint.cli import gpu_options
 from devlint.knowledge import catalog
 from devlint.launch.handover import hand_over
 from devlint.launch.options import Options
@@ -37,6 +38,8 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
     type=click.IntRange(0, 127),
     help="Give the program N simulated CUDA devices. 0 is a machine with none.",
 )
+@gpu_options.gpu_memory
+@gpu_options.gpu_model
 @click.option("--keep-going", is_flag=True, help="Record each mismatch and carry on, then exit 1.")
 @click.option("--overwrite", is_flag=True, help="Under --simulate, let the program change existing files in place.")
 @click.option("--max-steps", metavar="K", type=click.IntRange(1), help="End after K optimizer steps.")
@@ -66,6 +69,8 @@ def command(is_module: bool, program: tuple[str, ...], **options: Any) -> None:
 
     The exit status is the program's own. If that is 0, it is 1 for a device error and 3 for an inconclusive run.
     """
+    if options["gpus"] is None and (options["gpu_memory"] or options["gpu_model"]):
+        raise click.UsageError("--gpu-memory and --gpu-model describe simulated GPUs: add --simulate N")
     if not program:
         raise click.UsageError("name a script, or a module after -m")
     if not is_module and not os.access(program[0], os.R_OK):

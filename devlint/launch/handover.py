@@ -14,6 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from devlint.knowledge import gpus
 from devlint.launch import children, ledger
 from devlint.launch.options import Options
 from devlint.live import inherit
@@ -36,7 +37,12 @@ def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
     inherit.register("devlint.launch.member:join", payload, at_start=True)
     os.environ[children.LEFT_OUT_VARIABLE] = os.path.join(options.ledger, ledger.LEFT_OUT)
     if options.gpus is not None:
-        simulation = {"gpus": options.gpus, "keep_going": options.keep_going}
+        simulation = {
+            "gpus": options.gpus,
+            "keep_going": options.keep_going,
+            "model": vars(gpus.choose(options.gpu_model, options.gpu_memory)),
+            "memory": "limited" if options.limits_memory else "counted" if options.counts_memory else "ignored",
+        }
         inherit.register("devlint.simulator.simulation:start_in_child", simulation)
     inherit.register("devlint.launch.watch:start", payload)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]

@@ -15,9 +15,16 @@ class Options(NamedTuple):
     device: str | int | None
     on_mismatch: Literal["raise", "warn"]
     overwrite: bool
+    gpu_memory: str | None = None
+    gpu_model: str | None = None
+    counts_memory: bool = False  # Even with no limit.
     ledger: str = ""  # Its folder.
     started: float = 0  # By the clock that files' times come from.
     scratch: str = ""  # The folder for changes to existing files. Empty if they are made in place.
+
+    @property
+    def limits_memory(self) -> bool:
+        return bool(self.gpu_memory or self.gpu_model)
 
     @property
     def may_stop(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from devlint.knowledge.gpus import choose
 from devlint.live import inherit
 from devlint.live.findings import Finding, attach
 from devlint.live.frames import user_place
@@ -158,14 +159,24 @@ class Simulation:
             warnings.warn_explicit(warning, SimulationWarning, *(user_place() or ("<unknown>", 0)))
 
 
-def simulate(gpus: int = 2, *, keep_going: bool = False, faulty_links: Iterable[tuple[int, int]] = ()) -> Simulation:
+def simulate(
+    gpus: int = 2,
+    *,
+    keep_going: bool = False,
+    faulty_links: Iterable[tuple[int, int]] = (),
+    gpu_memory: int | str | None = None,
+    gpu_model: str | None = None,
+) -> Simulation:
     """Make this process and its children see `gpus` CUDA devices, and fail where CUDA would.
 
     With `keep_going`, a mismatch is recorded in `.mismatches` and the operation goes ahead as if its operands had been
     moved. Each `(source, destination)` in `faulty_links` is a GPU-to-GPU link that delivers zeros, for testing code
-    that should notice.
+    that should notice. With `gpu_memory` ("24GiB", or bytes) or `gpu_model` ("A100"), memory is counted, and a full GPU
+    raises `torch.OutOfMemoryError`.
     """
-    return Simulation(Options(gpus, keep_going, tuple((source, destination) for source, destination in faulty_links)))
+    links = tuple((source, destination) for source, destination in faulty_links)
+    model, has_limit = choose(gpu_model, gpu_memory), gpu_memory is not None or gpu_model is not None
+    return Simulation(Options(gpus, keep_going, links, model, "limited" if has_limit else "ignored"))
 
 
 def current() -> Simulation | None:

@@ -3,33 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
+
+from devlint.knowledge.gpus import GpuModel
 
 _MOST_GPUS = 127
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class GpuModel:
-    """The fields are those of `torch.cuda.get_device_properties()`."""
-
-    name: str = "devlint simulated GPU"
-    major: int = 8
-    minor: int = 0
-    total_memory: int = 80 * 2**30
-    multi_processor_count: int = 108
-    max_threads_per_multi_processor: int = 2048
-    regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = 49152
-    shared_memory_per_block_optin: int = 166912
-    shared_memory_per_multiprocessor: int = 167936
-    max_threads_per_block: int = 1024
-    clock_rate: int = 1410000
-    memory_clock_rate: int = 1593000
-    memory_bus_width: int = 5120
-    L2_cache_size: int = 40 * 2**20
-    warp_size: int = 32
-    is_integrated: int = 0
-    is_multi_gpu_board: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +15,8 @@ class Options:
     gpus: int
     keep_going: bool = False
     faulty_links: tuple[tuple[int, int], ...] = ()
-    model: GpuModel = GpuModel()
+    model: GpuModel = dataclasses.field(default_factory=GpuModel)
+    memory: Literal["ignored", "counted", "limited"] = "ignored"  # The limit is the model's `total_memory`.
 
     def __post_init__(self) -> None:
         if isinstance(self.gpus, bool) or not isinstance(self.gpus, int):

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from devlint.knowledge.gpus import GpuModel
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread, uuid_of
-from devlint.simulator.core.options import GpuModel
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.ops import devices, queries, waiting
 from devlint.simulator.shims import generators, streams
