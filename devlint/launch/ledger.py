@@ -16,9 +16,10 @@ import os
 import shutil
 import struct
 import tempfile
+import threading
 import time
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from devlint.live.findings import Finding
 
@@ -140,6 +141,19 @@ class Ledger:
         if not found and self.control[len(Control) + _KINDS.index(kind)]:
             found.append(lost)
         return sorted(found, key=lambda entry: entry.time)
+
+    def note(self, topic: str, key: str, value: Any = None) -> None:
+        """Tell whoever judges the run something that JSON can hold. A later note with the same key replaces it."""
+        path = self._folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()}.{topic}.note"
+        draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        with contextlib.suppress(OSError):
+            draft.write_text(json.dumps([time.time(), key, value], default=str), encoding="ascii")
+            draft.replace(path)
+
+    def notes(self, topic: str) -> dict[str, Any]:
+        """By key, oldest first."""
+        rows = sorted(map(json.loads, self._read(f"*.{topic}.note")), key=lambda row: row[:2])
+        return {key: value for _, key, value in rows}
 
     def left_out(self) -> list[str]:
         return list(dict.fromkeys(b"".join(self._read(LEFT_OUT)).decode(errors="replace").splitlines()))

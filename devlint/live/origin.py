@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ _TELLING_FUNCTIONS = {
 }
 _TELLING_FILES = {path for path, _ in _TELLING_FUNCTIONS}
 
+listeners: list[Callable[[tuple[Site, ...]], None]] = []  # Told of the sites of each placement.
+
 
 def capture(how: How, assumed_gpu: bool = False, moved_from: torch.device | None = None) -> Origin:
     """The origin of a tensor that is being placed now."""
@@ -76,4 +79,7 @@ def capture(how: How, assumed_gpu: bool = False, moved_from: torch.device | None
             elif kind == "library" and not in_library:
                 in_library.append((code, frame.f_lasti))
         frame = frame.f_back
-    return Origin(how, (*in_library, *sites), assumed_gpu, moved_from, in_layer=in_layer)
+    origin = Origin(how, (*in_library, *sites), assumed_gpu, moved_from, in_layer=in_layer)
+    for listener in listeners:
+        listener(origin.sites)
+    return origin

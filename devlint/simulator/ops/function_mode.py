@@ -14,7 +14,7 @@ from devlint.simulator.core.tags import PLAIN_TYPES
 from devlint.simulator.ops import composites, factories, fourier, gradients, host, moves, queries, shortcuts
 from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
-_HANDLERS: dict[Function, Handler] = {
+HANDLERS: dict[Function, Handler] = {
     **factories.HANDLERS,
     **moves.HANDLERS,
     **queries.HANDLERS,
@@ -39,7 +39,7 @@ class FunctionMode(TorchFunctionMode):
             if kind not in PLAIN_TYPES and _overrides_functions(kind):
                 # The subclass goes first, and sees the call as it was written. What it then calls comes back here.
                 return NotImplemented
-        handler = _HANDLERS.get(function)
+        handler = HANDLERS.get(function)
         if handler is not None:
             return handler(function, args, kwargs)
         if kwargs and ("device" in kwargs or "pin_memory" in kwargs):

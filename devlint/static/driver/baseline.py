@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from devlint.report.errors import UsageError, explained, reason
-from devlint.report.finding import UNREADABLE, Finding
+from devlint.report.finding import UNREADABLE, Finding, Place
 from devlint.static.driver.disk import write_atomically
 
 VERSION = 2
@@ -60,6 +60,12 @@ class Baseline:
         for old in +left:
             spare[old.path, old.code].append(old)
         return [one for one, entry in unmatched if not use_up(filter(entry.matches, spare[entry.path, entry.code]))]
+
+    def knows(self, code: str, statement: Place, scope: str) -> bool:
+        """For a finding made at run time, which has no columns: whether an entry flags any part of its statement."""
+        new = self._entry(Finding(code, "error", "", statement, scope=scope))
+        alike = (old for old in self._counts if (old.path, old.code) == (new.path, code))
+        return any(old.scope in (scope, _ANY_SCOPE) and old.source in new.source for old in alike)
 
     def update(self, findings: Iterable[Finding], was_checked: Callable[[str, str], bool]) -> int:
         """Replace the entries for which `was_checked(path, code)`, and drop those of files that are gone."""
