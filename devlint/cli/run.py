@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
-import os
 import re
 import sys
 from typing import Any
 
 import click
 
-from devlint.cli import gpu_options
-from devlint.knowledge import catalog
+from devlint.cli import gpu_options, job_options
 from devlint.launch.handover import hand_over
 from devlint.launch.options import Options
-
-
-def _entries(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str]:
-    entries = [entry.strip() for given in lists for entry in given.split(",") if entry.strip()]
-    for entry in entries:
-        if re.fullmatch(r"DVL\d+", entry, re.IGNORECASE) and not catalog.find(entry):
-            raise click.BadParameter(f"there is no rule {entry}; `devlint rule` lists them")
-    return entries
+from devlint.launch.supervisor import supervise
+from devlint.reporting.policy import Policy
+from devlint.reporting.records import rendered
 
 
 def _device(context: click.Context, parameter: click.Parameter, given: str | None) -> str | int | None:
@@ -44,13 +36,7 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
 @click.option("--overwrite", is_flag=True, help="Under --simulate, let the program change existing files in place.")
 @click.option("--max-steps", metavar="K", type=click.IntRange(1), help="End after K optimizer steps.")
 @click.option("--max-seconds", metavar="S", type=click.FloatRange(0, min_open=True), help="End after S seconds.")
-@click.option(
-    "--ignore",
-    metavar="LIST",
-    multiple=True,
-    callback=_entries,
-    help="Rule codes, rule names and tensor name patterns not to report, separated by commas.",
-)
+@job_options.ignore
 @click.option("--device", metavar="DEVICE", callback=_device, help="Where the parameters belong, such as cuda.")
 @click.option(
     "--on-mismatch",
@@ -59,9 +45,13 @@ def _device(context: click.Context, parameter: click.Parameter, given: str | Non
     show_default=True,
     help="What the guard does about an error.",
 )
-@click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
-@click.argument("program", metavar="(SCRIPT | -m MODULE) [ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def command(is_module: bool, program: tuple[str, ...], **options: Any) -> None:
+@job_options.output_format
+@job_options.output_file
+@job_options.is_module
+@job_options.program
+def command(
+    is_module: bool, program: tuple[str, ...], output_format: str | None, output_file: str | None, **options: Any
+) -> None:
     """Run a program with the guard on, on real or simulated GPUs.
 
     The program runs unmodified, as under `python`, and everything after its name is passed on to it. Under --simulate
@@ -71,14 +61,12 @@ def command(is_module: bool, program: tuple[str, ...], **options: Any) -> None:
     """
     if options["gpus"] is None and (options["gpu_memory"] or options["gpu_model"]):
         raise click.UsageError("--gpu-memory and --gpu-model describe simulated GPUs: add --simulate N")
-    if not program:
-        raise click.UsageError("name a script, or a module after -m")
-    if not is_module and not os.access(program[0], os.R_OK):
-        hint = "; leave out `python`" if re.fullmatch(r"python[\d.]*", program[0]) else ""
-        hint = "; use `-m torch.distributed.run`" if program[0] == "torchrun" else hint
-        cause = "permission denied" if os.path.exists(program[0]) else "no such file"
-        raise click.UsageError(f"cannot open {program[0]!r}: {cause}{hint}")
-    if importlib.util.find_spec("torch") is None:
-        click.echo(f"error: devlint run needs PyTorch, which {sys.executable} lacks: run `pip install torch`", err=True)
-        sys.exit(2)
-    hand_over(Options(**options), ["-m", *program] if is_module else program)
+    arguments = job_options.arguments_of(program, is_module)
+    chosen = Options(**options, program=job_options.home_of(arguments))
+    policy = Policy(chosen.program)  # Settings that cannot be read are refused now.
+    if not output_format and not output_file:
+        hand_over(chosen, arguments)
+    job_options.check_output_file(output_file, arguments, policy)
+    status, seen = supervise(chosen, arguments, stdout=sys.stderr.fileno() if output_file in (None, "-") else None)
+    job_options.output(rendered(output_format or "full", seen.findings, chosen.program, seen.doubts), output_file)
+    sys.exit(status)

@@ -26,12 +26,23 @@ _ISOLATING_FLAGS = ("-E", "-I", "-S")
 
 def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
     """`arguments` are what would follow `python`."""
+    _, command = prepare(options, arguments)
+    if sys.platform != "win32":
+        os.execv(sys.executable, command)
+    # Windows has no exec. Its console sends Ctrl-C to both processes.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.exit(subprocess.call(command))
+
+
+def prepare(options: Options, arguments: Sequence[str]) -> tuple[Options, list[str]]:
+    """Make the ledger, and put what the run's processes inherit in the environment. Gives the command to run."""
     folder = ledger.create(options.max_steps)
     options = options._replace(ledger=folder, started=os.stat(folder).st_mtime)
     if options.gpus is not None and not options.overwrite:
-        options = options._replace(scratch=scratch.choose())
-        journal = os.path.realpath(os.path.join(options.ledger, ledger.JOURNAL))
-        places = {"scratch": options.scratch, "journal": journal, "project": os.getcwd()}
+        options = options._replace(scratch=options.scratch or scratch.choose())
+        # The runs of a rehearsal share one view.
+        journal = os.path.realpath(os.path.join(options.scratch if options.rehearsal else folder, ledger.JOURNAL))
+        places = {"scratch": options.scratch, "journal": journal, "project": os.getcwd(), "all": options.rehearsal}
         inherit.register("devlint.live.writes.install:start", places, at_start=True)
     payload = options._asdict()
     inherit.register("devlint.launch.member:join", payload, at_start=True)
@@ -45,13 +56,11 @@ def hand_over(options: Options, arguments: Sequence[str]) -> NoReturn:
         }
         inherit.register("devlint.simulator.simulation:start_in_child", simulation)
     inherit.register("devlint.launch.watch:start", payload)
+    if options.rehearsal:
+        inherit.register("devlint.rehearse.inside:at_start", payload, at_start=True)
+        inherit.register("devlint.rehearse.inside:with_torch", payload)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     flags += ["-u"] if getattr(sys.stdout, "write_through", False) else []
     entry = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
     command = [sys.executable, *(flag for flag in flags if flag not in _ISOLATING_FLAGS), entry]
-    command += [json.dumps(payload), *arguments]
-    if sys.platform != "win32":
-        os.execv(sys.executable, command)
-    # Windows has no exec. Its console sends Ctrl-C to both processes.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    sys.exit(subprocess.call(command))
+    return options, [*command, json.dumps(payload), *arguments]

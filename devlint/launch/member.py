@@ -55,6 +55,8 @@ class Member:
             if from_worker and not is_explained and isinstance(own, Exception):
                 text = f"{type(own).__name__}: {str(own).strip()}".partition("\n")[0]
                 self.ledger.record("cut off" if self.stop_caused(own) else "crash", text, _place(own))
+                if self.options.rehearsal and not _LOST_A_PEER.search(text):
+                    self.ledger.note("traceback", text, "".join(traceback.format_exception(own)))
 
     def stop_caused(self, error: BaseException) -> bool:
         """Whether a process has only lost touch with one that devlint stopped, or been terminated in its turn."""

@@ -18,6 +18,11 @@ class Options(NamedTuple):
     gpu_memory: str | None = None
     gpu_model: str | None = None
     counts_memory: bool = False  # Even with no limit.
+    program: str = ""  # The script or folder whose settings apply.
+    is_supervised: bool = False  # A parent gives the verdict.
+    rehearsal: bool = False
+    resuming: bool = False  # The second run of a rehearsal, on what the first one saved.
+    allow: Sequence[str] = ()  # What a rehearsal lets through: "commands", "uploads".
     ledger: str = ""  # Its folder.
     started: float = 0  # By the clock that files' times come from.
     scratch: str = ""  # The folder for changes to existing files. Empty if they are made in place.

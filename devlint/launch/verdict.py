@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from devlint.launch.ledger import Count, Entry, Ledger
 from devlint.launch.options import Options
+from devlint.launch.wanted import is_wanted
+from devlint.live.findings import Finding
 from devlint.text import counted, harmless
 
 INCONCLUSIVE = 3
@@ -20,6 +22,34 @@ class Ending(NamedTuple):
     stuck: bool = False
 
 
+class Seen(NamedTuple):
+    """What a ledger holds, less the findings that the project does not want."""
+
+    errors: list[Entry]
+    caught: list[Entry]
+    warnings: list[Entry]
+    waived: list[Entry]
+    processes: list[tuple[int, ...]]
+    totals: dict[Count, int]
+    doubts: list[str]
+
+    @property
+    def findings(self) -> list[Finding]:
+        entries = (*self.errors, *self.caught, *self.warnings)
+        return [entry.about for entry in entries if isinstance(entry.about, Finding)]
+
+
+def gather(options: Options, ledger: Ledger, ending: Ending) -> Seen:
+    processes = ledger.all_counts()
+    totals = {slot: sum(counts[slot] for counts in processes) for slot in Count}
+    errors = ledger.findings("error")
+    groups = errors, _caught(ledger, errors, ending), ledger.findings("warning")
+    waived = [entry for group in groups for entry in group if not is_wanted(options.program, entry.about)]
+    errors, caught, warnings = ([entry for entry in group if entry not in waived] for group in groups)
+    doubts = _doubts(options, ledger, ending, totals, bool(processes))
+    return Seen(errors, caught, warnings, waived, processes, totals, doubts)
+
+
 def opening(options: Options) -> str:
     if options.gpus is None:
         return "devlint: guarding every model and optimizer on this machine's devices. Files are written in place."
@@ -30,14 +60,11 @@ def opening(options: Options) -> str:
 
 def judge(options: Options, ledger: Ledger, ending: Ending) -> tuple[int, str]:
     """The exit status, and the closing lines."""
-    processes = ledger.all_counts()
-    totals = {slot: sum(counts[slot] for counts in processes) for slot in Count}
-    errors, crashes = ledger.findings("error"), ledger.findings("crash")
-    caught = _caught(ledger, errors, ending)
+    errors, caught, warnings, waived, processes, totals, doubts = gather(options, ledger, ending)
+    crashes = ledger.findings("crash")
     details = [f"devlint: the program caught this error{_at(each)}:\n{each.text}" for each in caught if each.text]
     details += [f"devlint: a worker raised {harmless(each.text)}{_at(each)}" for each in crashes if each.text]
 
-    doubts = _doubts(options, ledger, ending, totals, bool(processes))
     is_failure = bool(errors or caught or crashes)
     if is_failure or (ending.status and not ledger.findings("limit")):
         status = ending.status or 1
@@ -48,7 +75,9 @@ def judge(options: Options, ledger: Ledger, ending: Ending) -> tuple[int, str]:
             "\n  ".join(["devlint: the stop found the program here:", *sorted(each.text for each in waiting)])
         )
 
-    sentences = [_findings(len(errors) + len(caught), len(ledger.findings("warning")), processes, totals)]
+    sentences = [_findings(len(errors) + len(caught), len(warnings), processes, totals)]
+    if waived:
+        sentences.append(left_aside(waived))
     if ending.stopped_by:
         sentences.append(f"Stopped by {ending.stopped_by}")
     if caught:
@@ -65,8 +94,12 @@ def judge(options: Options, ledger: Ledger, ending: Ending) -> tuple[int, str]:
         sentences.append("The program never imported torch")
     elif options.gpus is None and not totals[Count.TOUCHED_GPU] and not is_failure:
         sentences.append("Note that nothing touched a GPU")
-    sentences += _unchecked(ledger) + _files(options, ledger)
+    sentences += unchecked(ledger) + _files(options, ledger)
     return status, "".join(f"\n{each}\n\n" for each in details) + ". ".join(sentences) + "."
+
+
+def left_aside(waived: list[Entry]) -> str:
+    return f"Comments, settings or the baseline hid {counted(len({entry.key for entry in waived}), 'finding')}"
 
 
 def _at(finding: Entry) -> str:
@@ -111,7 +144,7 @@ def _doubts(options: Options, ledger: Ledger, ending: Ending, totals: dict[Count
     return doubts
 
 
-def _unchecked(ledger: Ledger) -> list[str]:
+def unchecked(ledger: Ledger) -> list[str]:
     sentences = []
     if left_out := ledger.left_out():
         sentences.append(f"A Python child was not simulated or guarded, and wrote in place: {_some(left_out)}")

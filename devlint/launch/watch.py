@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import traceback
@@ -18,6 +19,7 @@ from devlint.launch import member, whereabouts
 from devlint.launch.caught import Caught
 from devlint.launch.ledger import Count, Kind
 from devlint.launch.program import say
+from devlint.launch.wanted import is_wanted
 from devlint.live import frames, raised
 from devlint.live.findings import Finding, attached_to
 from devlint.live.patching import Patches
@@ -58,6 +60,7 @@ class Watch:
             say(f"devlint: error: {error}")
             raise SystemExit(2) from None
         self._guard.on_warning = self._on_warning
+        self._is_wanted = self._guard.wants = functools.partial(is_wanted, options.program)
         self._guard.__enter__()  # Not start(), which would explain an uncaught error a second time.
 
         patches = Patches()
@@ -127,7 +130,7 @@ class Watch:
     # Reporting
 
     def _report(self, kind: Kind, about: Finding | str, heading: str = "") -> None:
-        if self._ledger.record(kind, about):
+        if self._ledger.record(kind, about) and self._is_wanted(about) and not self._options.rehearsal:
             say(f"\n{heading}{about}\n")
 
     def _on_warning(self, warning: DeviceWarning) -> None:

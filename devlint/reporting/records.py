@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from devlint import report
 from devlint.live import findings as live
 from devlint.live import frames
-from devlint.report.finding import Finding, Related
+from devlint.report.finding import Finding, Related, in_order
+from devlint.report.style import Style
 from devlint.reporting.sources import line_of, scope_of
 
 
@@ -33,3 +37,10 @@ def as_record(finding: live.Finding, fallback: str) -> Finding:
         finding.help,
         scope=scope_of(place),
     )
+
+
+def rendered(output_format: str, findings: Iterable[live.Finding], fallback: str, doubts: Iterable[str] = ()) -> str:
+    """In one of `check`'s formats. `doubts` say why the findings may not be all."""
+    records = sorted((as_record(finding, fallback) for finding in findings), key=in_order)
+    unchecked = tuple(doubts)
+    return report.render(output_format, records, Style(unchecked=unchecked, is_complete=not unchecked))

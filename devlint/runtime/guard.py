@@ -60,6 +60,15 @@ class Guard:
     def on_warning(self, handler: WarningHandler | None) -> None:
         self._scope.on_warning = handler
 
+    @property
+    def wants(self) -> Callable[[Finding], bool]:
+        """A finding for which it gives False is ignored."""
+        return self._scope.wants
+
+    @wants.setter
+    def wants(self, test: Callable[[Finding], bool]) -> None:
+        self._scope.wants = test
+
     def __enter__(self) -> Guard:
         __tracebackhide__ = True
         with hooks.lock:

@@ -43,6 +43,7 @@ class Scope:
         self.everything = not given
         self.warned: set[str] = set()
         self.on_warning: WarningHandler | None = None
+        self.wants: Callable[[Finding], bool] = lambda finding: True
 
         found = list({id(value): (key, value) for key, value in _flatten(function, given, "", ())}.values())
         if given and not found:
@@ -141,7 +142,8 @@ class Policy(NamedTuple):
         kept = []
         for finding in findings:
             offenders = [each for each in finding.offenders if not any(scope.ignores(each) for scope in self.scopes)]
-            if (offenders or not finding.offenders) and not any(finding.code in scope.codes for scope in self.scopes):
+            is_wanted = all(finding.code not in scope.codes and scope.wants(finding) for scope in self.scopes)
+            if (offenders or not finding.offenders) and is_wanted:
                 kept.append(dataclasses.replace(finding, offenders=offenders))
         return kept
 

@@ -1,4 +1,4 @@
-"""Keep a program from changing the files that were there before it. New files are real.
+"""Keep a program from changing the files that were there before it. New files are real, except in a rehearsal.
 
 Terms:
 

@@ -33,15 +33,27 @@ _ANYWHERE = r".*/(__pycache__|\.pytest_cache)(/|$)"
 
 
 def holds(path: str) -> bool:
-    settings = tuple(os.environ.get(variable) for variable, _, _ in _CACHES)
-    pattern = _pattern(os.environ.get("XDG_CACHE_HOME") or "~/.cache", settings)
-    return pattern.match(path.replace(os.sep, "/")) is not None
+    return _pattern(_folders()).match(path.replace(os.sep, "/")) is not None
+
+
+def needs(folder: str) -> bool:
+    """Whether a cache is in this folder, or would be once it is filled."""
+    inside = os.path.join(folder, "")
+    return holds(inside) or any(os.path.join(cache, "").startswith(inside) for cache in _folders())
+
+
+def _folders() -> tuple[str, ...]:
+    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return _resolved(tuple(os.environ.get(variable) or f"{home}/{default}" for variable, default, _ in _CACHES))
 
 
 @functools.cache
-def _pattern(home: str, settings: tuple[str | None, ...]) -> re.Pattern[str]:
-    choices = [_ANYWHERE]
-    for (_, default, contents), setting in zip(_CACHES, settings, strict=True):
-        folder = os.path.realpath(os.path.expanduser(setting or os.path.join(home, default)))
-        choices.append(f"{re.escape(folder.replace(os.sep, '/'))}/({contents})")
-    return re.compile("|".join(choices))
+def _resolved(folders: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(os.path.realpath(os.path.expanduser(folder)) for folder in folders)
+
+
+@functools.cache
+def _pattern(folders: tuple[str, ...]) -> re.Pattern[str]:
+    rows = zip(folders, _CACHES, strict=True)
+    choices = [f"{re.escape(folder.replace(os.sep, '/'))}/({contents})" for folder, (_, _, contents) in rows]
+    return re.compile("|".join([_ANYWHERE, *choices]))

@@ -27,6 +27,8 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _PATHS = dict.fromkeys(["rename", "replace", "link", "symlink"], ("src", "dst"))
 _ON_THE_LINK_ITSELF = ("lstat", "readlink", "lchmod", "lchown", "lchflags")
 
+read_listeners: list[Callable[[str, str], None]] = []  # Told of each covered file that is opened to read, and its place.
+
 
 class StandIn:
     """Takes a built-in function's place. Like one, and unlike a Python function, it is no method inside a class."""
@@ -62,6 +64,7 @@ def install(overlay: Overlay) -> None:
     os.supports_effective_ids.update([swaps[id(each)] for each in os.supports_effective_ids if id(each) in swaps])
     swaps[id(builtins.open)] = StandIn(builtins.open, functools.partial(_open_file, builtins.open), "io:open")
     swaps[id(io.FileIO)] = _FileIO
+    swaps[id(os.getcwd)] = StandIn(os.getcwd, lambda: overlay.as_seen(real.getcwd()), "os:getcwd")
     swap_everywhere(swaps)
     # The import system goes round `os`, to the built-in module behind it.
     system = {name: swaps.get(id(value), value) for name, value in vars(sys.modules[os.name]).items()}
@@ -113,6 +116,14 @@ def for_reading(overlay: Overlay, given: str, folder: int | None = None, follow:
         return None
     path, diverted = overlay.resolve(given, folder, follow)
     return overlay.locate(path) if diverted else None
+
+
+def for_opening(overlay: Overlay, given: str, folder: int | None = None, follow: bool = True) -> str | None:
+    """The same, when its contents are about to be read."""
+    if place := for_reading(overlay, given, folder, follow):
+        for listener in read_listeners:
+            listener(overlay.as_seen(place), place)
+    return place
 
 
 class _Call:
@@ -169,7 +180,7 @@ def _open(overlay: Overlay, call: _Call) -> Any:
     is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
     call.follows = not is_exclusive and not flags & getattr(os, "O_NOFOLLOW", 0)
     if not flags & (_WRITING | os.O_CREAT):
-        return _read(overlay, call)
+        return call.at(for_opening(overlay, call.text, call.folder, call.follows))
     with overlay.journal.exclusively():
         path, diverted = overlay.resolve(call.text, call.folder, call.follows)
         if call.text.endswith(os.sep):  # No file has such a name, and the system says why.

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from devlint.live.imports import when_imported
 from devlint.live.writes import real
-from devlint.live.writes.calls import StandIn, for_reading
+from devlint.live.writes.calls import StandIn, for_opening
 from devlint.live.writes.overlay import Overlay
 
 Access = Literal["read", "replace", "update"]
@@ -115,7 +115,7 @@ def _place(overlay: Overlay, given: Any, access: Access, beside: tuple[str, ...]
         place = _place(overlay, path, "read" if "mode=ro" in uri.query.split("&") else access, beside)
         return given if place == path else f"file:{quote(place)}{'?' if uri.query else ''}{uri.query}"
     if access == "read":
-        return for_reading(overlay, text) or given
+        return for_opening(overlay, text) or given
     with overlay.journal.exclusively():
         path, diverted = overlay.resolve(text)
         if access == "replace":

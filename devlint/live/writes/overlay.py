@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from shutil import copy2, copytree, rmtree  # By name, out of reach of a test's `mock.patch`.
 
+from devlint.live import frames
 from devlint.live.writes import caches, real, scratch
 from devlint.live.writes.journal import Journal
 
@@ -22,10 +23,11 @@ _MOST_LINKS = 40
 
 
 class Overlay:
-    def __init__(self, scratch_folder: str, journal: str, project: str) -> None:
+    def __init__(self, scratch_folder: str, journal: str, project: str, covers_new: bool) -> None:
+        self._covers_new = covers_new
         self.journal = Journal(journal)
         self._scratch = scratch_folder
-        self._mirror = os.path.join(scratch_folder, "files")
+        self._mirror = os.path.join(scratch_folder, scratch.MIRROR)
         self._project = project
         self._parent = os.path.join(project, scratch.PARENT)
         self._exempt = (*_KERNEL, *(os.path.join(folder, "") for folder in (scratch_folder, os.path.dirname(journal))))
@@ -59,6 +61,10 @@ class Overlay:
                     waiting, inside = waiting + more, False
         return path, diverted
 
+    def as_seen(self, place: str) -> str:
+        """The path in the view of a real place."""
+        return place.removeprefix(self._mirror)
+
     def is_diverted(self, path: str) -> bool:
         return any(map(self.journal.is_covered, _lineage(path)))
 
@@ -86,7 +92,10 @@ class Overlay:
     def _is_free(self, path: str) -> bool:
         if not self.journal.new.isdisjoint(_lineage(path)):
             return True
-        return os.path.join(path, "").startswith(self._exempt) or caches.holds(path)
+        if os.path.join(path, "").startswith(self._exempt):
+            return True
+        is_own_bytecode = self._covers_new and "__pycache__" in path and frames.author(path) == "user"
+        return caches.holds(path) and not is_own_bytecode
 
     def _shadow(self, path: str) -> str:
         drive, rest = os.path.splitdrive(path)
@@ -100,9 +109,17 @@ class Overlay:
             if not self.is_diverted(os.path.dirname(path)):
                 self._prepare(path)
             return self._shadow(path)
-        if not real.mode(path) and not self._is_free(path) and path != self._parent:
-            self.journal.note("new", path)
-        return path
+        if real.mode(path) or self._is_free(path):
+            return path
+        if not self._covers_new or _is_temporary(path):
+            if path != self._parent:
+                self.journal.note("new", path)
+            return path
+        folder = os.path.dirname(path)
+        if not stat.S_ISDIR(real.mode(folder)) or not real.access(folder, os.W_OK):
+            return path  # The system says why it cannot be made.
+        self._hide(path)
+        return self._shadow(path)
 
     def to_write(self, path: str, keep: bool) -> str:
         """Where to write a file. `keep` is for a writer that needs what it holds now."""
@@ -140,7 +157,8 @@ class Overlay:
         if was_deleted and stat.S_ISDIR(real.mode(path)) and not self.is_diverted(os.path.dirname(path)):
             self.journal.note("restored", path)
             return None
-        return self.to_create(path)
+        is_for_a_cache = self._covers_new and "__pycache__" not in path and caches.needs(path)
+        return path if is_for_a_cache and not self.is_diverted(path) else self.to_create(path)
 
     def delete(self, path: str, is_folder: bool) -> None:
         if not self.is_original(path):
@@ -247,6 +265,15 @@ def _lineage(path: str) -> Iterator[str]:
     yield path
     while (folder := os.path.dirname(path)) != path:
         yield (path := folder)
+
+
+def _is_temporary(path: str) -> bool:
+    """Whether `tempfile` is making it in its own folder. It must be real, as sockets and compiled code use it."""
+    stop = next(frames.stack(), None)
+    if stop is None or stop.frame.f_globals.get("__name__") != "tempfile":
+        return False
+    folder = stop.frame.f_globals["tempdir"]  # None while it is trying candidates.
+    return folder is None or os.path.realpath(os.fsdecode(folder)) == os.path.dirname(path)
 
 
 def _working_folder() -> str:

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 PARENT = ".devlint_scratch"
+MIRROR = "files"  # In a scratch folder. It has each file under its absolute path.
 _PREFIX = "devlint-scratch-v1-"
 
 
@@ -18,6 +19,11 @@ def choose() -> str:
     name = f"{_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     parent = PARENT if os.access(PARENT if os.path.lexists(PARENT) else ".", os.W_OK) else tempfile.gettempdir()
     return os.path.realpath(os.path.join(parent, name))
+
+
+def temporary() -> str:
+    """A folder outside the project, which is made at once."""
+    return os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
 
 
 def make(folder: str) -> None:

@@ -22,6 +22,20 @@ _MASKS = (torch.bool, torch.uint8)
 _READ_A_NUMBER = {"masked_fill": slice(2, 3), "index_fill": slice(3, 4), "linspace": slice(2), "logspace": slice(2)}
 
 
+class Listener(Layer):
+    """Hears of each wait, except for the plain copy to a GPU that every batch needs."""
+
+    def __init__(self, on_wait: Callable[[], None]) -> None:
+        self.on_wait = on_wait
+
+    def execute(self, step: Step, proceed: Callable[[Step], Any]) -> Any:
+        __tracebackhide__ = True
+        is_upload = step.operator is torch.ops.aten._to_copy.default and step.tag is not None and step.tag.on_gpu
+        if not is_upload and _waits(step):
+            self.on_wait()
+        return proceed(step)
+
+
 class _Watch(Layer):
     """It is among the machine's layers only while the mode is on."""
 
@@ -31,7 +45,7 @@ class _Watch(Layer):
     def execute(self, step: Step, proceed: Callable[[Step], Any]) -> Any:
         __tracebackhide__ = True
         if _waits(step):
-            wait_for_gpu()
+            _object()
         return proceed(step)
 
 
@@ -47,6 +61,15 @@ def set_mode(new: int) -> None:
 
 
 def wait_for_gpu() -> None:
+    """For a wait that is no operator."""
+    __tracebackhide__ = True
+    for layer in machines[-1].layers if machines else ():
+        if isinstance(layer, Listener):
+            layer.on_wait()
+    _object()
+
+
+def _object() -> None:
     __tracebackhide__ = True
     if mode() == _WARN:
         warnings.warn(_WORDS, stacklevel=1)
