@@ -43,6 +43,7 @@ class Inspection(NamedTuple):
     findings: list[Finding]
     verdict: str
     load: str  # The call that loads it on any machine.
+    has_optimizer: bool
 
 
 def inspect(path: str | os.PathLike[str]) -> Inspection:
@@ -78,6 +79,7 @@ def assess(saved: Saved, path: str) -> Inspection:
         found,
         verdict,
         _load_call(saved.format, path, unpickles),
+        any(part.role == "optimizer state" for part in contents.parts),
     )
 
 

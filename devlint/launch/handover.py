@@ -42,7 +42,13 @@ def prepare(options: Options, arguments: Sequence[str]) -> tuple[Options, list[s
         options = options._replace(scratch=options.scratch or scratch.choose())
         # The runs of a rehearsal share one view.
         journal = os.path.realpath(os.path.join(options.scratch if options.rehearsal else folder, ledger.JOURNAL))
-        places = {"scratch": options.scratch, "journal": journal, "project": os.getcwd(), "all": options.rehearsal}
+        places = {
+            "scratch_folder": options.scratch,
+            "journal": journal,
+            "project": os.getcwd(),
+            "ledger": os.path.realpath(folder),
+            "covers_new": options.rehearsal,
+        }
         inherit.register("devlint.live.writes.install:start", places, at_start=True)
     payload = options._asdict()
     inherit.register("devlint.launch.member:join", payload, at_start=True)

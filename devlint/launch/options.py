@@ -8,20 +8,22 @@ from typing import Literal, NamedTuple
 
 class Options(NamedTuple):
     gpus: int | None  # None: the real devices.
-    keep_going: bool
-    max_steps: int | None
-    max_seconds: float | None
-    ignore: Sequence[str]
-    device: str | int | None
-    on_mismatch: Literal["raise", "warn"]
-    overwrite: bool
+    keep_going: bool = False
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    ignore: Sequence[str] = ()
+    device: str | int | None = None
+    on_mismatch: Literal["raise", "warn"] = "raise"
+    overwrite: bool = False
     gpu_memory: str | None = None
     gpu_model: str | None = None
     counts_memory: bool = False  # Even with no limit.
     program: str = ""  # The script or folder whose settings apply.
     is_supervised: bool = False  # A parent gives the verdict.
     rehearsal: bool = False
+    shortens: bool = False
     resuming: bool = False  # The second run of a rehearsal, on what the first one saved.
+    earlier_ledger: str = ""  # The first one's.
     allow: Sequence[str] = ()  # What a rehearsal lets through: "commands", "uploads".
     ledger: str = ""  # Its folder.
     started: float = 0  # By the clock that files' times come from.

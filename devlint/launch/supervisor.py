@@ -41,7 +41,7 @@ def supervise(options: Options, arguments: Sequence[str], stdout: int | None) ->
     try:
         process = subprocess.Popen(command, stdout=stdout, close_fds=False)
         # A terminal sends Ctrl-C to both processes.
-        with signals_to(lambda number: number == signal.SIGINT or process.send_signal(number)):
+        with signals_to(lambda number: None if number == signal.SIGINT else process.send_signal(number)):
             ending = ending_of(ledger, process.wait())
         status, text = verdict.judge(options, ledger, ending)
         program.say(text)

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from devlint.live.findings import Finding
 from devlint.runtime import hooks
 from devlint.runtime.scope import OnMismatch, Scope, WarningHandler
 

@@ -27,7 +27,9 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _PATHS = dict.fromkeys(["rename", "replace", "link", "symlink"], ("src", "dst"))
 _ON_THE_LINK_ITSELF = ("lstat", "readlink", "lchmod", "lchown", "lchflags")
 
-read_listeners: list[Callable[[str, str], None]] = []  # Told of each covered file that is opened to read, and its place.
+read_listeners: list[
+    Callable[[str, str], None]
+] = []  # Told of each covered file that is opened to read, and its place.
 
 
 class StandIn:

@@ -10,6 +10,6 @@ from devlint.live.writes.overlay import Overlay
 
 def start(payload: dict[str, Any]) -> None:
     """At the start of each process, before the program can have taken a reference to `open`."""
-    overlay = Overlay(payload["scratch"], payload["journal"], payload["project"], payload["all"])
+    overlay = Overlay(**payload)
     calls.install(overlay)
     native.install(overlay)

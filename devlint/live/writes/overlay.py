@@ -23,14 +23,14 @@ _MOST_LINKS = 40
 
 
 class Overlay:
-    def __init__(self, scratch_folder: str, journal: str, project: str, covers_new: bool) -> None:
+    def __init__(self, scratch_folder: str, journal: str, project: str, ledger: str, covers_new: bool) -> None:
         self._covers_new = covers_new
         self.journal = Journal(journal)
         self._scratch = scratch_folder
         self._mirror = os.path.join(scratch_folder, scratch.MIRROR)
         self._project = project
         self._parent = os.path.join(project, scratch.PARENT)
-        self._exempt = (*_KERNEL, *(os.path.join(folder, "") for folder in (scratch_folder, os.path.dirname(journal))))
+        self._exempt = (*_KERNEL, *(os.path.join(folder, "") for folder in (scratch_folder, ledger)))
 
     # Looking
 
@@ -63,7 +63,7 @@ class Overlay:
 
     def as_seen(self, place: str) -> str:
         """The path in the view of a real place."""
-        return place.removeprefix(self._mirror)
+        return scratch.original_of(place, self._scratch)
 
     def is_diverted(self, path: str) -> bool:
         return any(map(self.journal.is_covered, _lineage(path)))

@@ -26,6 +26,12 @@ def temporary() -> str:
     return os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
 
 
+def original_of(place: str, folder: str) -> str:
+    """The path that a place in a scratch folder stands for. Any other place stands for itself."""
+    path = place.removeprefix(os.path.join(folder, MIRROR))
+    return f"{path[1]}:{path[2:]}" if os.name == "nt" and path != place else path
+
+
 def make(folder: str) -> None:
     """It holds copies of the user's files, so only they can read it, and git ignores it before it has any."""
     os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -1,0 +1,30 @@
+"""What a rehearsal starts in each process of the job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from devlint.launch import member
+from devlint.live.patching import Patches
+from devlint.rehearse import commands, shortening, trackers
+
+_patches = Patches()  # For the life of the process.
+
+
+def at_start(payload: dict[str, Any]) -> None:
+    this = member.join(payload)
+    if "uploads" not in this.options.allow:
+        trackers.install(_patches, this.ledger)
+    if "commands" not in this.options.allow:
+        commands.install(_patches, this.ledger)
+    if this.options.shortens:
+        shortening.at_start(_patches, this.ledger)
+
+
+def with_torch(payload: dict[str, Any]) -> None:
+    from devlint.rehearse import observers
+
+    this = member.join(payload)
+    observers.install(_patches, this.ledger, this.options)
+    if this.options.shortens:
+        shortening.with_torch(_patches, this.ledger)

@@ -1,0 +1,109 @@
+"""Which runs of the job a rehearsal needs: a fresh one, and one that resumes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from devlint.launch.ledger import JOURNAL, Ledger
+from devlint.launch.options import Options
+from devlint.launch.supervisor import signals_to
+from devlint.live.writes import scratch
+from devlint.live.writes.journal import Journal
+from devlint.rehearse import trackers
+from devlint.rehearse.console import Console
+from devlint.rehearse.job import Jobs
+from devlint.rehearse.runs import Request, Run, Runs, Saved
+from devlint.rehearse.saved import filled_in, saved_by
+from devlint.text import counted
+
+_MOST_GPUS_GUESSED = 8
+
+
+@contextlib.contextmanager
+def rehearsed(request: Request, console: Console) -> Iterator[Runs]:
+    """The runs can be read until the block ends. A signal ends the run in progress, and there is no other after it."""
+    os.environ["PYTHONUNBUFFERED"] = "1"
+    if "uploads" not in request.options.allow:
+        os.environ.update(trackers.TURNED_OFF)
+    with contextlib.ExitStack() as cleanup:
+        jobs = Jobs(console, cleanup)
+        cleanup.enter_context(signals_to(jobs.on_signal))
+        yield _Rehearsal(request, jobs, cleanup).play()
+
+
+class _Rehearsal:
+    def __init__(self, request: Request, jobs: Jobs, cleanup: contextlib.ExitStack) -> None:
+        self._request, self._jobs, self._cleanup = request, jobs, cleanup
+        self._say = jobs.console.say
+
+    def play(self) -> Runs:
+        first = self._with_enough_gpus()
+        saved = saved_by(first)
+        resumed = self._resumed(first, saved)
+        saved_at = min(first.ledger.notes("saved at").values(), default=None)
+        if saved_at and resumed and resumed.loaded and not (resumed.steps or resumed.failed or resumed.interrupted):
+            # The job was complete, and a resumed one fails at its first step. So cut it off, as a cluster would.
+            self._say(f"that checkpoint left nothing to do. Running the job as far as its save after step {saved_at}")
+            cut_short = self._fresh(first.options._replace(max_steps=saved_at))
+            resumed = self._resumed(cut_short, saved_by(cut_short)) or resumed
+        return Runs(self._request, first, saved, resumed)
+
+    def _with_enough_gpus(self) -> Run:
+        asked = self._request.options.gpus
+        gpus = 1 if asked is None else asked
+        while True:
+            self._say(f"rehearsing on {counted(gpus, 'simulated GPU')}. Nothing on disk is changed")
+            run = self._fresh(self._request.options._replace(gpus=gpus))
+            needed = _gpus_needed(run, gpus)
+            if asked is not None or run.interrupted or not gpus < needed <= _MOST_GPUS_GUESSED:
+                return run
+            gpus = needed
+
+    def _fresh(self, options: Options) -> Run:
+        folder = scratch.temporary()
+        Path(folder, JOURNAL).touch()
+        if not self._request.keep_files:
+            self._cleanup.callback(_remove, folder)
+        return self._jobs.run(options._replace(scratch=folder), self._request.arguments)
+
+    def _resumed(self, earlier: Run, saved: Sequence[Saved]) -> Run | None:
+        checkpoints = [each.path for each in saved if each.is_checkpoint]
+        if not checkpoints or earlier.interrupted:
+            return None
+        self._say("running it again, on what it saved")
+        earlier.ledger.note("checkpoints", "", checkpoints)
+        options = earlier.options._replace(resuming=True, earlier_ledger=earlier.options.ledger, max_steps=None)
+        request = self._request
+        if request.resume_arguments is not None:
+            return self._jobs.run(options, [*request.arguments, *filled_in(request.resume_arguments, saved)])
+        # A job that starts afresh, or refuses a folder that is not empty, has shown nothing new.
+        run = self._jobs.run(options, request.arguments, give_up=_starts_afresh)
+        return run if run.loaded or run.interrupted else None
+
+
+def _starts_afresh(ledger: Ledger) -> bool:
+    return bool(ledger.notes("began")) and not ledger.notes("loaded")
+
+
+def _gpus_needed(run: Run, gpus: int) -> int:
+    """More than it had, if it named a GPU that was not there."""
+    lacked_one = any(finding.code == "DVL022" and not finding.offenders for finding in run.seen.findings)
+    masks = run.ledger.notes("visible")
+    indices = [int(index) for mask in masks for index in mask.split(",") if index.strip().isdecimal()]
+    return max(max(indices, default=0) + 1, min(2 * gpus, _MOST_GPUS_GUESSED) if lacked_one else 0)
+
+
+def _remove(folder: str) -> None:
+    """With what the job left in the system's temporary folder, where its files are real."""
+    journal = Journal(os.path.join(folder, JOURNAL))
+    journal.catch_up()
+    for path in (*journal.new, folder):
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,16 @@
+"""The parts of the report that follow the findings, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from devlint.rehearse import lines, phases
+from devlint.rehearse.runs import Runs, Section
+
+SECTIONS: list[Callable[[Runs], Section]] = [
+    phases.reached,
+    phases.files,
+    phases.changes,
+    lines.never_ran,
+    lines.waits,
+]
