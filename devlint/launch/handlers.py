@@ -63,6 +63,15 @@ def judge(error: BaseException, under_test: bool, lacks_gpu: bool) -> Outcome:
     return "tested" if under_test and authors[0] != "user" else "caught"
 
 
+def would_fall_back(error: BaseException, stop: frames.Stop) -> bool:
+    """For an error that is not raised: whether this frame would catch it, and do the work another way."""
+    place = frames.Place.of(stop.site)
+    for statement, following in _enclosing(place):
+        if isinstance(statement, ast.Try) and (handler := _handler_for(error, statement, stop.frame)):
+            return _falls_back(_Attempt(statement, handler, following, stop.frame, place.line))
+    return False
+
+
 def is_under_test() -> bool:
     return any(_is_in(stop.frame.f_globals.get("__name__"), _RUNNERS) for stop in frames.stack())
 

@@ -41,6 +41,12 @@ def spells_gpu(sites: Sequence[Site], index: int) -> bool:
     return any(isinstance(each, ast.Constant) and each.value in (index, f"cuda:{index}") for each in devices)
 
 
+def spells_cpu(site: Site) -> bool:
+    """Whether the call itself names the CPU, and so does not follow an option or another tensor."""
+    is_move = any(getattr(call.func, "attr", "") == "cpu" for call in _calls_at(site))
+    return is_move or any(isinstance(each, ast.Constant) and each.value == "cpu" for each in _devices_given(site))
+
+
 def takes_no_device(sites: Sequence[Site]) -> bool:
     """Whether the call is that of a legacy constructor, such as `torch.FloatTensor(...)`."""
     functions = [call.func for site in sites[:1] for call in _calls_at(site)[:1]]

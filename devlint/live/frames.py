@@ -30,6 +30,8 @@ TRACED = "<eval_with_key>"  # Code that torch.fx writes, whose names the user ha
 _WIDEST_SOURCE = 100
 _POSITION = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 
+own_files: set[str] = set()  # The user's, wherever they are installed. Clear `author`'s cache after a change.
+
 
 class Place(NamedTuple):
     filename: str
@@ -66,6 +68,8 @@ class Stop(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def author(filename: str) -> Author:
+    if filename in own_files:
+        return "user"
     if filename.startswith(_DEVLINT):
         return "devlint"
     if filename.startswith(TRACED):

@@ -31,6 +31,8 @@ class How(enum.Enum):
     LOADED = "loaded"
     STATE_LOADED = "loaded into the optimizer"
     BATCHED = "taken from a DataLoader"
+    LENT = "given by the test"
+    KEPT = "kept as it was given"
 
 
 class Origin(NamedTuple):

@@ -16,19 +16,19 @@ from devlint.simulator.shims import autocast
 
 
 def install(patches: Patches) -> None:
-    patches.enter_context(_modes())
+    patches.enter_context(modes())
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     patches.wrap(DeviceContext, "__init__", factories.note_default_device)
     patches.callback(_restore_default_device, _default_device())
 
 
 def _run_thread(bootstrap: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
-    with _modes():
+    with modes():
         bootstrap(thread)
 
 
 @contextlib.contextmanager
-def _modes() -> Iterator[None]:
+def modes() -> Iterator[None]:
     # Pushed directly: entering a dispatch mode also sets process-wide flags, which threads would garble.
     torch._C._push_on_torch_function_stack(function_mode.MODE)
     torch._C._push_on_torch_dispatch_stack(dispatch_mode.MODE)
