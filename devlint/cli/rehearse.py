@@ -33,6 +33,7 @@ def _words(context: click.Context, parameter: click.Parameter, given: str | None
 )
 @gpu_options.gpu_memory
 @gpu_options.gpu_model
+@click.option("--values", is_flag=True, help="Compute large tensors' values, even with --gpu-memory or --gpu-model.")
 @click.option(
     "--resume-args",
     metavar="ARGS",

@@ -59,6 +59,7 @@ def prepare(options: Options, arguments: Sequence[str]) -> tuple[Options, list[s
             "keep_going": options.keep_going,
             "model": vars(gpus.choose(options.gpu_model, options.gpu_memory)),
             "memory": "limited" if options.limits_memory else "counted" if options.counts_memory else "ignored",
+            "values": not options.is_hollow,
         }
         inherit.register("devlint.simulator.simulation:start_in_child", simulation)
     inherit.register("devlint.launch.watch:start", payload)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,7 @@ class Options(NamedTuple):
     gpu_memory: str | None = None
     gpu_model: str | None = None
     counts_memory: bool = False  # Even with no limit.
+    values: bool = False  # Compute them, even in a rehearsal with a memory limit.
     program: str = ""  # The script or folder whose settings apply.
     is_supervised: bool = False  # A parent gives the verdict.
     rehearsal: bool = False
@@ -32,6 +34,11 @@ class Options(NamedTuple):
     @property
     def limits_memory(self) -> bool:
         return bool(self.gpu_memory or self.gpu_model)
+
+    @property
+    def is_hollow(self) -> bool:
+        """Large tensors have no values. Windows cannot lend readable address space for nothing."""
+        return self.rehearsal and self.limits_memory and not self.values and sys.platform != "win32"
 
     @property
     def may_stop(self) -> bool:

@@ -30,7 +30,7 @@ _STEPS_TO_CALL_IT_EVERY = 3
 def install(patches: Patches, ledger: Ledger, options: Options) -> None:
     steps = _Steps(ledger, options.ledger)
     register_optimizer_step_pre_hook(compiling.uncompiled(steps.on_step))
-    machines[-1].layers.append(waiting.Listener(steps.on_wait))
+    machines[-1].layers.insert(0, waiting.Listener(steps.on_wait))
     compiling.wrap(patches, nn.Module, "_call_impl", _Evaluation(ledger).call)
     compiling.wrap(patches, Optimizer, "__init__", steps.on_optimizer)
     placements.watch(patches, lambda place: ledger.note("ran", repr(place), place))

@@ -25,6 +25,8 @@ from devlint.simulator.core.options import Options
 from devlint.simulator.errors import SimulationWarning
 from devlint.simulator.explain import foreign, limits
 from devlint.simulator.faulty_links import FaultyLinks
+from devlint.simulator.hollow import install as hollow
+from devlint.simulator.hollow.layer import Hollow
 from devlint.simulator.shims import (
     autocast,
     autograd,
@@ -110,6 +112,8 @@ class Simulation:
             if not _running:
                 for shim in _SHARED_SHIMS:
                     shim.install(patches)
+                if not self.options.values:
+                    hollow.install(patches)
                 if torch.distributed.is_available():  # The shim cannot be imported on a build without it.
                     importlib.import_module("devlint.simulator.shims.distributed").install(patches)
             patches.callback(inherit.register(f"{__name__}:start_in_child", dataclasses.asdict(self.options)))
@@ -147,6 +151,7 @@ class Simulation:
 
     def _new_machine(self) -> Machine:
         layers: list[Layer] = [FaultyLinks()] if self.options.faulty_links else []
+        layers += [] if self.options.values else [Hollow()]  # It stands for the kernel, so it comes last.
         # The callbacks are looked up when they are due, since they may be set after the start.
         return Machine(self.options, layers, lambda new: self.on_mismatch(new), lambda: self.on_first_use(), self._warn)
 

@@ -17,6 +17,7 @@ class Options:
     faulty_links: tuple[tuple[int, int], ...] = ()
     model: GpuModel = dataclasses.field(default_factory=GpuModel)
     memory: Literal["ignored", "counted", "limited"] = "ignored"  # The limit is the model's `total_memory`.
+    values: bool = True  # Without them, large tensors are hollow, and must not outlive the simulation.
 
     def __post_init__(self) -> None:
         if isinstance(self.gpus, bool) or not isinstance(self.gpus, int):
