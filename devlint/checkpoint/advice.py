@@ -61,7 +61,8 @@ def assess(saved: Saved, path: str) -> Inspection:
     imports = sorted(printable(name) for name in saved.names if not _SAFE_NAMES.fullmatch(name))
     unpickles = bool(imports or saved.opcodes & _UNSAFE_OPCODES)
     found = findings.find(saved, contents)
-    needs = [_devices_needed(saved, contents)]
+    needs = [None if saved.has_values else "has no values, and loads only in a rehearsal"]
+    needs.append(_devices_needed(saved, contents))
     if unpickles:
         needs.append("needs weights_only=False, which runs code from the file")
     if modules:

@@ -16,6 +16,7 @@ from devlint.checkpoint import foreign, limits
 from devlint.checkpoint.limits import UnreadableCheckpoint, too_large
 from devlint.checkpoint.unpickle import Unpickler
 from devlint.checkpoint.values import Instance, Storage, Tensor
+from devlint.knowledge import hollow_format
 
 Format = Literal["zip", "legacy", "torchscript", "safetensors"]
 
@@ -33,6 +34,7 @@ class Saved(NamedTuple):
     opcodes: frozenset[bytes] = frozenset()
     constants: object = ()  # TorchScript keeps the tensors of its code apart.
     devices_in_code: frozenset[str] = frozenset()
+    has_values: bool = True  # A rehearsal may have written it without.
 
 
 def read(path: str | os.PathLike[str]) -> Saved:
@@ -125,11 +127,15 @@ def _read_archive(archive: zipfile.ZipFile, file: IO[bytes], size: int) -> Saved
         kind = "a torch.export archive" if "archive_format" in members else "a zip archive with no data.pkl"
         raise UnreadableCheckpoint(f"not a PyTorch checkpoint: {kind}")
 
+    has_values = hollow_format.LIST not in members
+
     def unpickle(stem: str) -> tuple[Unpickler, object]:
         member = members[f"{stem}.pkl"]
-        reader = Unpickler(_open_member(archive, member, file), member.file_size)
+        pickle = _open_member(archive, member, file)
+        skipped = pickle.read(0 if has_values else len(hollow_format.STOP))
+        reader = Unpickler(pickle, member.file_size - len(skipped))
         root = reader.load()
-        for storage in reader.storages.values():
+        for storage in reader.storages.values() if has_values else ():
             name = f"{stem}/{storage.key}"
             if storage.device != "meta" and (name not in members or members[name].file_size < storage.size):
                 raise UnreadableCheckpoint(f"damaged: the tensor data in {name[:80]!r} is missing or short")
@@ -137,7 +143,7 @@ def _read_archive(archive: zipfile.ZipFile, file: IO[bytes], size: int) -> Saved
 
     reader, root = unpickle("data")
     if "constants.pkl" not in members:
-        return Saved("zip", size, root, frozenset(reader.names), frozenset(reader.opcodes))
+        return Saved("zip", size, root, frozenset(reader.names), frozenset(reader.opcodes), has_values=has_values)
     code = [member for name, member in members.items() if name.startswith("code/") and name.endswith(".py")]
     if sum(member.file_size for member in code) > limits.MAX_TEXT:
         raise too_large("bytes of TorchScript code", limits.MAX_TEXT)

@@ -22,6 +22,7 @@ from devlint.live.writes import calls, real
 from devlint.runtime import compiling
 from devlint.simulator import placements
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
+from devlint.simulator.hollow import reads
 from devlint.simulator.ops import waiting
 
 _STEPS_TO_CALL_IT_EVERY = 3
@@ -34,6 +35,7 @@ def install(patches: Patches, ledger: Ledger, options: Options) -> None:
     compiling.wrap(patches, nn.Module, "_call_impl", _Evaluation(ledger).call)
     compiling.wrap(patches, Optimizer, "__init__", steps.on_optimizer)
     placements.watch(patches, lambda place: ledger.note("ran", repr(place), place))
+    reads.listeners.append(lambda read: ledger.note("invented", repr(read), read))
     atexit.register(_note_surroundings, ledger)
     if options.resuming:
         _watch_for_loads(ledger, options)

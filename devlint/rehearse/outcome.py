@@ -35,11 +35,12 @@ def judge(runs: Runs, policy: Policy) -> Outcome:
         for finding in run.seen.findings:
             when = ["On resuming"] * run.options.resuming + ["The job caught this error"] * (finding in caught)
             by_cause[finding.cause] = finding, "".join(f"{each}:\n" for each in when)
+    unsure = {cause: by_cause.pop(cause)[0] for section in sections for cause in section.unsure}
     shown = sorted(by_cause.values(), key=lambda pair: (pair[0].severity != "error", pair[1]))
     findings = [finding for finding, _ in shown]
     # A finding that a full disk left no text of still counts.
     entries = [entry for run in runs.all for entry in (*run.seen.errors, *run.seen.caught)]
-    has_errors = bool(entries) or any(finding.severity == "error" for finding in findings)
+    has_errors = any(each.key not in unsure for each in entries) or any(each.severity == "error" for each in findings)
 
     failed = next((run for run in runs.all if _failed_by_itself(run)), None)
     doubts = [*_endings(runs, failed), *(doubt for section in sections for doubt in section.doubts)]
@@ -47,10 +48,12 @@ def judge(runs: Runs, policy: Policy) -> Outcome:
     status = 1 if has_errors else verdict.INCONCLUSIVE if doubts else int(any(map(policy.fails, findings)))
     notes = [each.text for run in runs.all for each in run.seen.warnings if isinstance(each.about, str)]
     blocks = [f"{when}{finding}" for finding, when in shown]
+    blocks += [f"Not counted, since a real run may not meet it:\n{finding}" for finding in unsure.values()]
     blocks += [f"note: {harmless_lines(note)}" for note in dict.fromkeys(notes)]
     blocks += [_failure(failed) if failed else "", *map(_whereabouts, runs.all), *(each.text for each in sections)]
     waived = [*(each for run in runs.all for each in run.seen.waived), *(Entry(f) for f in compared if f not in wanted)]
-    blocks.append(_closing(status, findings, doubts, waived, runs))
+    caveats = [f" {caveat}." for section in sections for caveat in section.caveats]
+    blocks.append(_closing(status, findings, doubts, waived, runs) + "".join(caveats))
     return Outcome(status, findings, doubts, "".join(f"\n{block}\n" for block in blocks if block))
 
 
@@ -90,10 +93,13 @@ def _failure(run: Run) -> str:
         "shortened": "it was shortened (try --no-shortening)",
         "skipped": "a command was skipped",
         "refused": "an upload was refused",
+        "invented": "it read an invented value (try --values)",
     }
     causes = [text for topic, text in suspects.items() if run.ledger.notes(topic)]
     if run.ending.status == 128 + getattr(signal, "SIGKILL", 0):
         causes.append("this machine ran out of RAM (--gpu-memory holds large tensors without values)")
+    if run.options.is_hollow and _SIGNALS.get(run.ending.status) in ("SIGSEGV", "SIGBUS"):
+        causes.append("compiled code wrote to a tensor without values (try --values)")
     title = f"The {'resumed ' * run.options.resuming}job failed, and not with a device error"
     suspicion = f"The cause may be that {', or that '.join(causes)}." if causes else ""
     return "\n".join(filter(None, [title, shown, suspicion]))

@@ -72,3 +72,5 @@ class Section(NamedTuple):
     text: str = ""  # Harmless already.
     doubts: Sequence[str] = ()  # Clauses that say why a rehearsal with no error is inconclusive.
     findings: Sequence[Finding] = ()  # Those that only a comparison of the runs shows.
+    unsure: Sequence[str] = ()  # The causes of findings that may be the rehearsal's own doing. A doubt says why.
+    caveats: Sequence[str] = ()  # Sentences that qualify any verdict.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from devlint.rehearse import lines, phases
+from devlint.rehearse import invented, lines, phases
 from devlint.rehearse.runs import Runs, Section
 
 SECTIONS: list[Callable[[Runs], Section]] = [
+    invented.section,
     phases.reached,
     phases.files,
     phases.changes,

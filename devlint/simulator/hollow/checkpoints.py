@@ -1,8 +1,4 @@
-"""Checkpoints without values: small on disk, and loadable only in a rehearsal. Real ones load hollow.
-
-Version 1 is torch's zip format with three changes. A hollow storage's record is empty. One more record lists the
-made-up storages. And the pickle begins by naming a module that does not exist, so any other reader stops there.
-"""
+"""Checkpoints without values: small on disk, and loadable only in a rehearsal. Real ones load hollow."""
 
 from __future__ import annotations
 
@@ -21,17 +17,19 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor, UntypedStorage, serialization
 
+from devlint.knowledge.hollow_format import LIST, STOP
 from devlint.live.patching import Patches
+from devlint.live.writes import caches
 from devlint.simulator.core.tags import CPU, META, storage_of
+from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.hollow import values
 
-_LIST = "devlint-made-up-v1"
-_STOP = b"cthis_checkpoint_is_from_a_devlint_rehearsal_and_has_no_values\nrefuse\n0"
 _ZIP = b"PK\x03\x04"
 _LONGEST_HEADER = 100_000_000  # As safetensors has it.
 
 
 def install(patches: Patches) -> None:
+    patches.wrap(serialization, "save", _keep_out_of_caches, also=torch)
     patches.wrap(serialization, "_save", _save)
     patches.wrap(serialization, "_legacy_save", _save_legacy)
     patches.wrap(serialization, "_load", lambda load, file, *args, **kwargs: load(_Reader(file), *args, **kwargs))
@@ -63,7 +61,7 @@ def _save(save: Callable[..., None], content: Any, file: Any, *args: Any, **kwar
     save(content, writer := _Writer(file), *args, **kwargs)
     records = {"data.pkl": writer.pickle}
     if writer.made_up:
-        records = {"data.pkl": _STOP + writer.pickle, _LIST: json.dumps(writer.made_up).encode()}
+        records = {"data.pkl": STOP + writer.pickle, LIST: json.dumps(writer.made_up).encode()}
     for name, data in records.items():
         file.write_record(name, data, len(data))
 
@@ -71,23 +69,37 @@ def _save(save: Callable[..., None], content: Any, file: Any, *args: Any, **kwar
 def _save_legacy(save: Callable[..., None], content: Any, file: BinaryIO, pickler: Any, protocol: int) -> None:
     """pickle saves tensors so. torch.load tells the two formats apart by itself."""
     __tracebackhide__ = True
-    torch.save(content, zipped := io.BytesIO(), pickler, protocol)
-    if any(name.endswith(_LIST) for name in zipfile.ZipFile(zipped).namelist()):
-        file.write(zipped.getvalue())
+    if zipped := _without_values(content, pickler, protocol):
+        file.write(zipped)
     else:
         save(content, file, pickler, protocol)
+
+
+def _without_values(content: Any, *options: Any) -> bytes | None:
+    """The file, unless all its values are real."""
+    torch.save(content, zipped := io.BytesIO(), *options)
+    return zipped.getvalue() if any(name.endswith(LIST) for name in zipfile.ZipFile(zipped).namelist()) else None
+
+
+def _keep_out_of_caches(save: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+    """A rehearsal sends every other write to its scratch folder."""
+    __tracebackhide__ = True
+    path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+    if isinstance(path, str | os.PathLike) and caches.holds(os.path.realpath(path)) and _without_values(obj):
+        raise cannot_simulate("saving tensors without values in a library's cache", "Save elsewhere, or pass --values.")
+    save(obj, f, *args, **kwargs)
 
 
 class _Reader:
     def __init__(self, file: Any) -> None:
         self.file = file
-        self.made_up = set(json.loads(file.get_record(_LIST))) if file.has_record(_LIST) else set()
+        self.made_up = set(json.loads(file.get_record(LIST))) if file.has_record(LIST) else set()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.file, name)
 
     def get_record(self, name: str) -> Any:
-        return self.file.get_record(name).removeprefix(_STOP)
+        return self.file.get_record(name).removeprefix(STOP)
 
     def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
         dtype = sys._getframe(1).f_locals["dtype"]  # The record does not say.
@@ -125,23 +137,18 @@ def _needs_own_format(module: Any, tensors: Any) -> bool:
     return is_packed and all(len(names) < 2 for names in module._find_shared_tensors(tensors))
 
 
-def _save_safetensors(module: Any, save: Callable[..., Any], tensors: Any, filename: Any, metadata: Any = None) -> None:
+def _save_safetensors(module: Any, save: Callable[..., Any], tensors: Any, filename: Any, metadata: Any = None) -> Any:
     __tracebackhide__ = True
     if not _needs_own_format(module, tensors):
-        save(tensors, filename, metadata)
-        return
-    data = _safetensors_bytes(module, save, tensors, metadata)
-    with open(filename, "wb") as file:
-        file.write(data)
+        return save(tensors, filename, metadata)
+    return torch.save(({name: each.detach().to(CPU, copy=True) for name, each in tensors.items()}, metadata), filename)
 
 
 def _safetensors_bytes(module: Any, save: Callable[..., Any], tensors: Any, metadata: Any = None) -> Any:
     __tracebackhide__ = True
     if not _needs_own_format(module, tensors):
         return save(tensors, metadata)
-    torch.save(
-        ({name: each.detach().to(CPU, copy=True) for name, each in tensors.items()}, metadata), data := io.BytesIO()
-    )
+    module.save_file(tensors, data := io.BytesIO(), metadata)
     return data.getvalue()
 
 
