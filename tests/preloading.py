@@ -95,6 +95,8 @@ def _become(arguments, cwd, env, streams):
     os.environ.update(env)
     if arguments[:3] == ["-m", "devlint", "run"]:
         arguments = _handed_over(arguments[2:])
+    elif arguments[:3] == ["-m", "devlint", "rehearse"]:
+        importlib.import_module("devlint.rehearse.job").Popen = _Fork
     importlib.import_module("devlint.live.inherit").resume()  # As the start-up hook does in a new process.
     if arguments[0] == "-m":
         sys.argv[:], sys.path[0] = arguments[1:], cwd
@@ -121,3 +123,33 @@ def _handed_over(arguments):
         return [word for word in replacement.args if word != "-u"]
     finally:
         os.execv = real
+
+
+class _Fork:
+    """In place of the `Popen` that starts a run of a rehearsal's job."""
+
+    returncode = None
+
+    def __init__(self, command, stdin, stdout, stderr):
+        self.pid = os.fork()
+        if self.pid == 0:
+            os.dup2(stdout.fileno(), 1)
+            os.dup2(stderr.fileno(), 2)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            try:  # The parent's clean-up is on this stack, and must not run here.
+                importlib.import_module("devlint.live.inherit").resume()
+                sys.argv[:] = [word for word in command[1:] if word != "-u"]
+                runpy.run_path(sys.argv[0], run_name="__main__")
+            except SystemExit as ending:
+                os._exit(ending.code or 0)
+            finally:
+                os._exit(1)
+
+    def poll(self, flags=os.WNOHANG):
+        if self.returncode is None and (ended := os.waitpid(self.pid, flags))[0]:
+            self.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.returncode
+
+    def wait(self):
+        return self.poll(0)

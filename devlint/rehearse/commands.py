@@ -84,7 +84,7 @@ def calls_in(command: Any) -> list[list[str]]:
         words = list(lexer)
     except ValueError:
         return [["sh"]]
-    if "`" in line or "$(" in line or any(">" in word and not word.strip("<>&|();") for word in words):
+    if re.search(r"`|[$<]\(", line) or any(">" in word and not word.strip("<>&|();") for word in words):
         return [["sh"]]
     groups = itertools.groupby(words, lambda word: bool(word) and not word.strip("&|();"))
     calls = (list(itertools.dropwhile(re.compile(r"\w+=").match, call)) for is_mark, call in groups if not is_mark)

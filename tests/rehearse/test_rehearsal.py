@@ -1,0 +1,188 @@
+"""Phases, resuming, and the verdict."""
+
+import json
+import os
+import re
+import signal
+import sys
+import textwrap
+
+import pytest
+
+pytest.importorskip("torch")
+
+START = """\
+import os, sys, torch
+net = torch.nn.Linear(2, 1).cuda()
+opt = torch.optim.Adam(net.parameters())
+def step():
+    loss = net(torch.ones(2, device="cuda")).sum()
+    loss.backward()
+    opt.step()
+    return loss
+"""
+preloaded = pytest.mark.preloaded
+
+
+def job(rest):
+    """Its own first line is the ninth."""
+    return START + textwrap.dedent(rest).lstrip("\n")
+
+
+def phase(result, name):
+    return re.search(rf"(?m)^  {name} +(.*)", result.stdout)[1]
+
+
+def resumable(condition, device):
+    return f"""
+        import os, sys, torch
+        net, first = torch.nn.Linear(2, 1).to("{device}"), 0
+        opt = torch.optim.Adam(net.parameters())
+        if {condition}:
+            saved = torch.load(sys.argv[-1] if sys.argv[1:] else "out/last.pt", map_location="cpu")
+            opt.load_state_dict(saved["opt"])
+            first = saved["epoch"] + 1
+        net.cuda()
+        os.makedirs("out", exist_ok=True)
+        for epoch in range(first, 2):
+            net(torch.ones(2).cuda()).sum().backward()
+            opt.step()
+            torch.save({{"opt": opt.state_dict(), "epoch": epoch}}, "out/last.pt")
+            torch.save(net.state_dict(), "out/best.pt")
+    """
+
+
+@preloaded
+def test_a_bug_on_resuming_is_found_though_the_job_ran_to_its_end(rehearse, tmp_path):
+    result = rehearse("", resumable("os.path.exists('out/last.pt')", "cpu"))
+    assert result.returncode == 1
+    assert "On resuming:\nDVL004" in result.stdout
+    assert result.stdout.count("DVL004") == 1
+    assert phase(result, "resuming") == "loaded out/last.pt, then took 1 step"
+    assert phase(result, "out/best.pt") == "needs map_location on a machine with no GPU"
+    assert os.listdir(tmp_path) == ["main.py"]
+
+
+@preloaded
+def test_resume_args_get_the_checkpoint_that_has_the_optimizer(rehearse):
+    result = rehearse("--resume-args '--resume {checkpoint}'", resumable("'--resume' in sys.argv", "cuda"))
+    assert result.returncode == 0, result.stdout
+    assert phase(result, "resuming") == "loaded out/last.pt, then took 1 step"
+
+
+@preloaded
+@pytest.mark.parametrize(
+    ("options", "status", "says"), [("", 0, "Give its flags"), ("--resume-args=-x", 3, "loaded nothing that it had")]
+)
+def test_a_job_that_does_not_resume_is_not_said_to(rehearse, options, status, says):
+    source = job("""
+        step()
+        torch.save(net.state_dict(), "best.pt")
+        torch.load("best.pt", map_location="cpu")
+    """)
+    result = rehearse(options, source)
+    assert (result.returncode, says in result.stdout) == (status, True)
+    assert phase(result, "resuming").startswith("not reached")
+
+
+@preloaded
+def test_a_cache_of_data_is_no_checkpoint(rehearse):
+    source = job("""
+        import time
+        torch.save(torch.ones(2), "data.pt")
+        time.sleep(0.03)
+        step()
+    """)
+    result = rehearse("", source)
+    assert phase(result, "saving").startswith("not reached")
+    assert phase(result, "data.pt") == "loads on any machine"
+    assert "again" not in result.stderr
+
+
+@preloaded
+def test_the_report_says_what_ran_and_what_waits(rehearse):
+    source = job("""
+        import helper, numpy
+        teacher = torch.nn.Linear(2, 1, bias=False).cuda().eval()
+        torch.from_numpy(numpy.ones(2))
+        torch.Tensor([1.0])
+        for at in range(5):
+            teacher(torch.ones(2).cuda())
+            loss = step()
+            print("loss", loss.item() > 1e9)
+            if at == 2:
+                float(loss.detach())
+        net.eval()(torch.ones(2).cuda())
+    """)
+    helper = "import torch\ndef unused():\n" + "    torch.zeros(1)\n" * 7
+    result = rehearse("--no-shortening", source, files={"helper.py": helper})
+    assert result.returncode == 0
+    assert result.stdout.startswith("loss False\n")
+    assert (phase(result, "training"), phase(result, "evaluation")) == ("5 steps", "at main.py:19")
+    never, advice = result.stdout.split("Never ran: 7 of the 14 lines")[1].split("Advice")
+    assert re.findall(r"\w+\.py:\d+", never) == [f"helper.py:{line}" for line in range(3, 8)]
+    assert "and 2 more" in never
+    assert re.findall(r"\w+\.py:\d+", advice) == ["main.py:16"]
+
+
+@preloaded
+@pytest.mark.parametrize(
+    ("rest", "says"),
+    [
+        ("open('data.csv')", "The job raised FileNotFoundError"),
+        ("sys.exit('no \\x1b[31m data')", "no \\x1b[31m data"),
+        ("step(); os.kill(os.getpid(), 9)", "ended by SIGKILL"),
+        ("pass", "built an optimizer, and took no step"),
+    ],
+)
+def test_a_failure_of_the_jobs_own_is_inconclusive(rehearse, rest, says):
+    result = rehearse("", job(rest))
+    assert (result.returncode, says in result.stdout) == (3, True), result.stdout
+
+
+@preloaded
+def test_a_job_that_names_more_gpus_gets_them_unless_their_number_is_given(rehearse):
+    source = job("step(); torch.ones(1, device='cuda:1')")
+    chosen, given = rehearse("", source), rehearse("--gpus 1", source)
+    assert (chosen.returncode, given.returncode) == (0, 1)
+    assert chosen.stdout.endswith("on 2 simulated GPUs.\n")
+    assert "DVL022" in given.stdout
+    assert "not with a device error" not in given.stdout
+
+
+@preloaded
+def test_standard_output_holds_only_the_format_that_was_asked_for(rehearse):
+    result = rehearse("--output-format json", job("print('hello')\nstep() * torch.ones(1)"))
+    (record,) = json.loads(result.stdout)
+    assert (result.returncode, record["code"], record["location"]["row"]) == (1, "DVL011", 10)
+    assert "hello" in result.stderr
+
+
+@preloaded
+@pytest.mark.parametrize("command", ["rehearse", "run --simulate 1 --keep-going"])
+@pytest.mark.parametrize(
+    ("comment", "settings"), [("  # devlint: ignore[DVL011]", ""), ("", "[tool.devlint]\nignore = ['DVL011']")]
+)
+def test_comments_and_settings_apply(python, command, comment, settings):
+    files = {"main.py": job(f"step() * torch.ones(1){comment}"), "pyproject.toml": settings}
+    result = python("-m", "devlint", *command.split(), "main.py", files=files)
+    assert result.returncode == 0
+    assert "hid 1 finding" in result.stdout + result.stderr
+    assert "DVL011" not in result.stdout + result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+def test_a_rehearsal_that_is_terminated_gives_a_verdict_and_leaves_no_process(rehearse):
+    import psutil
+
+    process = rehearse("", "import os, time\nprint(os.getpid())\ntime.sleep(100)", start=True)
+    pid = int(process.stdout.readline())
+    process.send_signal(signal.SIGTERM)
+    assert "The rehearsal was interrupted" in process.communicate()[0]
+    assert (process.returncode, psutil.pid_exists(pid)) == (3, False)
+
+
+@pytest.mark.parametrize("arguments", ["", "missing.py", '--resume-args " main.py', "-o main.py main.py"])
+def test_bad_usage(python, arguments):
+    result = python("-m", "devlint", "rehearse", *arguments.split(), files={"main.py": "print('ran')"})
+    assert (result.returncode, result.stdout) == (2, "")
