@@ -66,6 +66,7 @@ class Control(enum.IntEnum):
     WHERE_ARE_YOU = 3
     ON_PACE = 4  # An answer: the process's next step is not yet late.
     OVERDUE = 5  # Another: it is.
+    HUNG = 6  # A rank has named a hang.
 
 
 class Entry(NamedTuple):

@@ -15,9 +15,9 @@ import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.knowledge import catalog
-from devlint.launch import member, whereabouts
+from devlint.launch import hangs, member, whereabouts
 from devlint.launch.caught import Caught
-from devlint.launch.ledger import Count, Kind
+from devlint.launch.ledger import Control, Count, Kind
 from devlint.launch.program import say
 from devlint.launch.wanted import is_wanted
 from devlint.live import frames, raised
@@ -68,6 +68,10 @@ class Watch:
         compiling.wrap(patches, torch, "load", self._load, also=torch.serialization)
         register_optimizer_step_pre_hook(compiling.uncompiled(self._step))
         raised.listeners.append(self._on_raised)
+        if options.gpus and torch.distributed.is_available() and "DVL039" not in self._ignored:
+            from devlint.simulator.shims.nccl import logbook
+
+            logbook.start(patches, options.ledger, self._on_hang)
         if options.may_stop:
             patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
         if is_turned_off():
@@ -153,6 +157,11 @@ class Watch:
         if finding.passed_over and is_news:
             self._report("error", finding)
 
+    def _on_hang(self, finding: Finding) -> None:
+        if not self._ledger.control[Control.LIMIT_REACHED]:  # A rank that devlint has stopped leaves others waiting.
+            self._report("error", finding)
+            hangs.await_the_end(self._ledger)
+
     def _repeats_the_guard(self, finding: Finding) -> bool:
         """torch may go on to raise where the guard has just reported."""
         return bool(finding.stack) and finding.code in self._passed_over.get(finding.stack[0], ())
@@ -188,8 +197,8 @@ class Watch:
         """Whether the report reaches stderr without our help, as part of a traceback."""
         if isinstance(error, SystemExit):
             # It has no traceback, except that mp.spawn hands a rank's to the parent before it exits.
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__") != "torch.multiprocessing.spawn":
+            raisers = [stop.frame.f_globals.get("__name__") for stop in frames.stack_of(error)[:1]]
+            if raisers != ["torch.multiprocessing.spawn"]:
                 return False
         elif self._simulator and error is getattr(sys, "last_value", None):
             # From sys.excepthook, the simulator prints whatever of its own the traceback lacks.

@@ -20,7 +20,7 @@ from devlint.live.patching import Patches
 from devlint.simulator.core.tags import CPU, PLAIN_TYPES, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
 from devlint.simulator.explain.limits import GLOO_LACKS
-from devlint.simulator.shims.nccl import calls, refusals, shared_gpus, transport
+from devlint.simulator.shims.nccl import calls, logbook, refusals, shared_gpus, transport
 
 # Only Python calls a group's methods. DDP's and the functional collectives' C++ code is checked where it is entered.
 _FUNCTIONAL = """
@@ -232,6 +232,7 @@ def _collective(kind: str, method: Callable[..., Any], group: Any, *args: Any, *
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         refusals.check_devices(call)
         refusals.check(call)
+        logbook.enter(group, call, is_nccl=True)
         # Only two ranks take part in a send, so the others' notes would say nothing.
         claimed = [] if kind in calls.POINT_TO_POINT else call.inputs or call.outputs
         with torch.no_grad(), shared_gpus.claim(group, claimed) as must_wait:

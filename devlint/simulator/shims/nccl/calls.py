@@ -31,6 +31,9 @@ _METHODS = {
     "all_to_all_single": "alltoall_base all_to_all_single",
 }
 KINDS = {method: kind for kind, methods in _METHODS.items() for method in methods.split()}
+# c10d's operators, which C++ code calls too.
+OPERATORS = {f"{method}_": kind for method, kind in KINDS.items()}
+OPERATORS |= {"send": "send", "barrier": "barrier", "recv_any_source_": "recv_anysource"}
 POINT_TO_POINT = ("send", "recv")
 _IN_PLACE = ("all_reduce", "all_reduce_coalesced", "reduce", "broadcast", "recv_anysource", *POINT_TO_POINT)
 
@@ -60,3 +63,24 @@ def read(kind: str, group: Any, args: tuple[Any, ...]) -> Collective | None:
     inputs = outputs if kind in _IN_PLACE else list(tensors_in(args[1]))
     reduction = getattr(args[-1], "reduceOp", None)
     return Collective(kind, outputs, inputs, group.rank(), group.size(), root, reduction, args[2:4])
+
+
+def read_operator(name: str, group: Any, given: dict[str, Any]) -> Collective:
+    """From the arguments of one of c10d's operators, by name. The reduction is hidden in C++."""
+    kind = OPERATORS[name]
+    first, second, *_ = given.values()
+    outputs = [] if kind == "barrier" else list(tensors_in(first))
+    inputs = outputs if kind in (*_IN_PLACE, "barrier") else list(tensors_in(second))
+    root = next((given[each] for each in ("root_rank", "dst", "src") if each in given), 0)
+    splits = given.get("output_split_sizes"), given.get("input_split_sizes")
+    return Collective(kind, outputs, inputs, group.rank(), group.size(), root, None, splits)
+
+
+def bytes_by_rank(call: Collective) -> list[list[int]]:
+    """Of an all-to-all: what it receives, and what it sends."""
+    if call.kind == "all_to_all":
+        return [[tensor.numel() * tensor.itemsize for tensor in side] for side in (call.outputs, call.inputs)]
+    return [
+        [count * tensor.shape[1:].numel() * tensor.itemsize for count in rows or [len(tensor) // call.size] * call.size]
+        for tensor, rows in zip(call.outputs + call.inputs, call.splits, strict=True)
+    ]

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from devlint.simulator.errors import cannot_simulate
-from devlint.simulator.shims.nccl.calls import Collective
+from devlint.simulator.shims.nccl.calls import Collective, bytes_by_rank
 
 _c10d: Any = torch._C._distributed_c10d
 Copies = list[tuple[Tensor, Tensor]]  # Outputs that are not contiguous, each with the buffer that receives its data.
@@ -129,10 +129,7 @@ def _all_to_all(gloo: Any, call: Collective, outputs: list[Tensor], inputs: list
 
 def _all_to_all_single(gloo: Any, call: Collective, outputs: list[Tensor], inputs: list[Tensor]) -> list[Any]:
     __tracebackhide__ = True
-    received, sent = (
-        [count * tensor.shape[1:].numel() * tensor.itemsize for count in rows or [len(tensor) // call.size] * call.size]
-        for tensor, rows in zip(call.outputs + call.inputs, call.splits, strict=True)
-    )
+    received, sent = bytes_by_rank(call)
     if received[call.rank] != sent[call.rank]:  # NCCL would write the wrong memory, and Gloo would end the process.
         raise ValueError("all_to_all_single's input and output give this rank's own part different sizes")
     return [gloo.alltoall_base(outputs[0], inputs[0], received, sent)]
