@@ -19,7 +19,7 @@ _STARTERS = ("multiprocessing.process", "multiprocessing.popen_fork", "multiproc
 
 
 class Exits:
-    """Calls `on_exit(ended_well, stack)`. An ending that cannot be told, as by `raise SystemExit`, is not a good one."""
+    """Calls `on_exit(ended_well, stack)`. An ending that cannot be told, as by `raise SystemExit`, counts as bad."""
 
     def __init__(self, on_exit: Callable[[bool, tuple[Place, ...]], None]) -> None:
         self._on_exit = on_exit

@@ -79,6 +79,7 @@ class _Thread(threading.local):
 
 _book: _Book | None = None
 _thread = _Thread()
+_libraries: list[Any] = []  # One that is collected withdraws its kernels.
 
 
 def _open_book() -> _Book | None:
@@ -93,7 +94,6 @@ def _has_failed() -> bool:
 def start(patches: Patches, folder: str, on_hang: Callable[[Finding], None]) -> None:
     """Keep a log in `folder` for each job of several ranks. The job goes on if `on_hang` returns."""
     exits = Exits(_end)
-    install = functools.cache(lambda: (_install(patches), exits.watch(patches)))
 
     def open_book(store: Any, rank: int, size: int) -> None:
         global _book
@@ -102,7 +102,9 @@ def start(patches: Patches, folder: str, on_hang: Callable[[Finding], None]) -> 
         name = uuid.UUID(store.compare_set(f"devlint/log/{attempt}", "", uuid.uuid4().hex).decode()).hex
         with contextlib.suppress(OSError):  # This process has outlived the run.
             _book = _Book(os.path.join(folder, f"{name}.collectives"), rank, on_hang)
-            install()
+            if not _libraries:
+                _install(patches)
+                exits.watch(patches)
 
     patches.wrap(_c10d, "_new_process_group_helper", functools.partial(_new_group, open_book))
 
@@ -114,7 +116,7 @@ def _install(patches: Patches) -> None:
         patches.wrap(kind, "wait", _wait)
     for name in ("_verify_params_across_processes", "_broadcast_coalesced"):
         patches.wrap(dist, name, _waiting_at_once)
-    patches.wrap(dist.Reducer, "_rebuild_buckets", _waiting_at_once)
+    patches.wrap(torch._C._distributed_c10d.Reducer, "_rebuild_buckets", _waiting_at_once)
     patches.wrap(_c10d, "destroy_process_group", _destroy, also=dist)
     # Every call passes this key, also from C++ and from inside an operator, where no mode sees it.
     library = torch.library.Library("c10d", "IMPL")
@@ -123,12 +125,7 @@ def _install(patches: Patches) -> None:
         if hasattr(torch.ops.c10d, name):
             library.impl(name, functools.partial(_operator, name), "BackendSelect", with_keyset=True)
     functional.impl("wait_tensor", _wait_tensor, "BackendSelect", with_keyset=True)
-    patches.callback(library._destroy)
-    patches.callback(functional._destroy)
     _libraries.extend((library, functional))
-
-
-_libraries: list[Any] = []  # One that is collected withdraws its kernels.
 
 
 def _new_group(open_book: Callable[..., None], create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -228,7 +225,7 @@ def _operator(name: str, keys: Any, *args: Any) -> Any:
         book = _open_book()
         if book is None or serial is None or _thread.in_method:
             return result
-        work = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
+        work: Any = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
         book.works[work] = serial
         if _thread.waits_at_once:
             work.wait()
