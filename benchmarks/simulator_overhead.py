@@ -4,7 +4,7 @@
 
 A step is zero_grad, forward, backward and Adam, on one thread. Origins are recorded, as they always are.
 The plain step is always in float32, since the speed of half precision differs a hundredfold between CPUs. DDP has one
-rank, on Gloo for the plain step. The contenders take turns, and a figure is the median of the rounds' ratios of CPU time.
+rank, on Gloo for the plain step. The two take turns, and a figure is the median of the rounds' ratios of CPU time.
 """
 
 import argparse

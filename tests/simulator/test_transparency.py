@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from devlint.simulator import CannotSimulate, report_for, simulate
 from devlint.simulator.core.machine import machines
+from devlint.simulator.ops import plain_backward
 from devlint.simulator.shims import generators
 
 
@@ -146,6 +147,26 @@ def test_half_precision_is_computed_in_float32_and_rounded(layer, half):
         if each.name() in ("aten::mm", "aten::convolution", "aten::lstm")
     ]
     assert any(each.dtypes()[0] == "float" for each in products)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_backward_in_half_precision_is_the_same_whether_or_not_it_is_followed(half, autocast):
+    def gradients(hooked):
+        torch.manual_seed(0)
+        dtype = torch.float32 if autocast else half
+        model = nn.Sequential(nn.Conv1d(4, 4, 3), nn.ReLU(), nn.Linear(30, 8)).to("cuda", dtype)
+        with torch.autocast("cuda", half, enabled=autocast):
+            loss = model(torch.randn(2, 4, 32).to("cuda", dtype)).float().mean()
+        if hooked:
+            loss.register_hook(lambda gradient: None)
+        assert (plain_backward.plan([loss]) is None) == hooked
+        loss.backward()
+        assert {(each.grad.device.type, each.grad.dtype) for each in model.parameters()} == {("cuda", dtype)}
+        return [each.grad.tolist() for each in model.parameters()]
+
+    with simulate(gpus=1):
+        assert gradients(hooked=False) == gradients(hooked=True)
 
 
 def test_a_mixture_of_precisions_is_still_refused(gpu):

@@ -17,6 +17,7 @@ from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 
 _to = torch._C.TensorBase.to
+MOVES = "devlint.moves"  # In the metadata of a node that autograd takes for a mere copy.
 
 
 def device_of(tensor: Tensor) -> torch.device:
@@ -44,6 +45,7 @@ def move(
         if storage is not None:
             setattr(storage, LAST_COPY, target)
         if moved.grad_fn is not None:
+            moved.grad_fn.metadata[MOVES] = True  # type: ignore[index]
             moved.grad_fn.register_hook(functools.partial(_move_gradient_back, Tag(source, tag_of(tensor).origin)))
     return moved
 

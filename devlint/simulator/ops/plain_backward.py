@@ -7,9 +7,10 @@ to tag those. Any other graph is followed operator by operator.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,27 +18,39 @@ from torch import Tensor
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import PLAIN_TYPES, Tag, tag_of
-from devlint.simulator.ops import kernels
+from devlint.simulator.ops import half_precision, kernels
+from devlint.simulator.ops.moves import MOVES
 from devlint.simulator.ops.shortcuts import only_we_are_watching
 
-Leaves = list[tuple[Tensor, Tag]]
-
 _NODE_TYPES: Any = torch._C._functions
-# The CPU lacks some half-precision kernels, and it is the mode that makes up for them.
 _FULL_PRECISION = frozenset([torch.float32, torch.float64])
+# The mode makes up for the half-precision kernels that the CPU lacks. These formulas need none of those.
+_IN_ANY_PRECISION = """
+    ToCopy Clone T Transpose Permute View UnsafeView Expand Add Mul Mean Sum Mm Addmm Bmm Convolution Relu Gelu Silu
+    Softmax LogSoftmax NllLoss
+"""
+_ANY_PRECISION = frozenset(getattr(_NODE_TYPES, f"{name}Backward0") for name in _IN_ANY_PRECISION.split())
 
 
-def leaves_if_plain(outputs: Sequence[Any]) -> Leaves | None:
-    """The tensors whose gradients a backward pass from these outputs fills. None if the mode has to follow it."""
+class Plan(NamedTuple):
+    leaves: list[tuple[Tensor, Tag]]  # The tensors whose gradients the pass fills.
+    widens: bool  # It may have products in half precision on a GPU.
+
+
+def plan(outputs: Sequence[Any]) -> Plan | None:
+    """None if the mode has to follow a backward pass from these outputs."""
     if not machines or not only_we_are_watching() or any(machine.must_follow_backward for machine in machines):
         return None
     if torch._C._get_deterministic_algorithms():
         return None  # CUDA refuses some of the backward kernels.
+    if torch._C._is_any_autocast_enabled():
+        return None  # It would cast the gradients too, by their tags.
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return None  # DDP hooks the graph from C++.
     if len(outputs) != 1 or type(outputs[0]) is not Tensor:
         return None
-    leaves: Leaves = []
+    leaves = []
+    others, is_mixed = [], False
     with torch._C.DisableTorchFunction():
         device = tag_of(outputs[0]).device
         pending = [outputs[0].grad_fn]
@@ -53,29 +66,43 @@ def leaves_if_plain(outputs: Sequence[Any]) -> Leaves | None:
                 if tag.device is not device or not _is_plain_leaf(leaf):
                     return None
                 leaves.append((leaf, tag))
-            elif _is_plain_formula(type(node)):  # type: ignore[arg-type]
-                pending += [edge[0] for edge in node.next_functions]
-            else:
+                is_mixed |= leaf.dtype not in _FULL_PRECISION
+                continue
+            if type(node) is _NODE_TYPES.ToCopyBackward0 and MOVES not in node.metadata:
+                is_mixed = True
+            elif not _is_plain_formula(type(node)):  # type: ignore[arg-type]
                 return None
-    return leaves or None
+            elif type(node) not in _ANY_PRECISION:
+                others.append(node)
+            pending += [edge[0] for edge in node.next_functions]
+    if not leaves or (is_mixed and not all(map(_is_in_full_precision, others))):
+        return None
+    return Plan(leaves, is_mixed and leaves[0][1].on_gpu)
+
+
+def _is_in_full_precision(node: Any) -> bool:
+    operands = [source._input_metadata[position] for source, position in node.next_functions if source is not None]
+    return all(each.dtype in _FULL_PRECISION for each in (*node._input_metadata, *operands))
 
 
 def _is_plain_leaf(leaf: Any) -> bool:
     has_hooks = leaf._backward_hooks or leaf._post_accumulate_grad_hooks
-    return type(leaf) in PLAIN_TYPES and leaf.dtype in _FULL_PRECISION and not has_hooks and not leaf.is_meta
+    return type(leaf) in PLAIN_TYPES and leaf.is_floating_point() and not has_hooks and not leaf.is_meta
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_plain_formula(kind: type) -> bool:
-    """Whether it is torch's own, and not a copy, which may change the device or the dtype."""
+    """Whether it is torch's own, and not a copy, which may change the device."""
     return getattr(_NODE_TYPES, kind.__name__, None) is kind and "Copy" not in kind.__name__
 
 
-def run(engine: Callable[[], Any], leaves: Leaves) -> Any:
+def run(engine: Callable[[], Any], planned: Plan) -> Any:
     __tracebackhide__ = True
+    leaves = planned.leaves
     mode = torch._C._pop_torch_dispatch_stack(None)
     try:
-        return engine()
+        with half_precision.without_the_mode() if planned.widens else contextlib.nullcontext():
+            return engine()
     except RuntimeError as error:
         if leaves[0][1].on_gpu:
             kernels.refuse_if_out_of_memory(error)

@@ -18,7 +18,7 @@ from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import FIRM, Tag, common_tag
 from devlint.simulator.ops import kernels
-from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, run
+from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
 
 def only_we_are_watching() -> bool:
@@ -38,14 +38,24 @@ def _item(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return (_without_tensors if type(args[0]) is Tensor else run)(function, args, kwargs)
 
 
-def _on_one_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
+def cast(tensor: Tensor, dtype: torch.dtype) -> Any:
+    """For autocast, which runs inside another call."""
     __tracebackhide__ = True
-    # Autocast and forward-mode AD make tensors besides the result, and those need tags too.
-    is_simple = only_we_are_watching() and not torch._C._is_any_autocast_enabled() and forward_ad._current_level < 0
+    return _on_one_device(Tensor.to, (tensor, dtype), NO_KWARGS, _directly) if machines else tensor.to(dtype)
+
+
+def _directly(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    return function(*args, **kwargs)
+
+
+def _on_one_device(function: Function, args: Args, kwargs: Kwargs, otherwise: Handler = run) -> Any:
+    __tracebackhide__ = True
+    # Forward-mode AD makes tensors besides the result, and those need tags too.
+    is_simple = only_we_are_watching() and forward_ad._current_level < 0
     with torch._C.DisableTorchFunction():
         lead = common_tag(args, kwargs) if is_simple else None
     if lead is None or lead.doubt:
-        return run(function, args, kwargs)
+        return otherwise(function, args, kwargs)
     try:
         with torch._C._DisableTorchDispatch():
             result = function(*args, **kwargs)
@@ -64,7 +74,7 @@ def _layer(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     with torch._C.DisableTorchFunction():
         is_usual = args and getattr(args[0], "dtype", None) in (torch.float32, torch.float64)
-    return (_on_one_device if is_usual else run)(function, args, kwargs)
+    return (_on_one_device if is_usual and not torch._C._is_any_autocast_enabled() else run)(function, args, kwargs)
 
 
 def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -72,9 +82,8 @@ def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
     # The tensors that it saves for backward get no tag, which a hook would notice. Half precision may need the mode.
     with torch._C.DisableTorchFunction():
         is_simple = not machines[-1].must_follow_backward and args and getattr(args[0], "dtype", None) is torch.float32
-    return (_on_one_device if is_simple and not torch._C._get_deterministic_algorithms() else run)(
-        function, args, kwargs
-    )
+    is_altered = torch._C._get_deterministic_algorithms() or torch._C._is_any_autocast_enabled()
+    return (_on_one_device if is_simple and not is_altered else run)(function, args, kwargs)
 
 
 _LOSSES = "cross_entropy nll_loss mse_loss binary_cross_entropy_with_logits"

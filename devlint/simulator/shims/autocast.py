@@ -17,7 +17,7 @@ from torch import Tensor
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of, tensors_in
-from devlint.simulator.ops import half_precision
+from devlint.simulator.ops import half_precision, shortcuts
 from devlint.simulator.ops.call import Args, Kwargs
 
 _KEY = torch._C.DispatchKey.AutocastCUDA
@@ -63,7 +63,8 @@ def _cast(args: Args, dtype: torch.dtype) -> Any:
     def cast(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [cast(item) for item in value]
-        return value.to(dtype) if isinstance(value, Tensor) and _is_eligible(value, as_if_moved) else value
+        is_due = isinstance(value, Tensor) and value.dtype is not dtype and _is_eligible(value, as_if_moved)
+        return shortcuts.cast(value, dtype) if is_due else value
 
     return cast(args)
 
