@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from typing import NamedTuple
 
 MIB, GIB = 2**20, 2**30
 _UNITS = "KMGT"
@@ -56,6 +57,18 @@ MODELS = {
     "RTX5090": _gpu("NVIDIA GeForce RTX 5090", "12.0", 31.3, 170),
 }
 _OTHER_NAMES = {"V100-16GB": "V100", "A100-40GB": "A100", "H100-80GB": "H100"}
+
+
+class Context(NamedTuple):
+    """What CUDA itself takes from a GPU in each process, as published."""
+
+    least: int
+    most: int
+
+
+def context(total: int) -> Context:
+    """A limit below any real GPU's is taken as a budget for tensors alone."""
+    return Context(410 * MIB, 922 * MIB) if total >= 2 * GIB else Context(0, 0)
 
 
 def choose(model: str | None, memory: int | str | None) -> GpuModel:

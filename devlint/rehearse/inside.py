@@ -22,9 +22,10 @@ def at_start(payload: dict[str, Any]) -> None:
 
 
 def with_torch(payload: dict[str, Any]) -> None:
-    from devlint.rehearse import observers
+    from devlint.rehearse import memory_notes, observers
 
     this = member.join(payload)
     observers.install(_patches, this.ledger, this.options)
+    memory_notes.install(_patches, this)
     if this.options.shortens:
         shortening.with_torch(_patches, this.ledger)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from devlint.rehearse import invented, lines, phases
+from devlint.rehearse import invented, lines, memory, phases
 from devlint.rehearse.runs import Runs, Section
 
 SECTIONS: list[Callable[[Runs], Section]] = [
@@ -12,6 +12,7 @@ SECTIONS: list[Callable[[Runs], Section]] = [
     phases.reached,
     phases.files,
     phases.changes,
+    memory.will_it_fit,
     lines.never_ran,
     lines.waits,
 ]

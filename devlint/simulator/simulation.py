@@ -27,6 +27,8 @@ from devlint.simulator.explain import foreign, limits
 from devlint.simulator.faulty_links import FaultyLinks
 from devlint.simulator.hollow import install as hollow
 from devlint.simulator.hollow.layer import Hollow
+from devlint.simulator.memory import hooks as memory_hooks
+from devlint.simulator.memory.layer import Memory
 from devlint.simulator.shims import (
     autocast,
     autograd,
@@ -116,6 +118,9 @@ class Simulation:
                     hollow.install(patches)
                 if torch.distributed.is_available():  # The shim cannot be imported on a build without it.
                     importlib.import_module("devlint.simulator.shims.distributed").install(patches)
+            if self.options.memory != "ignored":
+                self._machine.layers.insert(0, memory := Memory(self.options))
+                memory_hooks.install(patches, memory)
             patches.callback(inherit.register(f"{__name__}:start_in_child", dataclasses.asdict(self.options)))
             on_error.pop_all()
         _running.append(self)

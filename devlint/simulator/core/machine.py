@@ -86,6 +86,7 @@ class Activity:
     last_device: torch.device = CPU
     current_gpu: int = 0
     streams: dict[int, Any] = field(default_factory=dict)
+    weight_casts: dict[Hashable, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)  # Autocast's cache.
 
 
 class _PerThread(threading.local):

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
+from devlint.simulator.core.machine import machines
+
 _HALVES = (torch.float16, torch.bfloat16)
 _FUSES_UNBATCHED = torch.__version__ >= "2.14"
 
@@ -23,15 +25,17 @@ def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_c
     if is_dense and has_batches:
         widths = {each.size(-1) for each in operands}
         is_half = dtype in _HALVES
-        fits_flash = is_half and mask is None and len(widths) == 1 and max(widths) <= 256
+        is_old = machines[-1].options.model.major < 8
+        fits_flash = is_half and not is_old and mask is None and len(widths) == 1 and max(widths) <= 256
         if torch._C._get_flash_sdp_enabled() and fits_flash and (not is_causal or query.size(-2) == key.size(-2)):
             return SDPBackend.FLASH_ATTENTION
         is_aligned = all(width % (8 if is_half else 4) == 0 for width in widths)
         fits_efficient = (
             is_aligned and (is_half or dtype is torch.float32) and (mask is None or mask.stride()[-1:] == (1,))
         )
-        # Some releases give grouped heads to the plain kernel, if it is enabled.
-        leaves_it = query.size(-3) != key.size(-3) and torch._C._get_math_sdp_enabled()
+        # Some releases give grouped heads to the plain kernel, if it is enabled. So do GPUs before Ampere with these.
+        is_grouped = query.size(-3) != key.size(-3) and not _FUSES_UNBATCHED
+        leaves_it = (is_grouped or (is_old and dtype is torch.bfloat16)) and torch._C._get_math_sdp_enabled()
         if torch._C._get_mem_efficient_sdp_enabled() and fits_efficient and not leaves_it:
             return SDPBackend.EFFICIENT_ATTENTION
         if torch._C._get_cudnn_sdp_enabled() and not torch._C._get_math_sdp_enabled() and is_half and is_aligned:

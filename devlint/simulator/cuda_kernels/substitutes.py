@@ -67,12 +67,27 @@ def _with_meta_strides(operator: Any, values: Tensor, *args: Any, **options: Any
     return result if result.stride() == strides else result.new_empty_strided(result.shape, strides).copy_(result)
 
 
+def _softmax(operator: Any, values: Tensor, dim: int, half_to_float: bool) -> Any:
+    __tracebackhide__ = True
+    widens = half_to_float and values.dtype is torch.float16
+    return operator(values.float(), dim, False) if widens else operator(values, dim, half_to_float)
+
+
+def _softmax_backward(operator: Any, gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Any:
+    __tracebackhide__ = True
+    was_widened = (gradient.dtype, dtype) == (torch.float32, torch.float16)
+    result = operator(gradient, output, dim, gradient.dtype if was_widened else dtype)
+    return result.half() if was_widened else result
+
+
 # By name, or by `name.overload`.
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "_linalg_svd": _svd,
     "linalg_lstsq": _least_squares,
     "nansum.default": _sum_without_nans,
     "eye": _identity,
+    **dict.fromkeys(["_softmax.default", "_log_softmax.default"], _softmax),
+    **dict.fromkeys(["_softmax_backward_data.default", "_log_softmax_backward_data.default"], _softmax_backward),
     "tril_indices.default": _triangle_indices,
     "triu_indices.default": _triangle_indices,
     "_fft_c2c.default": _with_meta_strides,

@@ -108,6 +108,7 @@ def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.dev
     result = run(function, args, kwargs, target)
     if target.on_gpu and function is not torch.tensor and result.layout is torch.strided:
         # It may share memory with a NumPy array, which a tensor on a GPU cannot.
+        set_tag(result, Tag(CPU))
         return copy_to(result.detach(), target).requires_grad_(result.requires_grad)
     set_tag(result, target)
     return result

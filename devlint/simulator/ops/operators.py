@@ -99,6 +99,11 @@ class Operator:
 _known: dict[int, Operator] = {}  # By id: hashing an overload is slow, and an Operator keeps its overload alive.
 
 
+def forget() -> None:
+    """For when an operator gains or loses a kernel."""
+    _known.clear()
+
+
 def describe(overload: object) -> Operator | None:
     """None for a higher-order operator, which has no schema."""
     operator = _known.get(id(overload))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from devlint.live.patching import Patches
-from devlint.simulator.core.machine import machines
+from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.ops import half_precision, shortcuts
 from devlint.simulator.ops.call import Args, Kwargs
@@ -70,7 +70,26 @@ def _cast(args: Args, dtype: torch.dtype) -> Any:
 
 
 def _lower_precision(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    return operator(*_cast(args, torch.get_autocast_dtype("cuda")), **kwargs)
+    dtype = torch.get_autocast_dtype("cuda")
+    # C++ casts the last argument first, which decides where each lies in memory.
+    backwards = tuple(_cast_weight(value, dtype) for value in reversed(args))
+    return operator(*reversed(_cast(backwards, dtype)), **kwargs)
+
+
+def _cast_weight(value: Any, dtype: torch.dtype) -> Any:
+    """A weight is cast once, and the copy is kept until the outermost autocast block ends."""
+    is_weight = isinstance(value, Tensor) and value.requires_grad and value.is_leaf and not value._is_view()
+    if not (is_weight and value.dtype is torch.float32 and torch.is_autocast_cache_enabled() and tag_of(value).on_gpu):
+        return value
+    casts, key = thread.activity.weight_casts, (id(value), dtype, torch.is_grad_enabled())
+    if key not in casts:
+        casts[key] = value, _cast((value,), dtype)[0]
+    return casts[key][1]
+
+
+def _forget_casts(clear: Callable[[], None]) -> None:
+    thread.activity.weight_casts.clear()
+    clear()
 
 
 def _recurrent(operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -83,7 +102,11 @@ def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _float32_unless_told(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     is_told = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
-    return operator(*args, **kwargs) if is_told else _float32(operator, args, kwargs)
+    if is_told or not _is_eligible(args[0]):
+        return operator(*args, **kwargs)
+    if operator._schema.arguments[-1].name == "dtype":  # A kernel that is told may widen as it reads, with no copy.
+        return operator(*args, **{**kwargs, "dtype": torch.float32})
+    return _float32(operator, args, kwargs)
 
 
 def _widest(operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -120,6 +143,7 @@ def _kernel(policy: Policy, operator: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def install(patches: Patches) -> None:
+    patches.wrap(torch, "clear_autocast_cache", _forget_casts)
     library = torch.library.Library("aten", "IMPL")
     patches.callback(library._destroy)
     registered = set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"))

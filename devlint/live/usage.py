@@ -1,0 +1,86 @@
+"""What holds a GPU's memory, as the simulator measures it and a report shows it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from devlint.knowledge.gpus import size_text
+from devlint.live.findings import Event
+from devlint.live.frames import Place
+
+Role = Literal[
+    "weights",
+    "gradients",
+    "optimizer state",
+    "optimizer's temporaries",
+    "activations",
+    "loaded checkpoints",
+    "cuBLAS workspace",
+    "other tensors",
+]
+_BAR = 20
+_MOST_LINES = 5
+_LEAST_SHOWN = 0.01  # Of the whole.
+
+
+class Share(NamedTuple):
+    role: Role
+    place: Place | None  # The line that made it.
+    size: int
+
+
+class Growth(NamedTuple):
+    """Memory that has grown in each of the last steps."""
+
+    per_step: int
+    made_at: Place | None
+    name: str = ""  # The variable that keeps it, if one was found.
+    kept_at: Place | None = None
+    has_graph: bool = False
+    may_end: bool = False  # The program has let go of it before, or has code that would.
+
+
+class Usage(NamedTuple):
+    """One process's use of one GPU. A caught out-of-memory error starts the peaks afresh."""
+
+    gpu: int  # Its number in the machine, whatever CUDA_VISIBLE_DEVICES says.
+    allocated: int  # This and the next two are peaks.
+    reserved: int
+    needed: int  # What was reserved and could not have been released.
+    margin: int  # For cuDNN.
+    shares: Sequence[Share]  # Of the allocated peak, largest first.
+    resting: Sequence[Share]  # After the latest step.
+    steps: int
+    growths: Sequence[Growth]
+    failures: int  # Allocations that found the GPU full.
+    has_recovered: bool = True  # A step was taken after the last of them.
+
+    @classmethod
+    def from_json(cls, row: Sequence[Any]) -> Usage:
+        raw = cls(*row)
+        shares, resting = ([Share(r, p and Place(*p), n) for r, p, n in rows] for rows in (raw.shares, raw.resting))
+        growths = [Growth(*(Place(*v) if isinstance(v, list) else v for v in fields)) for fields in raw.growths]
+        return raw._replace(shares=shares, resting=resting, growths=growths)
+
+
+def by_role(shares: Iterable[Share]) -> Counter[Role]:
+    sizes: Counter[Role] = Counter()
+    for share in shares:
+        sizes[share.role] += share.size
+    return sizes
+
+
+def chart(shares: Sequence[Share]) -> list[tuple[str, str, str]]:
+    """A row for each role."""
+    sizes = by_role(shares)
+    bars = [(role, size, "#" * round(_BAR * size / sizes.total())) for role, size in sizes.most_common()]
+    return [(role, f"{size_text(size):>11}", bar) for role, size, bar in bars]
+
+
+def largest(shares: Sequence[Share]) -> list[Event]:
+    """The lines that hold most."""
+    least = _LEAST_SHOWN * sum(share.size for share in shares)
+    shown = [share for share in shares if share.place and share.size >= least and share.role != "cuBLAS workspace"]
+    return [Event(f"{size_text(share.size):>11} of {share.role}", share.place) for share in shown[:_MOST_LINES]]

@@ -1,0 +1,198 @@
+"""What the report says of GPU memory: each GPU's peak, what holds it, and whether the job fits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from devlint.knowledge import gpus
+from devlint.knowledge.gpus import size_text
+from devlint.live import usage
+from devlint.live.findings import Event, Finding
+from devlint.live.usage import Growth, Usage
+from devlint.rehearse.runs import Run, Runs, Section
+from devlint.text import counted, harmless, table
+
+Verdict = Literal["fits", "too close to tell", "does not fit"]
+
+_ERROR = 0.02  # Of the count itself, where it has been measured.
+_NCCL_BUFFERS = gpus.GIB  # An allowance: their size depends on the machine's links.
+_LONGEST_JOB = 1_000_000  # In steps. Slower growth is told, but is no finding.
+_MUCH_MORE = 1.1
+
+
+class Process(NamedTuple):
+    """What one of them has noted of one GPU."""
+
+    usage: Usage
+    began: float
+    ended: float
+    uses_nccl: bool
+    uncounted: list[str]
+
+
+class Load(NamedTuple):
+    """One GPU, in one run."""
+
+    run: Run
+    processes: list[Process]  # The one that needs most, and then those that ran beside it.
+
+    @property
+    def main(self) -> Usage:
+        return self.processes[0].usage
+
+    def bounds(self, total: int) -> tuple[int, int]:
+        """The least and the most that a real GPU would have to hold. The processes' peaks may or may not coincide."""
+        context = gpus.context(total)
+        others = sum(share.size for each in self.processes[1:] for share in each.usage.resting)
+        least = self.main.allocated + others + context.least * len(self.processes)
+        most = 0
+        for each in self.processes:
+            beside = context.most + (_NCCL_BUFFERS if each.uses_nccl and context.most else 0)
+            most += int(each.usage.needed * (1 + _ERROR)) + each.usage.margin + beside
+        return least, most
+
+    def verdict(self, total: int) -> Verdict:
+        least, most = self.bounds(total)
+        is_full = not all(each.usage.has_recovered for each in self.processes)
+        if least > total or (is_full and _ran_out(self.run)):
+            return "does not fit"
+        return "too close to tell" if is_full or most > total else "fits"
+
+
+def will_it_fit(runs: Runs) -> Section:
+    options = runs.request.options
+    model = gpus.choose(options.gpu_model, options.gpu_memory)
+    total = model.total_memory
+    loads = [load for run in runs.all for load in _loads(run)]
+    if not loads:
+        return Section()
+    order = ["fits", "too close to tell", "does not fit"]
+    worst = max(loads, key=lambda load: (order.index(load.verdict(total)), load.bounds(total)[1]))
+    lines = ["Peak GPU memory", *table(map(_row, loads), "  ")]
+    lines += [f"What holds it on {_name(worst)}", *table(usage.chart(worst.main.shares), "  ")]
+    lines += table(
+        [(label, str(place), place.source()) for label, place in usage.largest(worst.main.shares) if place], "  "
+    )
+    findings, doubts = list(_kept_checkpoints(loads)), []
+    growths = {growth.kept_at or growth.made_at: (growth, load) for load in loads for growth in load.main.growths}
+    for growth, load in growths.values():
+        room = max(total - load.bounds(total)[0], 0)
+        filled_at = load.main.steps + room // growth.per_step + 1
+        words = (
+            f"grows by {size_text(growth.per_step)} with every step, and would fill {size_text(total)} at about step"
+        )
+        if growth.kept_at and not growth.may_end and filled_at <= _LONGEST_JOB:
+            findings.append(_growing(growth, f"{words} {filled_at:,}"))
+        else:
+            what = f"`{growth.name}` ({growth.kept_at})" if growth.kept_at else f"What {growth.made_at} makes"
+            lines.append(harmless(f"{what} {words} {filled_at:,}{' unless it is emptied first' * growth.may_end}."))
+    if options.limits_memory:
+        verdict = worst.verdict(total)
+        lines.append(f"Verdict: {verdict}. {_reason(worst, total)}")
+        if verdict == "too close to tell":
+            doubts.append(f"it is too close to tell whether the job fits in {size_text(total)}")
+        elif verdict == "does not fit" and not _ran_out(worst.run):
+            findings.append(_crowded(worst, total))
+    else:
+        lines.append("For a verdict, give --gpu-memory or --gpu-model.")
+    if uncounted := list(dict.fromkeys(what for load in loads for what in _uncounted(load))):
+        lines.append(harmless(f"Not counted: {'; '.join(uncounted)}."))
+    return Section("\n".join(lines), doubts, findings)
+
+
+def _loads(run: Run) -> list[Load]:
+    by_gpu = defaultdict(list)
+    for usages, *rest in run.ledger.notes("memory").values():
+        for each in map(Usage.from_json, usages):
+            by_gpu[each.gpu].append(Process(each, *rest))
+    loads = []
+    for _, processes in sorted(by_gpu.items()):
+        main, *others = sorted(processes, key=lambda each: (each.usage.has_recovered, -each.usage.needed))
+        loads.append(
+            Load(run, [main, *(each for each in others if each.began < main.ended and main.began < each.ended)])
+        )
+    return loads
+
+
+def _ran_out(run: Run) -> bool:
+    """Whether the error ended it, even if its finding has been suppressed."""
+    entries = [*run.seen.errors, *run.seen.waived]
+    return any(isinstance(entry.about, Finding) and entry.about.code == "DVL040" for entry in entries)
+
+
+def _name(load: Load) -> str:
+    return f"cuda:{load.main.gpu}{', resumed' * load.run.options.resuming}"
+
+
+def _row(load: Load) -> tuple[str, ...]:
+    usages = [each.usage for each in load.processes]
+    remarks = [f"in {len(usages)} processes"] if len(usages) > 1 else []
+    if failures := sum(each.failures for each in usages):
+        remarks.append(f"after running out {counted(failures, 'time')}" if load.main.has_recovered else "and ran out")
+    allocated, reserved = sum(each.allocated for each in usages), sum(each.reserved for each in usages)
+    return _name(load), f"{size_text(allocated)} allocated", f"{size_text(reserved)} reserved", ", ".join(remarks)
+
+
+def _reason(load: Load, total: int) -> str:
+    if not load.main.has_recovered:
+        sequel = "" if _ran_out(load.run) else " The job caught the error, and took no step afterwards."
+        return f"{_name(load)} ran out of its {size_text(total)}.{sequel}"
+    least, most = load.bounds(total)
+    context = gpus.context(total)
+    allowed = [f"{size_text(context.least)} to {size_text(context.most)} for the CUDA context"] if context.most else []
+    allowed += [f"up to {size_text(load.main.margin)} for cuDNN"] if load.main.margin else []
+    allowed += [f"up to {size_text(_NCCL_BUFFERS)} for NCCL"] if context.most and load.processes[0].uses_nccl else []
+    reason = f"It needs {size_text(least)} to {size_text(most)} of {size_text(total)}"
+    reason += f", with {' and '.join(allowed)}." if allowed else "."
+    return reason if context.most else f"{reason} No GPU is so small, so nothing is set aside for the CUDA context."
+
+
+def _uncounted(load: Load) -> Iterator[str]:
+    options = load.run.options
+    if not options.limits_memory:
+        yield "the CUDA context"
+    for process in load.processes:
+        yield from ["cuDNN's workspace"] * bool(process.usage.margin) + ["NCCL's buffers"] * process.uses_nccl
+        yield from process.uncounted
+    if load.run.ledger.notes("shortened"):
+        yield "larger batches in the part that was skipped"
+
+
+def _growing(growth: Growth, words: str) -> Finding:
+    remedy = "keep .item() or .detach().cpu() instead" + ": a tensor keeps its whole graph too" * growth.has_graph
+    trail = [Event("kept", growth.kept_at)] + [Event("made", growth.made_at)] * (growth.made_at != growth.kept_at)
+    summary = f"GPU memory that `{growth.name}` keeps {words}"
+    return _finding("DVL041", summary, remedy, trail)
+
+
+def _kept_checkpoints(loads: list[Load]) -> Iterator[Finding]:
+    fresh = {load.main.gpu: load.main for load in loads if not load.run.options.resuming}
+    for resumed in (load.main for load in loads if load.run.options.resuming and load.main.gpu in fresh):
+        before = fresh[resumed.gpu]
+        always = {share.place for share in before.resting if share.role == "loaded checkpoints"}  # Data, perhaps.
+        kept = [share for share in resumed.resting if share.role == "loaded checkpoints" and share.place not in always]
+        size = sum(share.size for share in kept)
+        if kept and min(resumed.allocated, before.allocated + size) >= _MUCH_MORE * before.allocated:
+            summary = (
+                f"the resumed job needs {size_text(resumed.allocated)} where a fresh one needs "
+                f"{size_text(before.allocated)}, because {size_text(size)} of the checkpoint stays on the GPU"
+            )
+            remedy = 'load it with map_location="cpu", or `del` it once the state has been restored'
+            yield _finding("DVL042", summary, remedy, [Event("loaded", kept[0].place)])
+
+
+def _crowded(load: Load, total: int) -> Finding:
+    least = size_text(load.bounds(total)[0])
+    summary = f"{len(load.processes)} processes share cuda:{load.main.gpu}, and need {least} of its {size_text(total)}"
+    trail = [event for each in load.processes[1:2] for event in usage.largest(each.usage.shares)]
+    remedy = 'give each process a GPU of its own with torch.cuda.set_device(), and load with map_location="cpu"'
+    return _finding("DVL040", summary, remedy, trail)
+
+
+def _finding(code: str, summary: str, remedy: str, trail: list[Event]) -> Finding:
+    """It stands at the trail's first line."""
+    at = [event.place for event in trail[:1] if event.place]
+    severity: Literal["error", "warning"] = "error" if code == "DVL040" else "warning"
+    return Finding(code, summary, remedy, (), trail[len(at) :], severity, None, at, root=repr((code, at)))
