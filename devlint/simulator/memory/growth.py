@@ -100,9 +100,17 @@ def _keeper(holding: Holding, trees: dict[str, ast.Module]) -> Growth | None:
         additions = (node for node in ast.walk(tree) if _name(_added_to(node)) in names)
         if (addition := next(additions, None)) is not None:
             place = Place(filename, getattr(addition, "lineno", 0))
-            may_end = any(_limits(each, _name(_added_to(addition))) for each in trees.values())
+            name = _name(_added_to(addition))
+            scopes = [_scope(tree, name, place.line)] if name == re.split(r"\W", holding.name)[0] else trees.values()
+            may_end = any(_limits(scope, name) for scope in scopes)
             return Growth(0, None, holding.name.partition("[")[0], place, may_end=may_end)
     return None
+
+
+def _scope(tree: ast.Module, name: str, line: int) -> ast.AST:
+    """The function that a variable belongs to, or else its file."""
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and any(_starts(node, name))]
+    return next((each for each in reversed(functions) if each.lineno <= line <= (each.end_lineno or 0)), tree)
 
 
 def _name(node: ast.AST | None) -> str:
@@ -125,7 +133,7 @@ def _added_to(node: ast.AST) -> ast.AST | None:
     return None
 
 
-def _limits(tree: ast.Module, name: str) -> bool:
+def _limits(tree: ast.AST, name: str) -> bool:
     """Whether any code empties the variable, watches its length, or gives it a greatest one."""
     for node in ast.walk(tree):
         match node:

@@ -1,0 +1,83 @@
+"""The verdict on GPU memory, and the examples on the pages of its rules."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from devlint.knowledge import catalog, gpus
+from devlint.knowledge.gpus import GIB, MIB
+from devlint.live.usage import Share, Usage
+from devlint.rehearse.memory import Load, Process
+
+
+def example(code, heading):
+    return re.search(rf"## {heading}\n\n```python\n(.*?)```", catalog.find(code).page, re.DOTALL)[1]
+
+
+@pytest.mark.preloaded
+@pytest.mark.parametrize(
+    ("code", "options", "words"),
+    [
+        ("DVL040", "--gpu-memory 44MiB", r"(?s)MiB of activations +main.py:7.*no_grad.*Verdict: does not fit"),
+        ("DVL041", "", r"`outputs` keeps grows by 256.00 KiB .* step 32\d,\d+\n +--> +main.py:12"),
+        ("DVL042", "--gpu-model T4", r"(?s)4.00 MiB of the checkpoint .*--> +main.py:9.*Verdict: fits"),
+    ],
+)
+def test_the_wrong_example_is_reported(rehearse, code, options, words):
+    pytest.importorskip("torch")
+    result = rehearse(options, example(code, "Wrong"))
+    assert result.returncode == 1
+    assert set(re.findall(r"DVL\d+", result.stdout)) == {code}
+    assert re.search(words, result.stdout), result.stdout
+
+
+@pytest.mark.preloaded
+@pytest.mark.parametrize("code", ["DVL040", "DVL042"])
+def test_the_right_example_fits(rehearse, code):
+    pytest.importorskip("torch")
+    result = rehearse("--gpu-memory 44MiB", example(code, "Right"))
+    assert result.returncode == 0 and "Verdict: fits" in result.stdout, result.stdout
+
+
+def process(size, margin=0, uses_nccl=False, has_recovered=True):
+    held = [Share("weights", None, int(size * GIB))]
+    usage = Usage(0, *[held[0].size] * 3, int(margin * GIB), held, held, 1, [], 0, has_recovered)
+    return Process(usage, 0, 1, uses_nccl, [])
+
+
+@pytest.mark.parametrize(
+    ("processes", "verdict"),
+    [
+        ([process(22)], "fits"),
+        ([process(23.2)], "too close to tell"),
+        ([process(22, margin=1)], "too close to tell"),
+        ([process(22, uses_nccl=True)], "too close to tell"),
+        ([process(1, has_recovered=False)], "too close to tell"),
+        ([process(10), process(10)], "fits"),
+        ([process(12), process(11.5)], "does not fit"),
+    ],
+)
+def test_the_verdict_allows_for_what_is_not_counted(processes, verdict):
+    run = SimpleNamespace(seen=SimpleNamespace(errors=[], waived=[]))
+    assert Load(run, processes).verdict(24 * GIB) == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("24GiB", 24 * GIB), ("24 gb", 24 * GIB), (" 1.5G", 1536 * MIB), ("512MiB", 512 * MIB)]
+)
+def test_sizes_are_read_as_people_write_them(text, size):
+    assert gpus.parse_size(text) == gpus.choose("T4", text).total_memory == size
+
+
+@pytest.mark.parametrize("size", ["24", "", "-1GiB", "1e3GiB", "24 gigs", "1KiB", 24, True, 1.5])
+def test_a_size_that_is_none_is_refused(size):
+    with pytest.raises((TypeError, ValueError), match=re.escape(repr(size))):
+        gpus.parse_size(size)
+
+
+def test_models_are_known_by_several_names():
+    assert gpus.named("rtx 4090") is gpus.named("NVIDIA GeForce RTX 4090") is gpus.MODELS["RTX4090"]
+    assert gpus.named("a100_40gb") is gpus.MODELS["A100"]
+    with pytest.raises(ValueError, match="choose from T4, V100"):
+        gpus.named("A1000")
