@@ -16,6 +16,7 @@ from devlint.launch import children
 from devlint.launch.ledger import Control, Ledger
 from devlint.launch.options import Options
 from devlint.launch.stopping import Stop, Stopper
+from devlint.live.frames import author
 from devlint.live.patching import Patches
 from devlint.live.raised import chain
 
@@ -56,7 +57,7 @@ class Member:
                 text = f"{type(own).__name__}: {str(own).strip()}".partition("\n")[0]
                 self.ledger.record("cut off" if self.stop_caused(own) else "crash", text, _place(own))
                 if self.options.rehearsal and not _LOST_A_PEER.search(text):
-                    self.ledger.note("traceback", text, "".join(traceback.format_exception(own)))
+                    self.ledger.note("traceback", text, _without_devlint(own))
 
     def stop_caused(self, error: BaseException) -> bool:
         """Whether a process has only lost touch with one that devlint stopped, or been terminated in its turn."""
@@ -106,6 +107,12 @@ class Member:
             # A child without torch is a tool, and whether it may fail is for its caller to say.
             self.escaped(error, from_worker=self.watch is not None)
         self.leaving()
+
+
+def _without_devlint(error: BaseException) -> str:
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [frame for frame in shown.stack if author(frame.filename) != "devlint"]
+    return "".join(shown.format())
 
 
 def _place(error: BaseException) -> str:

@@ -19,7 +19,7 @@ TURNED_OFF = {
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
     "SWANLAB_MODE": "disabled",
-    "MLFLOW_TRACKING_URI": "",  # Its default is a local store, and so in the scratch folder.
+    "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
@@ -45,7 +45,13 @@ def install(patches: Patches, ledger: Ledger) -> None:
     def disabled(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         ledger.note("turned off", "Weights & Biases")
         os.environ["WANDB_MODE"] = "disabled"  # The program may have set it.
-        return original(*args, **{**kwargs, "mode": "disabled"})
+        run = original(*args, **{**kwargs, "mode": "disabled"})
+        os.makedirs(run.dir, exist_ok=True)  # Jobs save there, and a run that is turned off does not make it.
+        return run
+
+    def local_store(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        ledger.note("turned off", "MLflow's server")
+        return original(os.path.abspath("mlruns"))  # It is in the scratch folder.
 
     def wandb(module: ModuleType) -> None:
         patches.wrap(module, "init", disabled)
@@ -68,11 +74,7 @@ def install(patches: Patches, ledger: Ledger) -> None:
 
     push = instead("uploads to the Hugging Face Hub")
     patches.on_import("wandb", wandb)
-    # Every way to set MLflow's server ends in this function. With None it is the local store.
-    patches.on_import(
-        "mlflow.tracking._tracking_service.utils",
-        lambda it: patches.wrap(it, "set_tracking_uri", instead("MLflow's server")),
-    )
+    patches.on_import("mlflow.tracking._tracking_service.utils", lambda it: patches.wrap(it, "_get_store", local_store))
     patches.on_import("huggingface_hub.hf_api", hub)
     patches.on_import("huggingface_hub.hub_mixin", lambda it: patches.wrap(it.ModelHubMixin, "push_to_hub", push))
     patches.on_import("transformers.utils.hub", lambda it: patches.wrap(it.PushToHubMixin, "push_to_hub", push))

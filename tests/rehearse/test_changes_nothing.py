@@ -85,11 +85,17 @@ def test_nothing_is_sent(rehearse, server, options, sent, mode):
     address, requests = server
     source = f"""
         import urllib.request, wandb
-        wandb.init(mode="online")
+        open(wandb.init(mode="online").dir + "/last.pt", "w").close()
         urllib.request.urlopen("{address}")
         urllib.request.urlopen("{address}/TOKEN", b"data")
     """
-    result = rehearse(options, source, files={"wandb.py": "def init(mode): print(mode)"}, env={"no_proxy": "*"})
+    wandb = """
+        class init:
+            def __init__(self, mode):
+                print(mode)
+                self.dir = "." if mode == "online" else "never/made"
+    """
+    result = rehearse(options, source, files={"wandb.py": wandb}, env={"no_proxy": "*"})
     assert (requests, result.stdout.split()[0]) == (sent, mode)
     assert ("an HTTP POST at main.py:4" in result.stdout) == (not options)
 

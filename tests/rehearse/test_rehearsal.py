@@ -135,9 +135,10 @@ def test_the_report_says_what_ran_and_what_waits(rehearse):
         ("pass", "built an optimizer, and took no step"),
     ],
 )
-def test_a_failure_of_the_jobs_own_is_inconclusive(rehearse, rest, says):
+def test_a_failure_of_the_jobs_own_is_inconclusive(rehearse, tmp_path, rest, says):
     result = rehearse("", job(rest))
     assert (result.returncode, says in result.stdout) == (3, True), result.stdout
+    assert f"devlint{os.sep}" not in result.stdout.replace(str(tmp_path), "")
 
 
 @preloaded
@@ -169,6 +170,14 @@ def test_comments_and_settings_apply(python, command, comment, settings):
     assert result.returncode == 0
     assert "hid 1 finding" in result.stdout + result.stderr
     assert "DVL011" not in result.stdout + result.stderr
+
+
+def test_run_writes_its_findings_to_a_file_and_keeps_the_programs_output(python, tmp_path):
+    files = {"main.py": "import torch\nprint('hello')\ntorch.ones(2).cuda().numpy()"}
+    options = "--simulate 1 --output-format json -o out/found.json"
+    result = python("-m", "devlint", "run", *options.split(), "main.py", files=files)
+    (record,) = json.loads((tmp_path / "out/found.json").read_text())
+    assert (result.returncode, result.stdout, record["code"], record["location"]["row"]) == (1, "hello\n", "DVL016", 3)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals")

@@ -80,9 +80,9 @@ def swap_everywhere(swaps: dict[int, Any]) -> None:
         owners += [each for each in vars(sys.modules.get(name, sys)).values() if _is_defined_in(each, name)]
     for owner in owners:
         for name, value in list(getattr(owner, "__dict__", {}).items()):
-            if swap := swaps.get(id(value.__func__ if isinstance(value, staticmethod) else value)):
+            if swap := swaps.get(id(value.__func__ if type(value) is staticmethod else value)):
                 setattr(owner, name, swap)
-            elif isinstance(owner, type) and isinstance(value, FunctionType) and value.__defaults__:
+            elif isinstance(owner, type) and type(value) is FunctionType and value.__defaults__:
                 value.__defaults__ = tuple(swaps.get(id(each), each) for each in value.__defaults__)
 
 
