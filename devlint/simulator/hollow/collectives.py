@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.layers import Step
-from devlint.simulator.core.tags import storage_of, tensors_in
+from devlint.simulator.core.tags import CPU, storage_of, tensors_in
 from devlint.simulator.hollow import values
 from devlint.simulator.hollow.plans import Proceed
 from devlint.simulator.ops.operators import Operator
@@ -30,13 +30,13 @@ LONE_RANK = "DEVLINT_LONE_RANK"  # Set by the launcher, which then starts no oth
 def install(patches: Patches) -> None:
     """Before the stand-in for NCCL, which then builds on whichever backend this gives it."""
     patches.wrap(importlib.import_module("devlint.simulator.shims.nccl.transport"), "carry", _carry)
-    if _is_alone():
+    if is_alone():
         importlib.import_module("torch.testing._internal.distributed.fake_pg")  # It registers the backend.
         patches.wrap(dist.distributed_c10d, "rendezvous", _meet_nobody)
         patches.wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
 
 
-def _is_alone() -> bool:
+def is_alone() -> bool:
     return LONE_RANK in os.environ
 
 
@@ -56,7 +56,7 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def is_carried(kind: str, tensors: list[Tensor]) -> bool:
-    if _is_alone():
+    if is_alone():
         return False
     is_uneven = "alltoall" in kind.replace("_", "")  # No rank knows the largest part.
     return is_uneven or not any(values.is_large(tensor.dtype, tensor.numel() * tensor.itemsize) for tensor in tensors)
@@ -73,7 +73,14 @@ def _carry(carry: Callable[..., Any], gloo: Any, call: Any) -> Any:
     if call.kind != "send" and not (call.kind == "broadcast" and call.root == call.rank):
         is_sum = call.reduction is not None and call.reduction.op.name == "SUM"
         _mirror(call.inputs, call.outputs, call.size if is_sum else 1)
-    return importlib.import_module("devlint.simulator.shims.nccl.transport").Transfer([], call.outputs)
+    token = [torch.zeros(1, device=CPU)]  # It is sent instead, so that ranks still wait for each other.
+    if is_alone():
+        works = []
+    elif call.kind in ("send", "recv"):
+        works = [getattr(gloo, call.kind)(token, call.root, 0)]
+    else:
+        works = [gloo.allreduce(token)]
+    return importlib.import_module("devlint.simulator.shims.nccl.transport").Transfer(works, call.outputs)
 
 
 def run_operator(operator: Operator, step: Step, proceed: Proceed) -> Any:
@@ -90,7 +97,12 @@ def run_operator(operator: Operator, step: Step, proceed: Proceed) -> Any:
     if operator.name != "send" and not is_root:
         _mirror(inputs, outputs, 1)
     done: torch.futures.Future[list[Tensor]] = torch.futures.Future()
-    done.set_result(outputs)
+    if operator.name in ("allreduce_", "broadcast_") and not is_alone():  # DDP's two, which the judge of hangs needs.
+        tokens = [torch.zeros(1, dtype=tensor.dtype, device=CPU) for tensor in outputs]
+        sent = dist.Work.unbox(proceed(step._replace(args=(tokens, *step.args[1:])))[1])
+        done = sent.get_future().then(lambda future: future.value() and outputs)
+    else:
+        done.set_result(outputs)
     work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
     return (step.args[0], work) if len(operator.overload._schema.returns) == 2 else work
 

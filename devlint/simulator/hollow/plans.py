@@ -123,16 +123,16 @@ def _grouped_product(left: Tensor, right: Tensor, *args: Any, **kwargs: Any) -> 
 _META_KERNELS: dict[str, Callable[..., Any]] = {"_grouped_mm": _grouped_product}
 
 
-def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any]) -> Step:
-    """The same call, on operands of one element."""
+def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any], most: int = 1) -> Step:
+    """The same call, with no size above `most`."""
 
     def shrink(parameter: Any, value: Any) -> Any:
         if "SymInt" in str(parameter.real_type) or parameter.name == "group":
-            value = tree_map_only(int, lambda size: min(size, 1), value)
+            value = tree_map_only(int, lambda size: min(size, 0 if "padding" in parameter.name else most), value)
         return tree_map_only(Tensor, miniature, value)
 
     def miniature(tensor: Tensor) -> Tensor:
-        return torch.full([min(size, 1) for size in tensor.shape], fill(tensor), dtype=tensor.dtype, device=CPU)
+        return torch.full([min(size, most) for size in tensor.shape], fill(tensor), dtype=tensor.dtype, device=CPU)
 
     parameters = operator.overload._schema.arguments
     kwargs = {each.name: shrink(each, step.kwargs[each.name]) for each in parameters if each.name in step.kwargs}
@@ -149,13 +149,16 @@ def check_dtypes(operator: Operator, step: Step, operands: list[Tensor], proceed
     key = id(operator), step.tag and step.tag.on_gpu, *others, *((each.dtype, not each.dim()) for each in operands)
     if key in _good_dtypes:
         return
-    try:
-        with torch.random.fork_rng(devices=[]):
-            proceed(in_miniature(operator, step, lambda tensor: 0))
-    except Exception as error:
-        if not isinstance(error, CannotSimulate) and _ABOUT_DTYPES.search(str(error).partition("\n")[0]):
-            raise
-    _good_dtypes.add(key)
+    for most in (1, 3):  # Some kernels first insist on a dimension of 2 or 3 coordinates.
+        try:
+            with torch.random.fork_rng(devices=[]):
+                proceed(in_miniature(operator, step, lambda tensor: 0, most))
+            break
+        except Exception as error:
+            if not isinstance(error, CannotSimulate) and _ABOUT_DTYPES.search(str(error).partition("\n")[0]):
+                raise
+    if all(tensor.numel() for tensor in operands):  # A kernel may check nothing for an empty one.
+        _good_dtypes.add(key)
 
 
 def check_indices(operator: Operator, args: Any) -> None:

@@ -70,11 +70,19 @@ def _called() -> str:
 
 
 def install(patches: Patches) -> None:
-    """These calls reach a tensor's memory without an operator."""
+    patches.wrap(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal)
+    # These calls reach a tensor's memory without an operator.
     for function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
         patches.set_item(HANDLERS, function, functools.partial(_export, HANDLERS[function]))
     for function in (Tensor.apply_, Tensor.map_, Tensor.map2_, Tensor.__dlpack__):
         patches.set_item(HANDLERS, function, functools.partial(_lend, HANDLERS[function]))
+
+
+def _truncated_normal(draw: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """torch draws again until every value is within bounds, which a placeholder may never be."""
+    with values.unseen():
+        is_made_up = values.is_made_up(storage_of(tensor))
+    return tensor if is_made_up else draw(tensor, *args, **kwargs)
 
 
 def _export(handler: Handler, function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -28,6 +28,7 @@ from devlint.live.hangs.exits import Exits, lines_of_the_program
 from devlint.live.hangs.judge import Judge
 from devlint.live.hangs.log import Call, Event, Failure, Group, Leave, Log, Terms, Unordered, Wait
 from devlint.live.patching import Patches
+from devlint.simulator.hollow import collectives
 from devlint.simulator.shims.nccl import calls, terms, transport
 
 _c10d: Any = dist.distributed_c10d
@@ -131,7 +132,7 @@ def _install(patches: Patches) -> None:
 def _new_group(open_book: Callable[..., None], create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(_c10d._new_process_group_helper).bind(*args, **kwargs).arguments
     size, backend = given["group_size"], given["backend"]
-    if size == 1 or not ("nccl" in backend or "gloo" in backend or backend == "undefined"):
+    if size == 1 or collectives.is_alone() or not ("nccl" in backend or "gloo" in backend or backend == "undefined"):
         return create(*args, **kwargs)
     group = Group(given["group_name"], tuple(given["global_ranks_in_group"] or range(size)))
     if not dist.is_initialized():
