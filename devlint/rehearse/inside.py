@@ -18,7 +18,7 @@ def at_start(payload: dict[str, Any]) -> None:
     if "commands" not in this.options.allow:
         commands.install(_patches, this.ledger)
     if this.options.shortens:
-        shortening.at_start(_patches, this.ledger)
+        shortening.at_start(_patches, this.ledger, folder=this.options.ledger, resuming=this.options.resuming)
 
 
 def with_torch(payload: dict[str, Any]) -> None:
@@ -28,4 +28,4 @@ def with_torch(payload: dict[str, Any]) -> None:
     observers.install(_patches, this.ledger, this.options)
     memory_notes.install(_patches, this)
     if this.options.shortens:
-        shortening.with_torch(_patches, this.ledger)
+        shortening.with_torch(_patches)

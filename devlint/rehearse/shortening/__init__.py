@@ -1,7 +1,8 @@
 """Makes a job short without leaving out any of its phases.
 
-It aims at a job that the user could have configured: less data, shorter intervals, fewer turns. No test is given a false
-answer, and every rank takes the same turns. docs/shortening.md has the rules.
+It aims at a job that the user could have configured: less data, shorter intervals, fewer turns. No variable is given
+a value that it would never have, and every rank takes the same turns.
+docs/shortening.md has the rules.
 
 The user's code is rewritten as it is compiled (`compiling`, `rewriting`), so that its counters and loops report to
 `counters` and `loops`. `work` tells those what the turns have done. `loaders` and `trainers` change what libraries do.

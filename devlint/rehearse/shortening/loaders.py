@@ -9,7 +9,6 @@ import ast
 import collections
 import itertools
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +33,7 @@ class _Made:
     is_even: bool | None = None
 
 
-_made: weakref.WeakKeyDictionary[DataLoader[Any], _Made] = weakref.WeakKeyDictionary()
+_MADE = "_devlint_made"  # An attribute, so that a copy of the loader in another process has it too.
 _made_at: collections.Counter[str] = collections.Counter()
 _lonely: set[str] = set()
 
@@ -51,7 +50,7 @@ def _create(original: Callable[..., None], loader: DataLoader[Any], /, *args: An
     original(loader, *args, **kwargs)
     stack = repr([frames.Place.of(stop.site) for stop in frames.stack() if stop.author == "user"])
     _made_at[stack] += 1
-    made = _made[loader] = _Made(str(frames.user_place()), stack, f"{stack} {_made_at[stack]}")
+    made = vars(loader)[_MADE] = _Made(str(frames.user_place()), stack, f"{stack} {_made_at[stack]}")
     if job.ranks() > 1:
         job.current.publish(
             made.key, _length(loader, loader.batch_sampler if loader._auto_collation else loader.sampler)
@@ -66,7 +65,7 @@ def _length(loader: DataLoader[Any], sampler: Any) -> int | None:
 
 
 def _indices(loader: DataLoader[Any], sampler: Any) -> Any:
-    length, made = _length(loader, sampler), _made.get(loader)
+    length, made = _length(loader, sampler), vars(loader).get(_MADE)
     if length is None or made is None:
         return sampler
     if made.is_even is None:

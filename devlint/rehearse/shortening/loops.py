@@ -162,13 +162,13 @@ class _Course:
         if not self._meeting:
             _meetings[self._place] += 1
             self._meeting = f"{tuple(self._place)} {_meetings[self._place]} {self._length}"
-        job.current.publish(self._meeting, [[each for each in wanted if each > turn], wanted == [turn], tallies])
+        job.current.publish(self._meeting, [[each for each in wanted if each > turn], tallies])
         wishes = job.current.published(self._meeting)
-        choice = min((each for turns, *_ in wishes for each in turns if each >= turn), default=None)
+        choice = min((each for turns, _ in wishes for each in turns if each >= turn), default=None)
         # A rank that is behind may be saving, and will want a turn after that.
         if len(wishes) < job.ranks() or turn in wanted or self._ran < 3:
             choice = turn
-        names = sorted({name for *_, names in wishes for name in names})
+        names = sorted({name for _, names in wishes for name in names})
         choice, names = job.current.agree(f"{self._meeting} {turn}", [choice, names])
         return choice, names
 

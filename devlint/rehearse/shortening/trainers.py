@@ -24,7 +24,7 @@ _TRAINING_ARGUMENTS = {
     "gradient_accumulation_steps": 2,
     "eval_delay": 0,
 }
-_LIGHTNING_TRAINER = {"check_val_every_n_epoch": 1, "log_every_n_steps": 1, "min_epochs": 1, "min_steps": 1}
+_LIGHTNING_TRAINER = {"check_val_every_n_epoch": 1, "log_every_n_steps": 1}
 _LIGHTNING_CALLBACKS = {
     "_every_n_train_steps": PERIOD,
     "_every_n_epochs": 1,
@@ -90,6 +90,8 @@ def _create(original: Callable[..., None], trainer: Any, /, *args: Any, **kwargs
         kwargs["val_check_interval"] = PERIOD  # In place of a number of batches, or of a time.
     original(trainer, *args, **kwargs)
     _lower(trainer, _LIGHTNING_TRAINER)
+    _lower(trainer.fit_loop, {"min_epochs": 1})
+    _lower(trainer.fit_loop.epoch_loop, {"min_steps": 1})
     for name in _LIGHTNING_LIMITS:  # Loaders over streams are not short, and a share of a short one is nothing.
         limit = getattr(trainer, name)
         if limit and (isinstance(limit, float) or limit > _BATCHES):

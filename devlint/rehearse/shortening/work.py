@@ -1,4 +1,4 @@
-"""What this thread has done so far. A loop is told from others by how its turns change these, and never by its names."""
+"""What this thread has done so far. A loop is told from others by how its turns change these, not by its names."""
 
 from __future__ import annotations
 
