@@ -102,7 +102,7 @@ class _Uneven:
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.sampler)
+        yield from self.sampler
 
 
 @dataclass

@@ -134,7 +134,7 @@ class _Course:
         self._ran += 1
         self._follow_counters(turn - 1)
         trains = work.steps != self._steps or (work.learning != self._learning and not self._is_inner)
-        wanted = self._wanted(trains) if self._may_be_cut(trains) else [turn]
+        wanted = self._wanted(trains) + ([] if self._may_be_cut(trains) else [turn])
         tallies = self._tallies() if trains else []
         choice = min((each for each in wanted if each >= turn), default=None)
         if job.ranks() > 1 and (trains or work.collectives != self._collectives):
@@ -225,8 +225,8 @@ class _Course:
         is_waiting = not all(is_due for site, is_due in seen.periods.items() if site not in self._periods)
         is_fresh = self._last_news == self._ran or is_waiting or work.learning - self._learning < _LEAST_LEARNING
         if is_fresh and self._ran < _MOST_TURNS and not self._skipped:
-            return [turn]
-        return wanted + self._turns_at_bounds() if may_skip else []
+            wanted.append(turn)
+        return wanted + (self._turns_at_bounds() if may_skip else [])
 
     def _turns_at_bounds(self) -> list[int]:
         tallies = [self._lines[name] for name in self._tallies()]
