@@ -180,7 +180,7 @@ class _Course:
             return False
         if is_uneven and not self._is_numbered and self._loop.source is not None:
             return False
-        if not self._is_numbered and self._loop.source is not None and (self._ran < 3 or 0 < self._length <= _STAGES):
+        if not self._is_numbered and (self._ran < 3 or 0 < self._length <= _STAGES):
             return False
         if trains:
             return True

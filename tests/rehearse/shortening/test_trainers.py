@@ -17,7 +17,8 @@ def test_transformers_trainer_evaluates_saves_and_has_steps_left(shortened, tmp_
                 log.append("save")
         data = [{"x": torch.ones(1), "labels": 0}] * 9000
         arguments = TrainingArguments(
-            folder, use_cpu=True, num_train_epochs=1, eval_strategy="steps", eval_steps=0.25, gradient_accumulation_steps=64
+            folder, use_cpu=True, num_train_epochs=1, eval_strategy="steps", eval_steps=0.25,
+            gradient_accumulation_steps=64
         )
         Trainer(Net(1, 1), arguments, train_dataset=data, eval_dataset=data, callbacks=[Log]).train(resumes)
     """
