@@ -217,7 +217,8 @@ def test_rewriting_keeps_what_python_does(shortened):
         items = source()
         for item in items:
             break
-        log += [list(items), Odd.count, "%d" % item == "0", 1 < Odd().value < 5, sorted(set(vars(Odd)) - set(dir(type)))]
+        log += [list(items), Odd.count, "%d" % item == "0", 1 < Odd().value < 5]
+        log.append(sorted(set(vars(Odd)) - set(dir(type))))
         odd = Odd()
         while odd.value % 2 == 0:
             pass
