@@ -45,7 +45,7 @@ def _meet_nobody(meet: Any, url: str, rank: int = -1, world_size: int = -1, **op
 
 
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    call = inspect.signature(create).bind(*args, **kwargs)
+    call = inspect.signature(dist.distributed_c10d._new_process_group_helper).bind(*args, **kwargs)
     backend = call.arguments["backend"]
     call.arguments.update(backend=dist.Backend("fake"), backend_options=None)
     group, store = create(*call.args, **call.kwargs)

@@ -148,7 +148,7 @@ def _forget_group(forget: Callable[..., None], *args: Any) -> None:
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     atexit.unregister(_let_gloo_finish)
     atexit.register(_let_gloo_finish)
-    call = inspect.signature(create).bind(*args, **kwargs)
+    call = inspect.signature(dist.distributed_c10d._new_process_group_helper).bind(*args, **kwargs)
     backend = call.arguments["backend"]
     if not _means_nccl(backend):
         call.arguments["device_id"] = None
