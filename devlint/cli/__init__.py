@@ -11,7 +11,7 @@ import click
 
 from devlint import __version__
 
-COMMANDS = ("check", "rehearse", "run", "inspect", "doctor", "rule", "clean")
+COMMANDS = ("check", "rehearse", "run", "inspect", "doctor", "server", "rule", "clean")
 
 
 class _LazyGroup(click.Group):

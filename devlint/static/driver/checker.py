@@ -36,11 +36,27 @@ class Checker:
         self._known_given: dict[GpuDefault, dict[str, FileResult]] = {}
         self._shared: dict[str, Dependencies] = {}  # By digest.
         self._workspaces: dict[Disk, Workspace] = {}  # The latest, so that a further check parses nothing again.
-        self._shared_holds: dict[tuple[Disk, str], bool] = {}
+        self._shared_holds: dict[str, bool] = {}
 
     def overlay(self, contents: Mapping[str, bytes | None]) -> None:
         """From now on these files have this content."""
-        self.disk = Disk({**self.disk.overlays, **contents})
+        self.look_again(Disk({**self.disk.overlays, **contents}))
+
+    def look_again(self, disk: Disk) -> None:
+        """Any file may have changed. What was worked out from those that have not is kept."""
+        in_use = {key for result in self._known.values() for key in result.read.shared.values()}
+        self._shared = {key: read for key, read in self._shared.items() if key in in_use}
+        self.disk, self._shared_holds = disk, {}
+
+    def workspace(self) -> Workspace:
+        """The files that this process has parsed."""
+        from devlint.static.driver.workspace import Workspace
+
+        if self.disk not in self._workspaces:
+            disk, store = Disk(self.disk.overlays), self._cache if self._may_store else None
+            earlier = self._workspaces.popitem()[1] if self._workspaces else None
+            self._workspaces[self.disk] = Workspace(disk, store, earlier)
+        return self._workspaces[self.disk]
 
     def supposing(self, contents: Mapping[str, bytes | None]) -> Checker:
         """Another checker, for which these files have this content. Its results are not worth a place in the cache."""
@@ -86,13 +102,12 @@ class Checker:
             if self._cache is None or (stored := self._cache.get("shared", path, key)) is None:
                 return False
             self._shared[key] = RESULTS.load(stored)
-        if (self.disk, key) not in self._shared_holds:
-            self._shared_holds[self.disk, key] = self.disk.still_gives(self._shared[key])
-        return self._shared_holds[self.disk, key]
+        if key not in self._shared_holds:
+            self._shared_holds[key] = self.disk.still_gives(self._shared[key])
+        return self._shared_holds[key]
 
     def _check(self, paths: list[str]) -> None:
         from devlint.static.driver.check_file import check_files, check_files_anew
-        from devlint.static.driver.workspace import Workspace
 
         done = itertools.count(1)
 
@@ -105,10 +120,7 @@ class Checker:
         options: dict[str, Any] = {"cache": cache, "notes": self._notes, "given": self._given}
         jobs = min(self._jobs, len(paths), 1 + sum(map(self.disk.size, paths)) // _BYTES_PER_WORKER)
         if jobs == 1:
-            if self.disk not in self._workspaces:
-                self._workspaces.clear()
-                self._workspaces[self.disk] = Workspace(Disk(self.disk.overlays), cache)
-            check_files(paths, record, self._workspaces[self.disk], **options)
+            check_files(paths, record, self.workspace(), **options)
             return
 
         from devlint.static.driver.pool import check_in_parallel

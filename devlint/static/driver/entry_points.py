@@ -20,7 +20,7 @@ _MAIN_TEST = re.compile(rb"""^if\b.*\b__name__\b""", re.MULTILINE)
 def under_their_default_device(findings: list[Finding], importers: Importers, checker: Checker) -> list[Finding]:
     """Less those that are gone once the file is checked with the default device that its entry points set."""
     paths = sorted({finding.place.path for finding in findings if finding.cause and finding.place.path.endswith(".py")})
-    defaults = {path: _gpu_default(path, importers, checker) for path in paths}
+    defaults = {path: gpu_default(path, importers, checker) for path in paths}
     kept = {
         (finding.code, finding.place)
         for path, default in defaults.items()
@@ -32,7 +32,7 @@ def under_their_default_device(findings: list[Finding], importers: Importers, ch
     ]
 
 
-def _gpu_default(path: str, importers: Importers, checker: Checker) -> GpuDefault:
+def gpu_default(path: str, importers: Importers, checker: Checker) -> GpuDefault:
     if not (suspects := importers.naming_default_device(path)):
         return ""
     users = importers.all_of([path])

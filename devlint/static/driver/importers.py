@@ -32,6 +32,13 @@ class Importers:
         self._resolver, self._disk = resolver, disk
         self._by_word: dict[str, dict[bytes, list[str]]] = {}
 
+    def follow(self, disk: Disk) -> None:
+        """Go on with other overlays. The index is kept unless they change what a file imports."""
+        old, self._disk = self._disk, disk
+        edited = (path for path in old.overlays | disk.overlays if old.overlays.get(path) != disk.overlays.get(path))
+        if self._by_word and any(_words_of(path, old) != _words_of(path, disk) for path in edited):
+            self._by_word.clear()
+
     def of(self, paths: Iterable[str]) -> Iterator[list[str]]:
         """Those that name one of these in an import, then those that name one of them, and so on."""
         seen = set(paths)
@@ -69,10 +76,15 @@ class Importers:
             by_word = self._by_word[root] = {}
             with contextlib.suppress(OSError, UsageError):
                 for path in discover([root] if project else _loose_files(root, folder), self._resolver):
-                    with contextlib.suppress(Unreadable):
-                        for word in _imported_words(self._disk.read(path)):
-                            by_word.setdefault(word, []).append(path)
+                    for word in _words_of(path, self._disk):
+                        by_word.setdefault(word, []).append(path)
         return self._by_word[root]
+
+
+def _words_of(path: str, disk: Disk) -> set[bytes]:
+    with contextlib.suppress(Unreadable):
+        return _imported_words(disk.read(path))
+    return set()
 
 
 def _imported_words(data: bytes) -> set[bytes]:

@@ -24,15 +24,23 @@ class Project:
     """The files of one run. It can be asked again after the checker has been given new contents.
 
     `changed` are the files of a commit, excluded ones too. What they break in the files that import them is reported.
+    Whether a fix is right can depend on every importer, so a caller that shows none saves time `with_fixes=False`.
     """
 
     def __init__(
-        self, paths: list[str], resolver: Resolver, checker: Checker, changed: list[str] | None = None
+        self,
+        paths: list[str],
+        resolver: Resolver,
+        checker: Checker,
+        changed: list[str] | None = None,
+        *,
+        importers: Importers | None = None,
+        with_fixes: bool = True,
     ) -> None:
         self.paths, self.resolver, self.checker = paths, resolver, checker
         self.results: list[FileResult] = []
         self.baselined = 0
-        self._importers = Importers(resolver, checker.disk)
+        self._importers, self._with_fixes = importers or Importers(resolver, checker.disk), with_fixes
         self._change = None if changed is None else Change(changed, self._importers)
         every = [*paths, *(self._change.importers if self._change else ())]
         self._rules = {path: resolver.for_file(path).rules_for(path) for path in every}
@@ -83,6 +91,7 @@ class Project:
             if UNUSED_SUPPRESSION in rules and not (self._change and result.path in self._change.importers):
                 found += self._unused(result, used)
         found = under_their_default_device(found, self._importers, self.checker)
+        found = found if self._with_fixes else [finding._replace(fix=None) for finding in found]
         return sorted(without_exposed_fixes(found, self._importers, self.checker), key=in_order)
 
     def _unused(self, result: FileResult, used: set[tuple[str, int]]) -> list[Finding]:

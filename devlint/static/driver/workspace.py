@@ -19,6 +19,7 @@ from devlint.static.driver.disk import NO_CONTENT, Dependencies, Disk, digest, n
 from devlint.static.driver.globs import folders_above
 from devlint.static.driver.result import RESULTS
 from devlint.static.driver.suppression import Suppressions
+from devlint.static.interpreter import imports
 from devlint.static.source.decode import read_source
 from devlint.static.source.file import Source, Unreadable
 from devlint.static.source.lower import lower
@@ -58,14 +59,21 @@ class Broken(NamedTuple):
 
 
 class Workspace:
-    """Gives the same IR object for the same file for as long as memory allows."""
+    """Gives the same IR object for the same file for as long as memory allows.
 
-    def __init__(self, disk: Disk, store: Cache | None) -> None:
+    It takes over the files and indexes of an `earlier` one, each once it has seen that the disk still gives the same.
+    """
+
+    def __init__(self, disk: Disk, store: Cache | None, earlier: Workspace | None = None) -> None:
         self.disk = disk
         self._store = store
         self._files: dict[str, File | Broken] = {}
-        self._characters = 0
-        self._shared: dict[str, tuple[Any, str]] = {}
+        self._shared: dict[str, tuple[Any, str, Dependencies]] = {}
+        self._old_files: dict[str, File | Broken] = earlier._old_files | earlier._files if earlier else {}
+        self._old_shared: dict[str, tuple[Any, str, Dependencies]] = (
+            earlier._old_shared | earlier._shared if earlier else {}
+        )
+        self._characters = sum(len(one.source.text) for one in self._old_files.values() if isinstance(one, File))
         self.new_shared: list[tuple[str, str, Dependencies]] = []  # Each index's file, digest and dependencies.
 
     def file(self, path: str) -> File | Broken:
@@ -83,16 +91,19 @@ class Workspace:
     def shared(self, path: str, make: Callable[[Sources], T]) -> tuple[T, str]:
         """An index, and the digest of its dependencies."""
         if path not in self._shared:
-            view = View(self)
-            self._shared[path] = make(view), digest(RESULTS.dump(view.read))
-            self.new_shared.append((path, self._shared[path][1], view.read))
-        return self._shared[path]
+            found = self._old_shared.pop(path, None)
+            if found is None or not self.disk.still_gives(found[2]):
+                view = View(self)
+                found = make(view), digest(RESULTS.dump(view.read)), view.read
+            self._shared[path] = found
+            self.new_shared.append((path, *found[1:]))
+        return self._shared[path][:2]
 
     def trim(self) -> bool:
         """Forget all files if there are too many. Says whether it did."""
         if self._characters <= _KEPT_CHARACTERS:
             return False
-        self._files, self._characters = {}, 0
+        self._files, self._old_files, self._characters = {}, {}, 0
         return True
 
     def _load(self, path: str) -> File | Broken:
@@ -100,6 +111,11 @@ class Workspace:
         try:
             data = self.disk.read(path)
             content_digest = digest(data)
+            old = self._old_files.pop(path, None)
+            if old is not None and old.digest == content_digest:
+                return old
+            if isinstance(old, File):
+                imports.forget(old.module)
             source = read_source(path, data)
             self._characters += len(source.text)
             stored = self._stored(path, content_digest)

@@ -223,6 +223,9 @@ def run_body(m: Machine, frame: Frame, function: Function) -> Value:
     if function.node.is_generator:
         frame.yields = []
     m.frame = frame
+    if m.program.observer is not None:
+        for param in function.node.params:
+            m.program.observer(m, m.site(param), frame.cells.get(param.name))
     m.active.append(function)
     statements.run(m, function.node.body)
     falls_off = m.guard

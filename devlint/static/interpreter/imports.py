@@ -277,6 +277,12 @@ _indexes: dict[int, tuple[ir.Module, Index]] = {}
 _MAX_INDEXES = 600
 
 
+def forget(module: ir.Module) -> None:
+    """Let go of a file that has been replaced. A server would otherwise keep hundreds of its versions."""
+    _indexes.pop(id(module), None)
+    syntax.forget(module.body)
+
+
 def index_of(module: ir.Module) -> Index:
     if id(module) in _indexes:
         return _indexes[id(module)][1]

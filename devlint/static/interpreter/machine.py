@@ -35,7 +35,9 @@ class Program:
         self.notes: set[Label] = set()
         self.unfollowed: dict[Site, tuple[Unfollowed, str]] = {}
         self.gave_up: dict[Site, str] = {}
-        self.observer: Callable[[Machine, Site, Value], None] | None = None  # Is told the value of every expression.
+        # Is told the value of every expression, target and parameter.
+        self.observer: Callable[[Machine, Site, Value], None] | None = None
+        self.tests: dict[Condition, Site] = {}  # For an observer: the first expression that tested each condition.
 
         # Each statement that runs for the first time earns one run of another, which keeps the cost of a file linear.
         self.credit = 0

@@ -53,6 +53,8 @@ def resume(m: Machine, guard: Condition, left: Condition) -> None:
 
 
 def assign(m: Machine, target: ir.Expr, value: Value) -> None:
+    if m.program.observer is not None:
+        m.program.observer(m, m.site(target), value)
     if isinstance(target, ir.Name):
         names.bind(m, target.name, value)
     elif isinstance(target, ir.Attribute):

@@ -41,6 +41,14 @@ _summaries: dict[int, tuple[ir.Block, Summary]] = {}
 _MAX_SUMMARIES = 20_000
 
 
+def forget(block: ir.Block) -> None:
+    """Drop the summaries of this block and of those within it."""
+    _summaries.pop(id(block), None)
+    for node in walk(block):
+        for part in node:
+            _summaries.pop(id(part), None)
+
+
 def summarise(block: ir.Block) -> Summary:
     known = _summaries.get(id(block))
     if known is not None:

@@ -28,7 +28,10 @@ def test(m: Machine, node: ir.Expr) -> Condition:
         right = FALSE if m.guard == FALSE else test(m, node.right)
         m.guard = guard
         return m.logic.both(left, right) if node.op == "and" else m.logic.either(left, right)
-    return of(m, expressions.evaluate(m, node))
+    when = of(m, expressions.evaluate(m, node))
+    if m.program.observer is not None:
+        m.program.tests.setdefault(when, m.site(node))
+    return when
 
 
 def of(m: Machine, value: Value) -> Condition:
