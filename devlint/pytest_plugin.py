@@ -1,4 +1,4 @@
-"""`pytest --devlint-simulate N` and the `devlint_guard` fixture.
+"""`pytest --devlint-simulate N`, `pytest --devlint-gpu-inputs PACKAGE` and the `devlint_guard` fixture.
 
 pytest loads this module in every project that has devlint installed, so until one of them is asked for it does
 nothing, and imports neither torch nor the rest of devlint.
@@ -15,27 +15,62 @@ import pytest
 import devlint
 
 if TYPE_CHECKING:
+    import argparse
+
+    from devlint.gpu_inputs.session import GpuInputsSession
     from devlint.runtime.guard import Guard
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("devlint").addoption(
+    group = parser.getgroup("devlint")
+    group.addoption(
         "--devlint-simulate",
         metavar="N",
         type=int,
         help="Run the tests on N simulated CUDA devices. 0 is a machine with none.",
     )
+    group.addoption(
+        "--devlint-gpu-inputs",
+        metavar="PACKAGE",
+        action="append",
+        help="Report what would fail in PACKAGE if the tests' calls into it had their inputs on a GPU. Can be repeated.",
+    )
+    group.addoption("--devlint-report", metavar="FILE", help="Write the findings of --devlint-gpu-inputs as JSON.")
 
 
-@pytest.hookimpl
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    # This early, because a conftest.py may ask for the devices as it is imported.
-    _simulate(early_config, early_config.known_args_namespace.devlint_simulate)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, None]:
+    # This early, because a conftest.py may ask for the devices, or import the package, as it is imported.
+    try:
+        session = _start(early_config, early_config.known_args_namespace)
+    except pytest.UsageError:  # pytest_configure raises it again, where pytest can show it.
+        session = None
+    with session.importing() if session else contextlib.nullcontext():
+        yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
     # A plugin named in a conftest.py's `pytest_plugins` is loaded too late for the hook above.
-    _simulate(config, config.getoption("devlint_simulate"))
+    _start(config, config.option)
+
+
+def _start(config: pytest.Config, options: argparse.Namespace) -> GpuInputsSession | None:
+    packages = options.devlint_gpu_inputs
+    if options.devlint_report and not packages:
+        raise pytest.UsageError("--devlint-report writes the findings of --devlint-gpu-inputs, which is not given")
+    if packages and options.devlint_simulate is not None:
+        raise pytest.UsageError("--devlint-gpu-inputs runs CPU tests and --devlint-simulate GPU tests: make two runs")
+    _simulate(config, options.devlint_simulate)
+    if not packages or config.pluginmanager.has_plugin("devlint-gpu-inputs"):
+        return None
+    try:
+        from devlint.gpu_inputs.session import GpuInputsSession
+
+        session = GpuInputsSession(config, packages, options.devlint_report)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise pytest.UsageError(f"--devlint-gpu-inputs: {error}") from None
+    config.pluginmanager.register(session, "devlint-gpu-inputs")
+    return session
 
 
 def _simulate(config: pytest.Config, gpus: int | None) -> None:

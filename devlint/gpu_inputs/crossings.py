@@ -1,0 +1,239 @@
+"""Following control as it crosses between the tests and the package, and simulating GPUs while it is inside.
+
+It is Python's profiling hook that tells of each call. Unlike wrappers, it sees closures and properties too, and changes
+nothing that the package or its tests could inspect.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from devlint import simulator
+from devlint.gpu_inputs import lending
+from devlint.gpu_inputs.judging import Judge
+from devlint.gpu_inputs.lending import Loan
+from devlint.gpu_inputs.reach import FEEDERS, is_a
+from devlint.gpu_inputs.territory import Side, Territory
+from devlint.live import frames
+from devlint.live.findings import Finding
+from devlint.live.frames import Place, Site
+from devlint.live.patching import Patches
+from devlint.simulator import placements
+from devlint.simulator.core.machine import Machine, machines
+from devlint.simulator.core.options import Options
+from devlint.simulator.core.tags import TAG, storage_of
+from devlint.simulator.explain import failure
+from devlint.simulator.ops import function_mode, queries
+from devlint.simulator.shims import threads
+
+_GPUS = 2
+_REPEATS = 4  # Of one call from one line of a test. After these, only the 8th, the 16th and so on get GPU inputs.
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Python and torch call these by themselves, often on objects that are half built.
+_PLUMBING = frozenset(
+    f"__{name}__"
+    for name in """getattr getattribute setattr delattr new del hash repr str format len copy deepcopy reduce reduce_ex
+    getstate setstate init_subclass class_getitem instancecheck subclasscheck torch_function torch_dispatch""".split()  # noqa: SIM905
+)
+
+
+class Crossings:
+    def __init__(self, territory: Territory, on_finding: Callable[[Finding], None], patches: Patches) -> None:
+        self.called: set[str] = set()  # The packages.
+        self.calls = 0  # Those that had GPU inputs.
+        self.simulated = 0
+        self.lines: set[Place] = set()  # Those that have placed a tensor with GPU inputs.
+        self._territory = territory
+        self._judge = Judge(territory, on_finding)
+        self._crossed: list[FrameType] = []  # The outermost call into the package, its callback, and so on.
+        self._forwarding: FrameType | None = None  # A wrapper that passes the test's arguments on.
+        self._undo = Patches()
+        self._loan: Loan | None = None
+        self._built: nn.Module | None = None
+        self._repeats: Counter[Hashable] = Counter()
+        self._may_lend = self._is_on = False
+        placements.watch(patches, self.lines.add, when=lambda: self._has_gpu_inputs)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: sys.setprofile(None) if self._is_on else None)
+
+    @property
+    def _has_gpu_inputs(self) -> bool:
+        return self._loan is not None and (self._loan.has_tensors or self._loan.has_device)
+
+    @contextlib.contextmanager
+    def followed(self, *, may_lend: bool) -> Iterator[None]:
+        """Without loans, only imports and modules' constructors are followed, for the lines that make their tensors."""
+        previous, self._may_lend, self._is_on = sys.getprofile(), may_lend, True
+        self._repeats.clear()
+        sys.setprofile(self._hook())
+        try:
+            yield
+        finally:
+            sys.setprofile(previous)
+            self._is_on = False
+            if self._crossed:  # The hook has raised, or another profiler has displaced it.
+                self._crossed.clear()
+                self._end(None, None)
+
+    def _hook(self) -> Callable[[FrameType, str, Any], None]:
+        sides, side_of, crossed = self._territory.sides, self._territory.side_of, self._crossed
+
+        def hook(frame: FrameType, event: str, result: Any) -> None:  # It runs for every call, so it does little.
+            if event == "call":
+                side = sides.get(frame.f_code.co_filename) or side_of(frame)
+                if side != "neither":
+                    self._entered(frame, side)
+            elif event == "return" and crossed and frame is crossed[-1]:
+                crossed.pop()
+                self._left(frame, result)
+
+        return hook
+
+    def _entered(self, frame: FrameType, side: Side) -> None:
+        if not self._crossed:
+            if side == "package":
+                self._crossed.append(frame)
+                self._begin(frame)
+        elif self._loan is None:
+            return
+        elif side != ("package" if len(self._crossed) % 2 else "tests"):
+            self._crossed.append(frame)
+            if side == "package" and self._has_gpu_inputs and frame.f_code.co_name not in _PLUMBING:
+                self._lend(frame, self._loan)
+        elif frame.f_back is self._forwarding and _passes_on_to(self._forwarding, frame):
+            self._lend_devices(frame, self._loan)
+
+    def _left(self, frame: FrameType, result: Any) -> None:
+        if not self._crossed:
+            self._end(frame, result)
+        elif len(self._crossed) % 2 and self._loan and self._has_gpu_inputs and not _is_feeder(frame):
+            with _unwatched():  # A callback has returned.
+                self._loan.lend([result], [], (frame.f_code, frame.f_lasti))
+
+    def _begin(self, frame: FrameType) -> None:
+        name = frame.f_code.co_name
+        if name in _PLUMBING or machines or _is_tracing() or _is_feeder(frame):
+            return
+        first = next(iter(_arguments(frame)), None)
+        builds = is_a(first, nn.Module) and (name == "__init__" or "_modules" not in vars(first))
+        if name == "<module>" or (builds and not self._may_lend):
+            self._note_origins()
+        elif self._may_lend and (builds or self._is_due(frame, first)):
+            self.called.add(self._territory.package_of(frame.f_globals.get("__name__")) or "")
+            self._built, self._loan = first if builds else None, Loan(self._territory)
+            self._simulate(self._loan)
+            self._lend(frame, self._loan)
+
+    def _is_due(self, frame: FrameType, first: object) -> bool:
+        if frame.f_code.co_flags & _RESUMABLE:  # Its variables may name the GPU from an earlier turn.
+            return True
+        key = frame.f_code, _test_site(frame), type(first)
+        count = self._repeats[key] = self._repeats[key] + 1
+        return count <= _REPEATS or count.bit_count() == 1
+
+    def _note_origins(self) -> None:
+        """Only the modes are put in force, so what is imported finds torch as it is, and no GPU."""
+        machines.append(Machine(Options(0), [], lambda _: None, lambda: None, lambda _: None))
+        self._undo.callback(machines.pop)
+        self._undo.enter_context(threads.modes())
+
+    def _simulate(self, loan: Loan) -> None:
+        def record(original: Callable[..., Any], what: Any, stack: Any, passed_over: bool = False) -> Any:
+            if not passed_over:
+                return original(what, stack)
+            with _unwatched():
+                return self._judge.failed(what, stack, loan) if self._has_gpu_inputs else None
+
+        def device(function: Any, args: tuple[Tensor], kwargs: Any) -> Any:
+            # The test made it, and no argument leads to it. What follows it must not be blamed on the package.
+            if self._has_gpu_inputs and not hasattr(storage_of(args[0]), TAG):
+                with _unwatched():
+                    loan.lend_tensor(args[0], _test_site(self._crossed[0]))
+            return queries.HANDLERS[function](function, args, kwargs)
+
+        simulation = simulator.simulate(_GPUS, keep_going=True)
+        simulation.on_warning = lambda warning: None
+        self._undo.callback(simulation.start().stop)
+        machines[-1].visible = tuple(range(_GPUS))  # CPU tests often set CUDA_VISIBLE_DEVICES to nothing.
+        self._undo.wrap(failure, "record", record)
+        self._undo.set_item(function_mode.HANDLERS, queries.getter("device"), device)
+        self.simulated += 1
+
+    def _lend(self, frame: FrameType, loan: Loan) -> None:
+        arguments, variables = _arguments(frame), frame.f_locals
+        held = [variables.get(name) for name in frame.f_code.co_freevars]
+        self._lend_devices(frame, loan)
+        with _unwatched():
+            # A user builds a module on the CPU and then moves it, unless it is told a device.
+            loan.lend(arguments, held, _test_site(frame), tensors=False) if self._built is not None else None
+            if self._built is None or loan.has_device:
+                loan.lend(arguments, held, _test_site(frame))
+
+    def _lend_devices(self, frame: FrameType, loan: Loan) -> None:
+        self._forwarding = frame
+        variables = frame.f_locals  # Python copies it back into the frame when the hook returns.
+        for name in inspect.getargs(frame.f_code).args:
+            if device := lending.gpu_for(name, variables.get(name), is_parameter=True):
+                variables[name], loan.has_device = device, True
+
+    def _end(self, frame: FrameType | None, result: Any) -> None:
+        loan, built, had_gpu_inputs = self._loan, self._built, self._has_gpu_inputs
+        self._loan = self._built = self._forwarding = None
+        self._undo.close()
+        if loan is None:
+            return
+        with _unwatched():
+            if frame and loan.has_tensors:
+                self._judge.returned(result, (frame.f_code, frame.f_lasti))
+            loan.take_back(result)
+            if built is not None and not had_gpu_inputs:
+                lending.note_what_is_kept(built, self._territory)
+        self._judge.call_ended()
+        self.calls += had_gpu_inputs
+        self.lines.update(map(Place.of, loan.placed))
+
+
+@contextlib.contextmanager
+def _unwatched() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def _arguments(frame: FrameType) -> list[Any]:
+    names, rest, options = inspect.getargs(frame.f_code)
+    variables = frame.f_locals
+    more = variables.get(rest or "")
+    return [*map(variables.get, names), *(more if type(more) is tuple else ()), variables.get(options or "")]
+
+
+def _passes_on_to(wrapper: FrameType | None, frame: FrameType) -> bool:
+    """As a decorator does to its function, or a method to the one that it overrides."""
+    if wrapper is None or not (code := wrapper.f_code).co_flags & inspect.CO_VARKEYWORDS:
+        return False
+    return code.co_name == frame.f_code.co_name or bool(code.co_flags & inspect.CO_VARARGS and code.co_freevars)
+
+
+def _test_site(frame: FrameType) -> Site:
+    return frames.user_site(frame.f_back) or (frame.f_code, frame.f_lasti)
+
+
+def _is_feeder(frame: FrameType) -> bool:
+    """Whether it is a method of a data set or the like, or is called by a loader, as a collate function is."""
+    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else ""
+    return is_a(next(iter(_arguments(frame)), None), FEEDERS) or str(caller).startswith("torch.utils.data.")
+
+
+def _is_tracing() -> bool:
+    """A graph would have the GPU built into it."""
+    is_compiling = torch.compiler.is_compiling() or torch.fx._symbolic_trace._is_fx_tracing_flag
+    return bool(is_compiling or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
