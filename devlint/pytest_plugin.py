@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--devlint-gpu-inputs",
         metavar="PACKAGE",
         action="append",
-        help="Report what would fail in PACKAGE if the tests' calls into it had their inputs on a GPU. Can be repeated.",
+        help="Report what would fail in PACKAGE if the tests' calls into it had their inputs on a GPU. Repeatable.",
     )
     group.addoption("--devlint-report", metavar="FILE", help="Write the findings of --devlint-gpu-inputs as JSON.")
 

@@ -18,8 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from devlint import simulator
-from devlint.gpu_inputs import lending
+from devlint.gpu_inputs import gpus, lending
 from devlint.gpu_inputs.judging import Judge
 from devlint.gpu_inputs.lending import Loan
 from devlint.gpu_inputs.reach import FEEDERS, is_a
@@ -29,15 +28,13 @@ from devlint.live.findings import Finding
 from devlint.live.frames import Place, Site
 from devlint.live.patching import Patches
 from devlint.simulator import placements
-from devlint.simulator.core.machine import Machine, machines
-from devlint.simulator.core.options import Options
+from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import TAG, storage_of
 from devlint.simulator.explain import failure
 from devlint.simulator.ops import function_mode, queries
-from devlint.simulator.shims import threads
 
-_GPUS = 2
 _REPEATS = 4  # Of one call from one line of a test. After these, only the 8th, the 16th and so on get GPU inputs.
+_MOST_DECORATORS = 8
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Python and torch call these by themselves, often on objects that are half built.
 _PLUMBING = frozenset(
@@ -57,6 +54,7 @@ class Crossings:
         self._judge = Judge(territory, on_finding)
         self._crossed: list[FrameType] = []  # The outermost call into the package, its callback, and so on.
         self._forwarding: FrameType | None = None  # A wrapper that passes the test's arguments on.
+        self._decorators: list[object] = []  # Of the running test. They are part of it, even if the package has them.
         self._undo = Patches()
         self._loan: Loan | None = None
         self._built: nn.Module | None = None
@@ -71,9 +69,10 @@ class Crossings:
         return self._loan is not None and (self._loan.has_tensors or self._loan.has_device)
 
     @contextlib.contextmanager
-    def followed(self, *, may_lend: bool) -> Iterator[None]:
+    def followed(self, *, may_lend: bool, test: object = None) -> Iterator[None]:
         """Without loans, only imports and modules' constructors are followed, for the lines that make their tensors."""
         previous, self._may_lend, self._is_on = sys.getprofile(), may_lend, True
+        self._decorators = list(_codes_of(test))
         self._repeats.clear()
         sys.setprofile(self._hook())
         try:
@@ -100,8 +99,11 @@ class Crossings:
         return hook
 
     def _entered(self, frame: FrameType, side: Side) -> None:
-        if not self._crossed:
-            if side == "package":
+        if side == "dynamo":
+            if "callback" in frame.f_code.co_freevars and self._loan is None:
+                sys.setprofile(None)  # A compiled function is being called, and dynamo would compile the hook too.
+        elif not self._crossed:
+            if side == "package" and frame.f_code not in self._decorators:
                 self._crossed.append(frame)
                 self._begin(frame)
         elif self._loan is None:
@@ -116,9 +118,11 @@ class Crossings:
     def _left(self, frame: FrameType, result: Any) -> None:
         if not self._crossed:
             self._end(frame, result)
-        elif len(self._crossed) % 2 and self._loan and self._has_gpu_inputs and not _is_feeder(frame):
-            with _unwatched():  # A callback has returned.
-                self._loan.lend([result], [], (frame.f_code, frame.f_lasti))
+        elif len(self._crossed) % 2 and self._loan and not _is_feeder(frame):  # A callback has returned.
+            is_source = self._built is None and not any(is_a(each, Tensor) for each in _arguments(frame))
+            if self._has_gpu_inputs or is_source:
+                with _unwatched():  # What it computes from a CPU tensor of the package's is no input.
+                    self._loan.lend([], [result], (frame.f_code, frame.f_lasti))
 
     def _begin(self, frame: FrameType) -> None:
         name = frame.f_code.co_name
@@ -127,7 +131,7 @@ class Crossings:
         first = next(iter(_arguments(frame)), None)
         builds = is_a(first, nn.Module) and (name == "__init__" or "_modules" not in vars(first))
         if name == "<module>" or (builds and not self._may_lend):
-            self._note_origins()
+            gpus.note_origins(self._undo)
         elif self._may_lend and (builds or self._is_due(frame, first)):
             self.called.add(self._territory.package_of(frame.f_globals.get("__name__")) or "")
             self._built, self._loan = first if builds else None, Loan(self._territory)
@@ -140,12 +144,6 @@ class Crossings:
         key = frame.f_code, _test_site(frame), type(first)
         count = self._repeats[key] = self._repeats[key] + 1
         return count <= _REPEATS or count.bit_count() == 1
-
-    def _note_origins(self) -> None:
-        """Only the modes are put in force, so what is imported finds torch as it is, and no GPU."""
-        machines.append(Machine(Options(0), [], lambda _: None, lambda: None, lambda _: None))
-        self._undo.callback(machines.pop)
-        self._undo.enter_context(threads.modes())
 
     def _simulate(self, loan: Loan) -> None:
         def record(original: Callable[..., Any], what: Any, stack: Any, passed_over: bool = False) -> Any:
@@ -161,10 +159,7 @@ class Crossings:
                     loan.lend_tensor(args[0], _test_site(self._crossed[0]))
             return queries.HANDLERS[function](function, args, kwargs)
 
-        simulation = simulator.simulate(_GPUS, keep_going=True)
-        simulation.on_warning = lambda warning: None
-        self._undo.callback(simulation.start().stop)
-        machines[-1].visible = tuple(range(_GPUS))  # CPU tests often set CUDA_VISIBLE_DEVICES to nothing.
+        gpus.simulate(self._undo)
         self._undo.wrap(failure, "record", record)
         self._undo.set_item(function_mode.HANDLERS, queries.getter("device"), device)
         self.simulated += 1
@@ -175,7 +170,8 @@ class Crossings:
         self._lend_devices(frame, loan)
         with _unwatched():
             # A user builds a module on the CPU and then moves it, unless it is told a device.
-            loan.lend(arguments, held, _test_site(frame), tensors=False) if self._built is not None else None
+            if self._built is not None:
+                loan.lend(arguments, held, _test_site(frame), tensors=False)
             if self._built is None or loan.has_device:
                 loan.lend(arguments, held, _test_site(frame))
 
@@ -216,6 +212,12 @@ def _arguments(frame: FrameType) -> list[Any]:
     return [*map(variables.get, names), *(more if type(more) is tuple else ()), variables.get(options or "")]
 
 
+def _codes_of(function: object) -> Iterator[object]:
+    for _ in range(_MOST_DECORATORS):
+        yield getattr(function, "__code__", None)
+        function = getattr(function, "__wrapped__", None)
+
+
 def _passes_on_to(wrapper: FrameType | None, frame: FrameType) -> bool:
     """As a decorator does to its function, or a method to the one that it overrides."""
     if wrapper is None or not (code := wrapper.f_code).co_flags & inspect.CO_VARKEYWORDS:
@@ -235,5 +237,5 @@ def _is_feeder(frame: FrameType) -> bool:
 
 def _is_tracing() -> bool:
     """A graph would have the GPU built into it."""
-    is_compiling = torch.compiler.is_compiling() or torch.fx._symbolic_trace._is_fx_tracing_flag
-    return bool(is_compiling or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
+    is_symbolic = torch.fx._symbolic_trace.CURRENT_PATCHER is not None
+    return bool(is_symbolic or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())

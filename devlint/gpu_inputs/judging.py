@@ -34,7 +34,7 @@ class Judge:
     def failed(self, failure: Failure, stack: list[Stop], loan: Loan) -> None:
         tensors = list(failure.suspects.values())
         tags = list(map(tag_of, tensors))
-        own = [stop for stop in stack if self._territory.side_of(stop.frame) != "neither"]
+        own = [stop for stop in stack if self._territory.side_of(stop.frame) in ("package", "tests")]
         if not own or not self._territory.owns([own[0].site]) or any(map(self._is_not_the_packages, tags)):
             return
         if failure.code == "DVL019" and loan.has_generator:

@@ -46,9 +46,6 @@ class GpuInputsSession:
                 refuse_to_overwrite("--devlint-report", self._report_file, [str(config.inipath)])
         except UsageError as error:
             raise ValueError(error.message) from None
-        importlib.import_module(
-            "torch._dynamo"
-        )  # The simulator needs it, and must not import it in the middle of a call.
         patches = Patches()
         config.add_cleanup(patches.close)
         self._config, self._territory, self._results = config, Territory(packages), Results()
@@ -78,7 +75,7 @@ class GpuInputsSession:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        """A test that passes with GPU inputs is done. Any other is left to pytest, to run as it does without the flag."""
+        """A test that passes with GPU inputs is done. pytest runs any other again, as it would without the flag."""
         self._test, self._error, before = item.nodeid, "", self._crossings.simulated
         rewind = _random_states()
         try:
@@ -102,8 +99,9 @@ class GpuInputsSession:
         return True
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Wrapper:
-        with self._crossings.followed(may_lend=True) if self._test else contextlib.nullcontext():
+    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+        test = getattr(item, "function", None)
+        with self._crossings.followed(may_lend=True, test=test) if self._test else contextlib.nullcontext():
             yield
 
     pytest_runtest_setup = pytest_runtest_call

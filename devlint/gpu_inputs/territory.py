@@ -11,7 +11,7 @@ from typing import Literal
 from devlint.live import frames
 from devlint.live.frames import Site
 
-Side = Literal["package", "tests", "neither"]
+Side = Literal["package", "tests", "dynamo", "neither"]
 
 _TEST_PARTS = frozenset(["test", "tests", "testing", "conftest"])
 
@@ -39,6 +39,8 @@ class Territory:
     def _judge(self, filename: str, module: object) -> Side:
         if filename.startswith("<"):  # Generated code, such as a dataclass's constructor.
             return "neither"
+        if module == "torch._dynamo.eval_frame":
+            return "dynamo"
         if (package := self.package_of(module)) is None:
             return "tests" if frames.author(filename) == "user" else "neither"
         return "tests" if self._is_test(filename, str(module).removeprefix(package).split(".")) else "package"
@@ -49,7 +51,7 @@ class Territory:
     def owns(self, sites: Sequence[Site]) -> bool:
         """Whether the innermost of these lines that is no other library's is the package's."""
         sides = (self.sides.get(code.co_filename, "neither") for code, _ in sites)
-        return next((side for side in sides if side != "neither"), None) == "package"
+        return next((side for side in sides if side in ("package", "tests")), None) == "package"
 
     def roots(self, package: str) -> list[str]:
         """Its folders, or its one file. Empty if nothing has imported it."""

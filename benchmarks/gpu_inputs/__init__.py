@@ -1,0 +1,1 @@
+"""Benchmarks of `pytest --devlint-gpu-inputs`. README.md has the method and the results."""
