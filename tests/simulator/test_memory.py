@@ -6,14 +6,16 @@ import random
 import re
 
 import pytest
-import torch
-from torch import nn
-from torch.nn import functional
 
-from devlint.live import usage
-from devlint.simulator import finding_for, simulate
-from devlint.simulator.core.machine import machines
-from devlint.simulator.memory.allocator import Allocator, Full
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+
+from devlint.live import usage  # noqa: E402
+from devlint.simulator import finding_for, simulate  # noqa: E402
+from devlint.simulator.core.machine import machines  # noqa: E402
+from devlint.simulator.memory.allocator import Allocator, Full  # noqa: E402
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 WORKSPACE = 8_519_680
@@ -127,6 +129,7 @@ KERNELS = {
     "softmax": (lambda x: x.softmax(-1), values, (768, 768, 1536)),
     "half softmax": (autocast(lambda x: x.softmax(-1), torch.half), lambda: values(torch.half), (768, 768, 1152)),
     "half sum": (autocast(lambda x: x.sum(-1)), lambda: values(torch.bfloat16), (3, 3, 384)),
+    "column sums": (lambda x: x.sum(0), lambda: [ones(4096, 256)], (1, 8193, 4096)),
     "mse": (lambda x: functional.mse_loss(x, x.detach()), values, (768, 1536, 768)),
     "gather": (lambda x: x.max(-1)[0], values, (9, 9, 768)),
     "accumulation": (lambda x: torch.cat((-x[..., 128:], x[..., :128]), -1), values, (768, 1152, 1920)),

@@ -97,11 +97,15 @@ class Memory(Layer):
         """The leases that are only local are given back on return."""
         __tracebackhide__ = True
         name, role = operator.kernel_name, self._role(tag)
-        scratch = rule(*step.args) if (rule := temporaries.SCRATCH.get(name)) else _NO_SCRATCH
+        rule = temporaries.SCRATCH.get(name)
+        scratch = rule(*step.args) if rule and step.args[0] is not None and _is_dense(step.args[0]) else _NO_SCRATCH
         held = [self.lease(tag, size, role) for size in scratch.before if size]
-        for position, tensor in enumerate(tensors_in(result) if operator.kind is not Kind.LISTS else ()):
+        results = list(enumerate(tensors_in(result))) if operator.kind is not Kind.LISTS else []
+        for position, tensor in reversed(results) if scratch.is_reversed else results:
             if (storage := storage_of(tensor)) is not None and position not in operator.rule.host_results:
                 self._hold(storage, getattr(storage, TAG, tag), role, scratch.results.get(position))
+        if scratch.passing:
+            self.lease(tag, scratch.passing, role)
         held += [self.lease(tag, size, role) for size in scratch.after if size]
         gpu, activity = self.gpu(tag.device.index), thread.activity
         if activity.in_backward:
@@ -207,6 +211,10 @@ def assign(tensors: Iterable[Tensor], role: Role) -> None:
             lease = getattr(storage_of(tensor), LEASE, None)
             if lease is not None and lease.holder.role != "weights":
                 lease.holder.role = role
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _stream(tag: Tag) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from devlint.knowledge.gpus import MIB, GpuModel
+from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tensors_in
 from devlint.simulator.memory.allocator import rounded
 
@@ -26,6 +28,8 @@ class Scratch(NamedTuple):
 
     before: Sequence[int] = ()  # Allocated before the results.
     after: Sequence[int] = ()
+    passing: int = 0  # Allocated between the two, and freed at once.
+    is_reversed: bool = False  # The last result is allocated first.
     results: Mapping[int, int] = {}  # By position, those that are not the size that they are on the CPU.
 
 
@@ -82,9 +86,32 @@ def _loss(temporaries: int, keeps_elements: bool, reduction_at: int) -> Callable
     return scratch
 
 
-def _sum(values: Tensor, *_: Any) -> Scratch:
+def _sum(values: Tensor, dims: Sequence[int] | None = None, *_: Any) -> Scratch:
     is_widened = not (values.is_floating_point() or values.is_complex() or values.dtype is torch.int64)
-    return Scratch(after=[8 * values.numel()] if is_widened else [])
+    return Scratch(after=[8 * values.numel() * is_widened, _partial_sums(values, dims or ())])
+
+
+def _partial_sums(values: Tensor, dims: Sequence[int]) -> int:
+    """Long columns, as in a bias's gradient, are shared among blocks of threads. ATen's Reduce.cuh lays them out."""
+    spread = [dim for dim in range(values.dim()) if values.size(dim) > 1]
+    kept = [dim for dim in spread if dim not in dims and dim - values.dim() not in dims]
+    innermost = min(spread, key=values.stride, default=None)
+    if not dims or innermost not in kept or not values.numel():
+        return 0
+    columns = math.prod(map(values.size, kept))
+    rows = values.numel() // columns
+    vector = math.gcd(4, values.size(innermost)) if values.stride(innermost) == 1 else 1
+    threads = 512 // vector
+    across, down = (min(1 << (count.bit_length() - 1), threads) for count in (columns // vector, rows))
+    height = min(down, threads // min(across, 32))
+    width = min(across, threads // height)
+    model = machines[-1].options.model
+    wanted = model.multi_processor_count * (model.max_threads_per_multi_processor // (width * height))
+    blocks, each = math.ceil(columns / vector / width), math.ceil(rows / height)
+    if each < 256 or blocks > wanted:
+        return 0
+    parts = max(min(math.ceil(wanted / blocks), math.ceil(each / 16)), math.ceil(each / 256))
+    return max(values.element_size(), 4) * columns * parts * width * vector if parts > 1 else 0
 
 
 def _sort(values: Tensor, dim: int = -1, *_: Any) -> Scratch:
@@ -110,10 +137,10 @@ def _flash_backward(gradient: Tensor, query: Tensor, key: Tensor, value: Tensor,
 
 def _efficient_backward(gradient: Tensor, query: Tensor, key: Tensor, *_: Any) -> Scratch:
     batch, heads, length, width = query.shape
-    # The workspace follows a float32 product of the output and its gradient, and is at least as large.
+    product = _size(gradient) if gradient.dtype is torch.float32 else 0  # The kernel for halves needs none.
     workspace = batch * heads * rounded(length, 64) // 64 * (4 * 64 * rounded(width, 64) + 16)
     shared = [_size(key) * heads // key.size(1)] * 2 if key.size(1) != heads else []
-    return Scratch(_copies(gradient.transpose(1, 2)), [*shared, 4 * batch * heads * length, workspace])
+    return Scratch(_copies(gradient.transpose(1, 2)), [*shared, 4 * batch * heads * length, workspace], product)
 
 
 # By the operator's name. Each is given its positional arguments.
@@ -128,13 +155,14 @@ SCRATCH: dict[str, Callable[..., Scratch]] = {
         lambda grad, values, *_: Scratch(_copies(values, grad)),
     ),
     **dict.fromkeys(["mse_loss", "smooth_l1_loss"], _loss(1, True, 2)),
+    "native_dropout": lambda *_: Scratch(is_reversed=True),
     "huber_loss": _loss(1, False, 2),
     "binary_cross_entropy": _loss(0, True, 3),
     "binary_cross_entropy_with_logits": _loss(2, False, 4),
     "logsumexp": lambda values, *_: Scratch(after=[_size(values)]),
     "log_sigmoid_forward": lambda *_: Scratch(results={1: 0}),
     "mkldnn_rnn_layer": lambda *_: Scratch(results={3: 0}),  # The margin stands for what cuDNN keeps instead.
-    "sum": _sum,
+    **dict.fromkeys(["sum", "mean"], _sum),
     "sort": _sort,
     "embedding_dense_backward": _embedding_backward,
     "_scaled_dot_product_flash_attention_backward": _flash_backward,
