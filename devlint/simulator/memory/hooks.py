@@ -13,7 +13,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.memory import fused
+from devlint.simulator.memory import backward_order, fused
 from devlint.simulator.memory.layer import Gpu, Memory, assign
 from devlint.simulator.ops import devices, function_mode
 
@@ -24,6 +24,7 @@ def install(patches: Patches, memory: Memory) -> None:
     """After the other shims."""
     if all(machine.options.memory == "ignored" for machine in machines[:-1]):
         fused.install(patches)
+        patches.wrap(torch.autograd, "_engine_run_backward", backward_order.Numbering().run_engine)
     _install_readings(patches, memory)
     _install_steps(patches, memory)
 
