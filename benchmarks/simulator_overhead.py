@@ -97,7 +97,7 @@ def seconds_per_step(workload, way, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument("--only", default="", help="a regular expression on 'model: way'")
     options = parser.parse_args()
     torch.set_num_threads(1)

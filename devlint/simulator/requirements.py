@@ -14,7 +14,7 @@ _NEEDED = """
     torch._C:DisableTorchFunction torch._C:_DisableTorchDispatch torch._C:_DisableFuncTorch torch._C:TensorBase
     torch._C:_EnableTorchFunction torch._C:_is_any_autocast_enabled torch._C:_functions.AccumulateGrad
     torch:_remove_batch_dim torch._C:_functorch.is_legacy_batchedtensor
-    torch._C:_autograd._push_saved_tensors_default_hooks torch._C:_IncludeDispatchKeyGuard torch._C:_dispatch_key_parse
+    torch._C:_autograd._push_saved_tensors_default_hooks
     torch._C:_push_on_torch_function_stack torch._C:_pop_torch_function_stack torch._C:_len_torch_function_stack
     torch._C:_get_function_stack_at torch._C:_is_torch_function_enabled torch._C:_is_torch_function_mode_enabled
     torch._C:_push_on_torch_dispatch_stack torch._C:_pop_torch_dispatch_stack torch._C:_len_torch_dispatch_stack

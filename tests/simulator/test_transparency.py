@@ -160,7 +160,7 @@ def test_a_backward_in_half_precision_is_the_same_whether_or_not_it_is_followed(
             loss = model(torch.randn(2, 4, 32).to("cuda", dtype)).float().mean()
         if hooked:
             loss.register_hook(lambda gradient: None)
-        assert (plain_backward.plan([loss]) is None) == hooked
+        assert (plain_backward.leaves_if_plain(loss) is None) == (hooked or not autocast)
         loss.backward()
         assert {(each.grad.device.type, each.grad.dtype) for each in model.parameters()} == {("cuda", dtype)}
         return [each.grad.tolist() for each in model.parameters()]

@@ -47,7 +47,7 @@ def _recurrent(function: Function, args: Args, kwargs: Kwargs) -> Any:
             fail(error, Failure("", {"input": data, role: stray}, operation=function.__name__))
             return _run_beside(data, function, args, kwargs, keep=(1,) if is_packed else ())
     if data.dtype in half_precision.HALVES and not torch.is_autocast_enabled("cuda"):
-        function = functools.partial(half_precision.run_recurrent, function)
+        function = functools.partial(half_precision.run_whole, function)
     results = run(function, args, kwargs)
     if device.type == "cuda" and not argument(args, kwargs, 7 if is_packed else 6, "train") and _goes_to_cudnn(data):
         with torch._C.DisableTorchFunction():

@@ -11,7 +11,17 @@ from torch.overrides import TorchFunctionMode
 
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tags import PLAIN_TYPES
-from devlint.simulator.ops import composites, factories, fourier, gradients, host, moves, queries, shortcuts
+from devlint.simulator.ops import (
+    composites,
+    factories,
+    fourier,
+    gradients,
+    host,
+    moves,
+    plain_backward,
+    queries,
+    shortcuts,
+)
 from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
 HANDLERS: dict[Function, Handler] = {
@@ -23,6 +33,7 @@ HANDLERS: dict[Function, Handler] = {
     **composites.HANDLERS,
     **fourier.HANDLERS,
     **shortcuts.HANDLERS,
+    **plain_backward.HANDLERS,
 }
 _INDIFFERENT = frozenset(queries.INDIFFERENT)
 

@@ -7,38 +7,29 @@ to tag those. Any other graph is followed operator by operator.
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from devlint.simulator.core.machine import machines
+from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
-from devlint.simulator.core.tags import PLAIN_TYPES, Tag, tag_of
-from devlint.simulator.ops import half_precision, kernels
+from devlint.simulator.core.tags import PLAIN_TYPES, Tag, common_tag, tag_of
+from devlint.simulator.ops import kernels
+from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 from devlint.simulator.ops.moves import MOVES
 from devlint.simulator.ops.shortcuts import only_we_are_watching
 
 _NODE_TYPES: Any = torch._C._functions
 _FULL_PRECISION = frozenset([torch.float32, torch.float64])
-# The mode makes up for the half-precision kernels that the CPU lacks. These formulas need none of those.
-_IN_ANY_PRECISION = """
-    ToCopy Clone T Transpose Permute View UnsafeView Expand Add Mul Mean Sum Mm Addmm Bmm Convolution Relu Gelu Silu
-    Softmax LogSoftmax NllLoss
-"""
+# The mode makes up for the half-precision kernels that are slow on the CPU, or missing. These formulas need none.
+_IN_ANY_PRECISION = "Clone T Transpose Permute View UnsafeView Expand Add Mul Mean Sum Relu Gelu Silu LogSoftmax"
 _ANY_PRECISION = frozenset(getattr(_NODE_TYPES, f"{name}Backward0") for name in _IN_ANY_PRECISION.split())
 
 
-class Plan(NamedTuple):
-    leaves: list[tuple[Tensor, Tag]]  # The tensors whose gradients the pass fills.
-    widens: bool  # It may have products in half precision on a GPU.
-
-
-def plan(outputs: Sequence[Any]) -> Plan | None:
-    """None if the mode has to follow a backward pass from these outputs."""
+def leaves_if_plain(output: Tensor, seed: Any = None) -> list[tuple[Tensor, Tag]] | None:
+    """The tensors whose gradients a backward pass from this output fills. None if the mode has to follow it."""
     if not machines or not only_we_are_watching() or any(machine.must_follow_backward for machine in machines):
         return None
     if torch._C._get_deterministic_algorithms():
@@ -47,13 +38,15 @@ def plan(outputs: Sequence[Any]) -> Plan | None:
         return None  # It would cast the gradients too, by their tags.
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return None  # DDP hooks the graph from C++.
-    if len(outputs) != 1 or type(outputs[0]) is not Tensor:
+    if type(output) is not Tensor or thread.activity.in_backward:
         return None
     leaves = []
     others, is_mixed = [], False
     with torch._C.DisableTorchFunction():
-        device = tag_of(outputs[0]).device
-        pending = [outputs[0].grad_fn]
+        lead = common_tag((output, seed), NO_KWARGS)
+        if lead is None:
+            return None
+        pending = [output.grad_fn]
         seen = {None}
         while pending:
             node: Any = pending.pop()
@@ -63,7 +56,7 @@ def plan(outputs: Sequence[Any]) -> Plan | None:
             if type(node) is _NODE_TYPES.AccumulateGrad:
                 leaf = node.variable
                 tag = tag_of(leaf)
-                if tag.device is not device or not _is_plain_leaf(leaf):
+                if tag.device is not lead.device or not _is_plain_leaf(leaf):
                     return None
                 leaves.append((leaf, tag))
                 is_mixed |= leaf.dtype not in _FULL_PRECISION
@@ -77,7 +70,7 @@ def plan(outputs: Sequence[Any]) -> Plan | None:
             pending += [edge[0] for edge in node.next_functions]
     if not leaves or (is_mixed and not all(map(_is_in_full_precision, others))):
         return None
-    return Plan(leaves, is_mixed and leaves[0][1].on_gpu)
+    return leaves
 
 
 def _is_in_full_precision(node: Any) -> bool:
@@ -96,13 +89,16 @@ def _is_plain_formula(kind: type) -> bool:
     return getattr(_NODE_TYPES, kind.__name__, None) is kind and "Copy" not in kind.__name__
 
 
-def run(engine: Callable[[], Any], planned: Plan) -> Any:
+def _backward(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`Tensor.backward` hands its options to a mode by name."""
     __tracebackhide__ = True
-    leaves = planned.leaves
+    only_fills_leaves = not kwargs.get("create_graph") and kwargs.get("inputs") is None
+    leaves = leaves_if_plain(args[0], kwargs.get("gradient")) if only_fills_leaves else None
+    if leaves is None:
+        return run(function, args, kwargs)
     mode = torch._C._pop_torch_dispatch_stack(None)
     try:
-        with half_precision.without_the_mode() if planned.widens else contextlib.nullcontext():
-            return engine()
+        return function(*args, **kwargs)
     except RuntimeError as error:
         if leaves[0][1].on_gpu:
             kernels.refuse_if_out_of_memory(error)
@@ -112,3 +108,6 @@ def run(engine: Callable[[], Any], planned: Plan) -> Any:
             for leaf, tag in leaves:
                 tag_new(leaf.grad, tag)
         torch._C._push_on_torch_dispatch_stack(mode)
+
+
+HANDLERS: dict[Function, Handler] = {Tensor.backward: _backward}

@@ -5,6 +5,7 @@ If all the arguments of one of these functions are on one device, nothing inside
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -17,7 +18,7 @@ from devlint.live.frames import user_site
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import FIRM, Tag, common_tag
-from devlint.simulator.ops import kernels
+from devlint.simulator.ops import half_precision, kernels
 from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
 
 
@@ -41,7 +42,14 @@ def _item(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def cast(tensor: Tensor, dtype: torch.dtype) -> Any:
     """For autocast, which runs inside another call."""
     __tracebackhide__ = True
-    return _on_one_device(Tensor.to, (tensor, dtype), NO_KWARGS, _directly) if machines else tensor.to(dtype)
+    return _on_one_device(Tensor.to, (tensor, dtype), NO_KWARGS, _directly)
+
+
+def lowered_layer(layer: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The same, for a layer whose operands it has cast."""
+    __tracebackhide__ = True
+    whole = functools.partial(half_precision.run_whole, layer)
+    return _on_one_device(whole, args, kwargs, lambda *_: layer(*args, **kwargs))
 
 
 def _directly(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -51,7 +59,7 @@ def _directly(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _on_one_device(function: Function, args: Args, kwargs: Kwargs, otherwise: Handler = run) -> Any:
     __tracebackhide__ = True
     # Forward-mode AD makes tensors besides the result, and those need tags too.
-    is_simple = only_we_are_watching() and forward_ad._current_level < 0
+    is_simple = machines and only_we_are_watching() and forward_ad._current_level < 0
     with torch._C.DisableTorchFunction():
         lead = common_tag(args, kwargs) if is_simple else None
     if lead is None or lead.doubt:
@@ -87,7 +95,7 @@ def _loss(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 _LOSSES = "cross_entropy nll_loss mse_loss binary_cross_entropy_with_logits"
-_LAYERS = "linear conv1d conv2d conv3d"
+LAYERS = "linear conv1d conv2d conv3d"
 _ACTIVATIONS = "relu gelu silu"
 _OPTIMIZER_STEPS = "add_ mul_ div_ lerp_ addcmul_ addcdiv_ sqrt"
 
@@ -95,7 +103,7 @@ HANDLERS: dict[Function, Handler] = {
     Tensor.item: _item,
     torch.ops.profiler._record_function_enter_new: _without_tensors,
     torch.ops.profiler._record_function_exit._RecordFunction: _without_tensors,
-    **{getattr(functional, name): _layer for name in _LAYERS.split()},
+    **{getattr(functional, name): _layer for name in LAYERS.split()},
     **{getattr(functional, name): _on_one_device for name in _ACTIVATIONS.split()},
     **{getattr(functional, name): _loss for name in _LOSSES.split()},
     **{getattr(torch, f"_foreach_{name}"): _on_one_device for name in _OPTIMIZER_STEPS.split()},

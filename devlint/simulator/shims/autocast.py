@@ -16,7 +16,7 @@ from torch import Tensor
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread
-from devlint.simulator.core.tags import tag_of, tensors_in
+from devlint.simulator.core.tags import SEQUENCES, tag_of, tensors_in
 from devlint.simulator.ops import half_precision, shortcuts
 from devlint.simulator.ops.call import Args, Kwargs
 
@@ -24,8 +24,8 @@ _KEY = torch._C.DispatchKey.AutocastCUDA
 _KEYS = torch._C.DispatchKeySet(_KEY)
 
 LOWER_PRECISION = """
-    _convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input
-    conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm
+    _convolution _convolution.deprecated conv_tbc conv_transpose1d conv_transpose2d.input
+    conv_transpose3d.input convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot addbmm baddbmm
     bmm chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
 """
 # On CUDA these come down to a cuDNN kernel that is on the list above.
@@ -61,29 +61,30 @@ def _cast(args: Args, dtype: torch.dtype) -> Any:
     as_if_moved = bool(machines) and machines[-1].options.keep_going and any(tag_of(t).on_gpu for t in tensors_in(args))
 
     def cast(value: Any) -> Any:
-        if isinstance(value, list | tuple):
+        if isinstance(value, SEQUENCES):
             return [cast(item) for item in value]
-        is_due = isinstance(value, Tensor) and value.dtype is not dtype and _is_eligible(value, as_if_moved)
-        return shortcuts.cast(value, dtype) if is_due else value
+        if not isinstance(value, Tensor) or value.dtype is dtype or not _is_eligible(value, as_if_moved):
+            return value
+        return _cast_weight(value, dtype) if _is_weight(value) else shortcuts.cast(value, dtype)
 
-    return cast(args)
+    # C++ casts the last argument first, which decides where each lies in memory.
+    return cast(args[::-1])[::-1] if dtype in half_precision.HALVES else cast(args)
 
 
 def _lower_precision(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    dtype = torch.get_autocast_dtype("cuda")
-    # C++ casts the last argument first, which decides where each lies in memory.
-    backwards = tuple(_cast_weight(value, dtype) for value in reversed(args))
-    return operator(*reversed(_cast(backwards, dtype)), **kwargs)
+    return operator(*_cast(args, torch.get_autocast_dtype("cuda")), **kwargs)
 
 
-def _cast_weight(value: Any, dtype: torch.dtype) -> Any:
+def _is_weight(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and tensor.requires_grad and tensor.is_leaf and not tensor._is_view()
+
+
+def _cast_weight(weight: Tensor, dtype: torch.dtype) -> Any:
     """A weight is cast once, and the copy is kept until the outermost autocast block ends."""
-    is_weight = isinstance(value, Tensor) and value.requires_grad and value.is_leaf and not value._is_view()
-    if not (is_weight and value.dtype is torch.float32 and torch.is_autocast_cache_enabled() and tag_of(value).on_gpu):
-        return value
-    casts, key = thread.activity.weight_casts, (id(value), dtype, torch.is_grad_enabled())
+    casts = thread.activity.weight_casts if torch.is_autocast_cache_enabled() else {}
+    key = id(weight), dtype, torch.is_grad_enabled()
     if key not in casts:
-        casts[key] = value, _cast((value,), dtype)[0]
+        casts[key] = weight, shortcuts.cast(weight, dtype)
     return casts[key][1]
 
 
@@ -93,7 +94,11 @@ def _forget_casts(clear: Callable[[], None]) -> None:
 
 
 def _recurrent(operator: Any, args: Args, kwargs: Kwargs) -> Any:
-    return _lower_precision(functools.partial(half_precision.run_recurrent, operator), args, kwargs)
+    return _lower_precision(functools.partial(half_precision.run_whole, operator), args, kwargs)
+
+
+def _layer(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    return _lower_precision(functools.partial(shortcuts.lowered_layer, operator), args, kwargs)
 
 
 def _float32(operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -129,6 +134,7 @@ def _refused(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 POLICIES: list[tuple[str, Policy]] = [
     (LOWER_PRECISION, _lower_precision),
+    (shortcuts.LAYERS, _layer),
     (FLOAT32, _float32),
     (FLOAT32_UNLESS_TOLD, _float32_unless_told),
     (WIDEST, _widest),

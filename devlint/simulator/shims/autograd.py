@@ -15,7 +15,7 @@ from devlint.live.patching import Patches
 from devlint.simulator.core.machine import follow_every_backward, machines, thread
 from devlint.simulator.core.tags import Tag, tag_of
 from devlint.simulator.explain.failure import Failure, fail
-from devlint.simulator.ops import function_mode, half_precision, plain_backward
+from devlint.simulator.ops import function_mode
 from devlint.simulator.ops.gradients import settled
 
 _TAGS = "_devlint_tags"  # On a Function's context: the tags of its inputs and of its outputs.
@@ -23,7 +23,6 @@ _INVALID = "invalid gradient at index {} - expected device {} but got {}"
 
 
 def install(patches: Patches) -> None:
-    half_precision.install(patches)
     patches.wrap(torch.autograd, "_engine_run_backward", _run_engine)
     patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saved_tensor_hooks)
     patches.wrap(BackwardCFunction, "apply", _run_backward)
@@ -41,12 +40,10 @@ def install(patches: Patches) -> None:
 def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """backward() is a call like any other, so the function mode is off inside it. Hooks and Functions need it back."""
     __tracebackhide__ = True
+    if not torch._C._len_torch_dispatch_stack():  # A plain backward pass, or another thread's.
+        return run_engine(*args, **kwargs)
     _check_seeds(args[0], args[1] if len(args) > 1 else kwargs.get("grad_tensors", ()))
     activity = thread.activity
-    # As backward() passes them: outputs, seeds, retain_graph, create_graph, inputs.
-    only_fills_leaves = len(args) == 5 and not args[3] and not args[4] and kwargs.get("accumulate_grad")
-    if only_fills_leaves and not activity.in_backward and (plan := plain_backward.plan(args[0])):
-        return plain_backward.run(lambda: run_engine(*args, **kwargs), plan)
     was_in_backward, activity.in_backward = activity.in_backward, True
     try:
         with function_mode.resumed():

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of
+from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of, tensors_in
 from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import function_mode
+from devlint.simulator.ops.call import Function
 from devlint.simulator.ops.shortcuts import only_we_are_watching
 
 Lists = Sequence[Sequence[Tensor | None]]
@@ -30,10 +31,11 @@ def install(patches: Patches) -> None:
         module, function = importlib.import_module(f"torch.optim.{name}"), f"_multi_tensor_{name}"
         parameters = list(inspect.signature(getattr(module, function)).parameters) if hasattr(module, function) else []
         if "state_steps" in parameters:
-            patches.wrap(module, function, functools.partial(_update, parameters.index("state_steps")))
+            one_by_one = getattr(module, f"_single_tensor_{name}")
+            patches.wrap(module, function, functools.partial(_update, parameters.index("state_steps"), one_by_one))
 
 
-def _update(steps_at: int, update: Callable[..., None], *args: Any, **options: Any) -> None:
+def _update(steps_at: int, one_by_one: Function, update: Function, *args: Any, **options: Any) -> None:
     """Check the tensors once, rather than at each of the update's dozens of calls. If they agree, none can fail."""
     __tracebackhide__ = True
     is_plain = len(args) == steps_at + 1 and not options.get("capturable") and not options.get("differentiable")
@@ -42,8 +44,12 @@ def _update(steps_at: int, update: Callable[..., None], *args: Any, **options: A
         return update(*args, **options)
     with torch._C.DisableTorchFunction():
         shared, steps = common_tag(args[:steps_at], options), common_tag(args[steps_at:], {})
+        dtypes = {tensor.dtype for tensors in args[:steps_at] for tensor in tensors}
     if shared is None or steps is None or steps.device is not CPU:
         return update(*args, **options)
+    # The CPU's own default is faster. It would let through a mixture of dtypes, and a tensor for a number.
+    if shared.on_gpu and len(dtypes) == 1 and next(tensors_in([*options.values()]), None) is None:
+        update = one_by_one
     mode = torch._C._pop_torch_function_stack()
     try:
         with torch._C._DisableTorchDispatch():

@@ -139,8 +139,9 @@ def default(index: int | None) -> Stream:
 
 
 def current(index: int | None) -> Stream:
-    stream: Stream | None = thread.activity.streams.get(devices.checked_index(index))
-    return stream or default(index)
+    streams, index = thread.activity.streams, devices.checked_index(index)
+    stream: Stream = streams.get(index) or streams.setdefault(index, default(index))
+    return stream
 
 
 def make_current(stream: Stream) -> None:
