@@ -17,6 +17,8 @@ from devlint.report.errors import UsageError, explained, require_working_directo
 from devlint.reporting.policy import Policy
 from devlint.static.driver.inputs import refuse_to_overwrite
 
+_LAUNCHERS = {"torchrun": "torch.distributed.run", "accelerate": "accelerate.commands.accelerate_cli"}
+
 
 def _entries(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str]:
     entries = [entry.strip() for given in lists for entry in given.split(",") if entry.strip()]
@@ -44,9 +46,15 @@ def arguments_of(program: Sequence[str], is_module: bool) -> list[str]:
     require_working_directory()
     if not program:
         raise click.UsageError("name a script, or a module after -m")
+    if not is_module and not os.path.isfile(program[0]) and program[0] in _LAUNCHERS:
+        if program[0] == "accelerate" and list(program[1:2]) != ["launch"]:
+            raise click.UsageError("of Accelerate's commands, only `accelerate launch` starts a job")
+        module = _LAUNCHERS[program[0]]
+        if importlib.util.find_spec(package := module.partition(".")[0]) is None:
+            raise UsageError(f"{program[0]} needs {package}, which {sys.executable} lacks")
+        program, is_module = [module, *program[1:]], True
     if not is_module and not os.access(program[0], os.R_OK):
         hint = "; leave out `python`" if re.fullmatch(r"python[\d.]*", program[0]) else ""
-        hint = "; use `-m torch.distributed.run`" if program[0] == "torchrun" else hint
         cause = "permission denied" if os.path.exists(program[0]) else "no such file"
         raise click.UsageError(f"cannot open {program[0]!r}: {cause}{hint}")
     if importlib.util.find_spec("torch") is None:

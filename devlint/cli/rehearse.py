@@ -31,6 +31,7 @@ def _words(context: click.Context, parameter: click.Parameter, given: str | None
 @click.option(
     "--gpus", metavar="N", type=click.IntRange(0, 127), help="Simulated GPUs. Default: 1, or as many as the job names."
 )
+@click.option("--nodes", metavar="N", type=click.IntRange(1, 64), help="Machines to play, each with --gpus GPUs.")
 @gpu_options.gpu_memory
 @gpu_options.gpu_model
 @click.option("--values", is_flag=True, help="Compute large tensors' values, even with --gpu-memory or --gpu-model.")

@@ -20,6 +20,7 @@ class Options(NamedTuple):
     gpu_model: str | None = None
     counts_memory: bool = False  # Even with no limit.
     values: bool = False  # Compute them, even in a rehearsal with a memory limit.
+    nodes: int | None = None  # Of a rehearsal. None: as many as the job names.
     program: str = ""  # The script or folder whose settings apply.
     is_supervised: bool = False  # A parent gives the verdict.
     rehearsal: bool = False

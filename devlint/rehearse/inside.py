@@ -6,7 +6,7 @@ from typing import Any
 
 from devlint.launch import member
 from devlint.live.patching import Patches
-from devlint.rehearse import commands, shortening, trackers
+from devlint.rehearse import commands, launchers, shortening, trackers
 
 _patches = Patches()  # For the life of the process.
 
@@ -17,6 +17,7 @@ def at_start(payload: dict[str, Any]) -> None:
         trackers.install(_patches, this.ledger)
     if "commands" not in this.options.allow:
         commands.install(_patches, this.ledger)
+    launchers.at_start(_patches, this)
     if this.options.shortens:
         shortening.at_start(_patches, this.ledger, folder=this.options.ledger, resuming=this.options.resuming)
 
@@ -27,5 +28,6 @@ def with_torch(payload: dict[str, Any]) -> None:
     this = member.join(payload)
     observers.install(_patches, this.ledger, this.options)
     memory_notes.install(_patches, this)
+    launchers.with_torch(_patches, this)
     if this.options.shortens:
         shortening.with_torch(_patches)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from devlint.launch.ledger import JOURNAL, Ledger
@@ -13,14 +13,12 @@ from devlint.launch.options import Options
 from devlint.launch.supervisor import signals_to
 from devlint.live.writes import scratch
 from devlint.live.writes.journal import Journal
-from devlint.rehearse import trackers
+from devlint.rehearse import ranks, trackers
 from devlint.rehearse.console import Console
 from devlint.rehearse.job import Jobs
 from devlint.rehearse.runs import Request, Run, Runs, Saved
 from devlint.rehearse.saved import filled_in, saved_by
 from devlint.text import counted
-
-_MOST_GPUS_GUESSED = 8
 
 
 @contextlib.contextmanager
@@ -41,34 +39,31 @@ class _Rehearsal:
         self._say = jobs.console.say
 
     def play(self) -> Runs:
-        first = self._with_enough_gpus()
+        plan, first = ranks.first_run(self._request, self._try)
+        self._request = self._request._replace(arguments=plan.arguments)
         saved = saved_by(first)
         resumed = self._resumed(first, saved)
         saved_at = min(first.ledger.notes("saved at").values(), default=None)
         if saved_at and resumed and resumed.loaded and not (resumed.steps or resumed.failed or resumed.interrupted):
             # The job was complete, and a resumed one fails at its first step. So cut it off, as a cluster would.
             self._say(f"that checkpoint left nothing to do. Running the job as far as its save after step {saved_at}")
-            cut_short = self._fresh(first.options._replace(max_steps=saved_at))
+            cut_short = self._fresh(first.options._replace(max_steps=saved_at), plan.arguments)
             resumed = self._resumed(cut_short, saved_by(cut_short)) or resumed
         return Runs(self._request, first, saved, resumed)
 
-    def _with_enough_gpus(self) -> Run:
-        asked = self._request.options.gpus
-        gpus = 1 if asked is None else asked
-        while True:
-            self._say(f"rehearsing on {counted(gpus, 'simulated GPU')}. Nothing on disk is changed")
-            run = self._fresh(self._request.options._replace(gpus=gpus))
-            needed = _gpus_needed(run, gpus)
-            if asked is not None or run.interrupted or not gpus < needed <= _MOST_GPUS_GUESSED:
-                return run
-            gpus = needed
+    def _try(self, plan: ranks.Plan, give_up: Callable[[Ledger], bool]) -> Run:
+        launcher = ", under torchrun" * plan.added_torchrun
+        self._say(f"rehearsing on {counted(plan.gpus, 'simulated GPU')}{launcher}. Nothing on disk is changed")
+        return self._fresh(self._request.options._replace(gpus=plan.gpus), plan.arguments, give_up)
 
-    def _fresh(self, options: Options) -> Run:
+    def _fresh(
+        self, options: Options, arguments: Sequence[str], give_up: Callable[[Ledger], bool] = lambda _: False
+    ) -> Run:
         folder = scratch.temporary()
         Path(folder, JOURNAL).touch()
         if not self._request.keep_files:
             self._cleanup.callback(_remove, folder)
-        return self._jobs.run(options._replace(scratch=folder), self._request.arguments)
+        return self._jobs.run(options._replace(scratch=folder), arguments, give_up)
 
     def _resumed(self, earlier: Run, saved: Sequence[Saved]) -> Run | None:
         checkpoints = [each.path for each in saved if each.is_checkpoint]
@@ -87,14 +82,6 @@ class _Rehearsal:
 
 def _starts_afresh(ledger: Ledger) -> bool:
     return bool(ledger.notes("began")) and not ledger.notes("loaded")
-
-
-def _gpus_needed(run: Run, gpus: int) -> int:
-    """More than it had, if it named a GPU that was not there."""
-    lacked_one = any(finding.code == "DVL022" and not finding.offenders for finding in run.seen.findings)
-    masks = run.ledger.notes("visible")
-    indices = [int(index) for mask in masks for index in mask.split(",") if index.strip().isdecimal()]
-    return max(max(indices, default=0) + 1, min(2 * gpus, _MOST_GPUS_GUESSED) if lacked_one else 0)
 
 
 def _remove(folder: str) -> None:

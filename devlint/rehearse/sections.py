@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from devlint.rehearse import invented, lines, memory, phases
+from devlint.rehearse import invented, lines, memory, phases, ranks
 from devlint.rehearse.runs import Runs, Section
 
 SECTIONS: list[Callable[[Runs], Section]] = [
     invented.section,
+    ranks.section,
     phases.reached,
     phases.files,
     phases.changes,
