@@ -13,7 +13,9 @@ from devlint.text import counted
 TORCHRUN = ["-m", "torch.distributed.run"]
 _MOST_GPUS_GUESSED = 8
 _MOST_GPUS = 127
-_RANKS_OPTION = re.compile(r"(?:^| )--(?:nproc[-_]per[-_]node|num[-_]processes)[= ](\w+)")
+_RANKS_OPTION = re.compile(r" --(?:nproc[-_]per[-_]node|num[-_]processes)[= ](\w+)")
+
+_MACHINES_OPTION = re.compile(r" --num[-_]machines[= ]([1-9]\d*)")  # Accelerate counts the ranks of them all.
 
 
 class Plan(NamedTuple):
@@ -66,10 +68,10 @@ def _first_guess(request: Request) -> int:
     module = request.arguments[1] if request.arguments[0] == "-m" else ""
     if not module.startswith(("torch.distributed.", "accelerate.")):
         return 1
-    option = _RANKS_OPTION.search(" ".join(request.arguments))
-    if option and option[1].isdecimal() and not re.search(r"--num.machines", option.string):
-        return min(max(int(option[1]), 1), _MOST_GPUS)
-    return 2 if option or module.startswith("accelerate.") else 1  # One rank for each GPU.
+    ranks, machines = (option.search(" ".join(request.arguments)) for option in (_RANKS_OPTION, _MACHINES_OPTION))
+    if ranks and ranks[1].isdecimal():
+        return min(max(int(ranks[1]) // int(machines[1] if machines else 1), 1), _MOST_GPUS)
+    return 2 if ranks or module.startswith("accelerate.") else 1  # It starts a rank for each GPU.
 
 
 def _with_enough_gpus(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from devlint.live.frames import Place
 from devlint.live.writes import real
@@ -62,8 +62,8 @@ class Wait(NamedTuple):
 class Leave(NamedTuple):
     rank: int
     group: Group | None  # None: all of them.
-    words: str = ""
-    stack: tuple[Place, ...] = ()
+    how: Literal["left the group", "exited", "ended"] = "ended"
+    stack: tuple[Place, ...] = ()  # For a program that just ended, that of its last call.
 
 
 class Unordered(NamedTuple):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from devlint.live import frames
 from devlint.live.findings import Event, Finding
 from devlint.live.frames import Place
 from devlint.live.hangs.judge import Hang, Stuck
+from devlint.live.hangs.log import Leave
 
 CODE = "DVL039"
 _MOST_CALLERS = 2
@@ -24,11 +25,12 @@ class _Row(NamedTuple):
 
     doing: str
     stack: tuple[Place, ...]
+    is_past: bool = False
 
 
 def finding_for(hang: Hang) -> Finding:
     rows = [(each.call.rank, _Row(_doing(each, hang), (each.wait or each.call).stack)) for each in hang.stuck]
-    trail = _events([*rows, *((leave.rank, _Row(leave.words, leave.stack)) for leave in hang.gone)])
+    trail = _events([*rows, *((leave.rank, _leaving(leave)) for leave in hang.gone)])
     trail += _events((call.rank, _Row(f"earlier paired {call.terms.kind} here", call.stack)) for call in hang.drift)
     summary, advice = _summary(hang)
     root = repr((CODE, sorted({place for _, row in rows for place in row.stack[:1]})))
@@ -60,26 +62,33 @@ def _doing(stuck: Stuck, hang: Hang) -> str:
     return f"{{waits|wait}} for {_ranks(stuck.absent)} in {call.words}{group}"
 
 
+def _leaving(leave: Leave) -> _Row:
+    is_past = leave.how == "ended"
+    return _Row("ended, after a last call at" if is_past else leave.how, leave.stack, is_past)
+
+
 def _events(rows: Iterable[tuple[int, _Row]]) -> list[Event]:
     ranks_by_row: dict[_Row, list[int]] = {}
     for rank, row in rows:
         ranks_by_row.setdefault(row, []).append(rank)
-    blocks = {row: list(_blocks_around(row.stack)) for row in ranks_by_row}
+    blocks = {row: list(_blocks_around(row)) for row in ranks_by_row}
     events = []
     for row, ranks in ranks_by_row.items():
         doing = re.sub(r"\{(\w+)\|(\w+)\}", r"\1" if len(ranks) == 1 else r"\2", row.doing)
         events.append(Event(f"{_ranks(ranks)} {doing}", row.stack[0] if row.stack else Place("<unknown>", 0)))
         own = (block for block in blocks[row] if not all(block in others for others in blocks.values()))
-        events += [header for header, _ in own][:1]
+        events += [header for header, _ in own if not row.is_past and header.place not in row.stack][:1]
         events += [Event("  called from", place) for place in row.stack[1 : 1 + _MOST_CALLERS]]
     return events
 
 
-def _blocks_around(stack: Sequence[Place]) -> Iterator[tuple[Event, bool]]:
-    """Innermost first, each with whether the line is in its `else`."""
-    for place in stack:
+def _blocks_around(row: _Row) -> Iterator[tuple[Event, bool]]:
+    """Innermost first, each with whether the line is in its `else`. A rank that has ended has left its loops."""
+    for place in row.stack:
         for node in reversed(frames.statements_at(place)):
-            if isinstance(node, ast.If | ast.For | ast.While) and place.line >= node.body[0].lineno:
+            if not isinstance(node, ast.If | ast.For | ast.While) or place.line < node.body[0].lineno:
+                continue
+            if isinstance(node, ast.If) or not row.is_past:
                 label = "  in a branch of" if isinstance(node, ast.If) else "  in the loop"
                 yield Event(label, Place(place.filename, node.lineno)), place.line > (node.body[-1].end_lineno or 0)
 

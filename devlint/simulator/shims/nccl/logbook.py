@@ -171,7 +171,7 @@ def _end(ended_well: bool, lines: tuple[Place, ...]) -> None:
 
 
 def _ended(book: _Book) -> Leave:
-    return Leave(book.rank, None, "ended, having last met the others at", book.last_lines)
+    return Leave(book.rank, None, "ended", book.last_lines)
 
 
 def enter(group: Any, call: calls.Collective, *, is_nccl: bool, tag: int = 0) -> int | None:
@@ -179,7 +179,8 @@ def enter(group: Any, call: calls.Collective, *, is_nccl: bool, tag: int = 0) ->
     book = _open_book()
     if book is None or group not in book.groups or any(tensor.is_meta for tensor in call.outputs):
         return None
-    serial = book.call(terms.describe(call, book.groups[group], is_nccl, tag))
+    described = terms.describe(call, book.groups[group], is_nccl, tag)
+    serial = book.call(described._replace(words=f"DDP's {described.words}") if _thread.waits_at_once else described)
     _thread.serial = serial if _thread.in_method else None
     return serial
 
