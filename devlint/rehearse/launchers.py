@@ -43,10 +43,10 @@ def at_start(patches: Patches, this: Member) -> None:
 
 
 def with_torch(patches: Patches, this: Member) -> None:
-    import torch.distributed as dist
-    import torch.multiprocessing as mp
-
-    patches.wrap(sys.modules[mp.spawn.__module__], "start_processes", functools.partial(_spawn, this), also=mp)
+    dist, mp = sys.modules["torch.distributed"], sys.modules["torch.multiprocessing"]
+    patches.wrap(
+        sys.modules["torch.multiprocessing.spawn"], "start_processes", functools.partial(_spawn, this), also=mp
+    )
     if dist.is_available():
         rendezvous = sys.modules[_RENDEZVOUS]
         patches.set(rendezvous, "FileStore", functools.partial(_store, this))
@@ -83,7 +83,7 @@ def _refuse(what: str, advice: str) -> NoReturn:
 
 
 def _store(this: Member, address: object, size: int) -> Any:
-    from torch.distributed import FileStore
+    from torch._C._distributed_c10d import FileStore
 
     is_alone = os.getpid() == this.main_pid and len(writing.processes(below=True)) == 1
     started = 1 if is_alone else int(os.environ.get(_SPAWNED, size))
@@ -132,7 +132,7 @@ def _spawn(this: Member, start: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _torchrun(this: Member, launch: Function, config: Any, entrypoint: Any, args: list[Any], **more: Any) -> Any:
     """Accelerate and `torch.distributed.launch` come here too."""
     __tracebackhide__ = True
-    from torch.distributed import HashStore
+    from torch._C._distributed_c10d import HashStore
     from torch.distributed.elastic.agent.server import local_elastic_agent
     from torch.distributed.elastic.rendezvous import static_tcp_rendezvous
 
@@ -159,7 +159,7 @@ def _torchrun(this: Member, launch: Function, config: Any, entrypoint: Any, args
 
 
 def _on_nodes(nodes: int, each: int, words: list[Any], start: Function, /, **options: Any) -> Any:
-    from torch.distributed.elastic.utils import macros
+    from torch.distributed.elastic.utils.api import macros
 
     for rank, environment in options["envs"].items():
         node, local_rank = divmod(rank, each)
