@@ -30,6 +30,7 @@ from devlint.simulator.hollow.layer import Hollow
 from devlint.simulator.memory import hooks as memory_hooks
 from devlint.simulator.memory.layer import Memory
 from devlint.simulator.shims import (
+    attention,
     autocast,
     autograd,
     compilers,
@@ -58,6 +59,7 @@ _SHARED_SHIMS = (
     generators,
     legacy_types,
     subclasses,
+    attention,
     autograd,
     autocast,
     optimizers,

@@ -12,35 +12,43 @@ _HALVES = (torch.float16, torch.bfloat16)
 _FUSES_UNBATCHED = torch.__version__ >= "2.14"
 
 
+def fused_kernels(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, dtype: torch.dtype
+) -> list[SDPBackend]:
+    """Those that are enabled and take these operands in this dtype, the preferred one first."""
+    operands = (query, key, value)
+    is_dense = all(each.numel() and (each.stride()[-1:] == (1,) or each.shape[-1:] == (1,)) for each in operands)
+    has_batches = {each.dim() for each in operands} in ({3}, {4}) and len({each.shape[:-3] for each in operands}) == 1
+    if not (is_dense and has_batches):
+        return []
+    kernels = []
+    widths = {each.size(-1) for each in operands}
+    is_half = dtype in _HALVES
+    is_old = machines[-1].options.model.major < 8
+    fits_flash = is_half and not is_old and mask is None and len(widths) == 1 and max(widths) <= 256
+    if torch._C._get_flash_sdp_enabled() and fits_flash and (not is_causal or query.size(-2) == key.size(-2)):
+        kernels.append(SDPBackend.FLASH_ATTENTION)
+    is_aligned = all(width % (8 if is_half else 4) == 0 for width in widths)
+    fits_efficient = is_aligned and (is_half or dtype is torch.float32) and (mask is None or mask.stride()[-1:] == (1,))
+    # Some releases give grouped heads to the plain kernel, if it is enabled. So do GPUs before Ampere with these.
+    is_grouped = query.size(-3) != key.size(-3) and not _FUSES_UNBATCHED
+    leaves_it = (is_grouped or (is_old and dtype is torch.bfloat16)) and torch._C._get_math_sdp_enabled()
+    if torch._C._get_mem_efficient_sdp_enabled() and fits_efficient and not leaves_it:
+        kernels.append(SDPBackend.EFFICIENT_ATTENTION)
+    if torch._C._get_cudnn_sdp_enabled() and is_half and is_aligned and max(widths) <= 256:
+        kernels.append(SDPBackend.CUDNN_ATTENTION)
+    return kernels
+
+
 def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool) -> SDPBackend:
     """`ERROR` if none of those that are enabled takes these operands."""
-    operands = (query, key, value)
     dtype = query.dtype
     if torch.is_autocast_enabled("cuda") and dtype is not torch.float64:
         dtype = torch.get_autocast_dtype("cuda")
-    is_dense = all(each.numel() and (each.stride()[-1:] == (1,) or each.shape[-1:] == (1,)) for each in operands)
-    has_batches = {each.dim() for each in operands} in ({3}, {4}) and query.shape[:-3] == key.shape[:-3] == value.shape[
-        :-3
-    ]
-    if is_dense and has_batches:
-        widths = {each.size(-1) for each in operands}
-        is_half = dtype in _HALVES
-        is_old = machines[-1].options.model.major < 8
-        fits_flash = is_half and not is_old and mask is None and len(widths) == 1 and max(widths) <= 256
-        if torch._C._get_flash_sdp_enabled() and fits_flash and (not is_causal or query.size(-2) == key.size(-2)):
-            return SDPBackend.FLASH_ATTENTION
-        is_aligned = all(width % (8 if is_half else 4) == 0 for width in widths)
-        fits_efficient = (
-            is_aligned and (is_half or dtype is torch.float32) and (mask is None or mask.stride()[-1:] == (1,))
-        )
-        # Some releases give grouped heads to the plain kernel, if it is enabled. So do GPUs before Ampere with these.
-        is_grouped = query.size(-3) != key.size(-3) and not _FUSES_UNBATCHED
-        leaves_it = (is_grouped or (is_old and dtype is torch.bfloat16)) and torch._C._get_math_sdp_enabled()
-        if torch._C._get_mem_efficient_sdp_enabled() and fits_efficient and not leaves_it:
-            return SDPBackend.EFFICIENT_ATTENTION
-        if torch._C._get_cudnn_sdp_enabled() and not torch._C._get_math_sdp_enabled() and is_half and is_aligned:
-            return SDPBackend.CUDNN_ATTENTION
-    return SDPBackend.MATH if torch._C._get_math_sdp_enabled() else SDPBackend.ERROR
+    best = next(iter(fused_kernels(query, key, value, mask, is_causal, dtype)), SDPBackend.ERROR)
+    if best in (SDPBackend.CUDNN_ATTENTION, SDPBackend.ERROR) and torch._C._get_math_sdp_enabled():
+        return SDPBackend.MATH
+    return best
 
 
 def laid_out(result: Tensor, query: Tensor, chosen: SDPBackend) -> Tensor:

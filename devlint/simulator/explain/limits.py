@@ -14,7 +14,7 @@ from devlint.simulator.errors import CannotSimulate, cannot_simulate
 _NEEDS_REAL_CUDA = re.compile(
     r"Found no NVIDIA driver|CUDA driver version is insufficient|without ATen_cuda library"
     r"|not linked with support for cuda|Cannot access accelerator device|with arguments from the 'CUDA' backend"
-    r"|module 'torch\._C' has no attribute '_cud|Tried to instantiate dummy base class"
+    r"|module 'torch\._C' has no attribute '_(cud|nccl_)|Tried to instantiate dummy base class"
     r"|lib(cuda|cudart|c10_cuda|torch_cuda|nvidia-ml)\.so\S*:? cannot"
 )
 # An error from a worker arrives as another exception, which quotes its traceback.
