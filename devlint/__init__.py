@@ -28,8 +28,10 @@ _HOMES = {
     "audit": "devlint.runtime.audit",
     "cpu_state_dict": "devlint.runtime.snapshot",
     "guard": "devlint.runtime.guard",
+    "load_ipython_extension": "devlint.notebook.extension",
     "move_optimizer": "devlint.runtime.move",
     "simulate": "devlint.simulator",
+    "unload_ipython_extension": "devlint.notebook.extension",
 }
 
 if TYPE_CHECKING:

@@ -12,10 +12,13 @@ import click
 
 from devlint.cli.streams import write
 from devlint.knowledge import catalog
+from devlint.notebook import cells
 from devlint.report import FORMATS
 from devlint.report.errors import UsageError, explained, require_working_directory
 from devlint.reporting.policy import Policy
 from devlint.static.driver.inputs import refuse_to_overwrite
+from devlint.static.source.file import Unreadable
+from devlint.static.source.notebook import is_notebook
 
 _LAUNCHERS = {"torchrun": "torch.distributed.run", "accelerate": "accelerate.commands.accelerate_cli"}
 
@@ -38,7 +41,9 @@ ignore = click.option(
 output_format = click.option("--output-format", type=click.Choice(FORMATS), help="One of check's formats.")
 output_file = click.option("-o", "--output-file", metavar="FILE", help="Write the findings to this file.")
 is_module = click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
-program = click.argument("program", metavar="(SCRIPT | -m MODULE) [ARGS]...", nargs=-1, type=click.UNPROCESSED)
+program = click.argument(
+    "program", metavar="(SCRIPT | NOTEBOOK | -m MODULE) [ARGS]...", nargs=-1, type=click.UNPROCESSED
+)
 
 
 def arguments_of(program: Sequence[str], is_module: bool) -> list[str]:
@@ -60,12 +65,21 @@ def arguments_of(program: Sequence[str], is_module: bool) -> list[str]:
     if importlib.util.find_spec("torch") is None:
         name = click.get_current_context().info_name
         raise UsageError(f"devlint {name} needs PyTorch, which {sys.executable} lacks: run `pip install torch`")
+    if not is_module and is_notebook(program[0]):
+        _open_notebook(program[0])
     return ["-m", *program] if is_module else list(program)
+
+
+def _open_notebook(name: str) -> None:
+    if importlib.util.find_spec("IPython") is None:
+        raise UsageError("running a notebook needs IPython: run `pip install 'devlint[notebook]'`")
+    with explained(name), explained(name, Unreadable):
+        cells.read(os.path.abspath(name))
 
 
 def home_of(arguments: Sequence[str]) -> str:
     """The path whose settings apply: the script's, even behind a launcher, or else the working folder's."""
-    scripts = (word for word in arguments if word.endswith((".py", ".ipynb")) and os.path.isfile(word))
+    scripts = (word for word in arguments if word.lower().endswith((".py", ".ipynb")) and os.path.isfile(word))
     return os.path.abspath(next(scripts, os.curdir))
 
 

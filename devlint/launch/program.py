@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import atexit
 import builtins
 import contextlib
@@ -49,6 +50,11 @@ def run(arguments: Sequence[str]) -> None:
     exec(code, vars(main))
 
 
+def rewritten(tree: ast.Module, path: str) -> ast.Module | None:
+    """A notebook's cell as it is to run, or None for as it stands. A rehearsal puts its own function here."""
+    return None
+
+
 def _put_on_path(folder: str) -> None:
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
@@ -62,7 +68,7 @@ def show(error: BaseException) -> int:
         print(error.code, file=sys.stderr)
         return 1
     traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_globals.get("__package__") == __package__:
+    while traceback and traceback.tb_frame.f_globals.get("__package__") in (__package__, "devlint.notebook"):
         traceback = traceback.tb_next
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error.with_traceback(traceback), traceback
     try:

@@ -65,6 +65,9 @@ def judge(options: Options, ledger: Ledger, ending: Ending) -> tuple[int, str]:
     details = [f"devlint: the program caught this error{_at(each)}:\n{each.text}" for each in caught if each.text]
     details += [f"devlint: a worker raised {harmless(each.text)}{_at(each)}" for each in crashes if each.text]
 
+    if skipped := ledger.notes("skipped"):
+        details.append("\n  ".join(["devlint: these shell lines were skipped:", *map(harmless, skipped)]))
+
     is_failure = bool(errors or caught or crashes)
     if is_failure or (ending.status and not ledger.findings("limit")):
         status = ending.status or 1

@@ -12,7 +12,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from devlint.text import harmless
 
@@ -43,11 +43,19 @@ class Place(NamedTuple):
         lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
         return cls(code.co_filename, next(lines, code.co_firstlineno))
 
+    @property
+    def cell(self) -> int | None:
+        """In IPython, the number beside the cell. Its code has the name of a temporary file."""
+        numbers: dict[str, int] = getattr(getattr(ipython(), "compile", None), "_filename_map", {})
+        return numbers.get(self.filename)
+
     def source(self) -> str:
         text = linecache.getline(self.filename, self.line).strip().expandtabs(4)
         return text if len(text) <= _WIDEST_SOURCE else f"{text[: _WIDEST_SOURCE - 3]}..."
 
     def __str__(self) -> str:
+        if (number := self.cell) is not None:
+            return f"cell In[{number}]:{self.line}"
         try:
             folder = os.path.join(os.getcwd(), "")
         except OSError:  # The working directory was deleted.
@@ -80,6 +88,11 @@ def author(filename: str) -> Author:
     if not {"site-packages", "dist-packages"}.isdisjoint(filename.split(os.sep)):
         return "library"
     return "python" if os.path.normpath(filename).startswith(_PYTHON) else "user"
+
+
+def ipython() -> Any:
+    """The shell that runs this program, or None."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def stack() -> Iterator[Stop]:

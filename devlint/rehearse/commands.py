@@ -61,13 +61,20 @@ def _skips(ledger: Ledger, command: Any) -> bool:
     others = [words for words in calls if not only_reads(words)]
     if not others:
         return False
-    if len(calls) == 1 and others[0][0] == "mkdir" and not re.search(r"[$`{*]", "".join(others[0])):
-        for name in (word for word in others[0][1:] if not word.startswith("-")):
-            with contextlib.suppress(OSError):
-                os.makedirs(os.path.expanduser(name), exist_ok=True)
+    if make_folders(calls):
         return True
     # Not its arguments, which may hold secrets.
     ledger.note("skipped", f"`{os.path.basename(others[0][0])}` at {frames.user_place()}")
+    return True
+
+
+def make_folders(calls: list[list[str]]) -> bool:
+    """Do the work of a plain `mkdir`, which later lines count on. Says whether that is what this was."""
+    if len(calls) != 1 or calls[0][0] != "mkdir" or re.search(r"[$`{*]", "".join(calls[0])):
+        return False
+    for name in (word for word in calls[0][1:] if not word.startswith("-")):
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.expanduser(name), exist_ok=True)
     return True
 
 

@@ -9,7 +9,7 @@ from devlint.live import frames
 from devlint.live.frames import Place
 from devlint.rehearse.phases import listed
 from devlint.rehearse.runs import Runs, Section
-from devlint.reporting.placing import placing_lines
+from devlint.reporting.placing import placing_lines_by_file
 from devlint.text import counted
 
 
@@ -22,7 +22,7 @@ def never_ran(runs: Runs) -> Section:
     imported = {program, *ran, *(file for files in runs.notes("files").values() for file in files)}
     # The nearer a file is to what did run, the likelier its lines are to run in the real job.
     paths = sorted(imported, key=lambda path: (path != program, path not in ran, path))
-    lines = [(path, each) for path in paths if path.endswith(".py") for each in placing_lines(path)]
+    lines = [each for path in paths if path.lower().endswith((".py", ".ipynb")) for each in placing_lines_by_file(path)]
     missed = [Place(path, each.line) for path, each in lines if not each.ran(ran[path])]
     total = f"{counted(len(lines), 'line')} that make or move a tensor"
     if not missed:

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from devlint.knowledge.torch_api import operations
+from devlint.notebook import cells
 from devlint.reporting.sources import source_of
 
 _MOVES = frozenset(["to", "cuda", "cpu", "type_as"])
@@ -36,6 +37,16 @@ def placing_lines(path: str) -> list[Placing]:
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _places(node, imports))
     by_line = {call.func.end_lineno or call.lineno: call for call in calls}
     return [Placing(line, range(call.lineno, (call.end_lineno or line) + 1)) for line, call in sorted(by_line.items())]
+
+
+def placing_lines_by_file(path: str) -> Iterator[tuple[str, Placing]]:
+    """With the names and rows that running code has: in a notebook, those of its cell."""
+    if (source := source_of(path)) is None:
+        return
+    for line, rows in placing_lines(path):
+        if not any(line - 1 in part.rows for part in source.parts):
+            number, above = source.cell(source.row_starts[line - 1])
+            yield cells.filename_of(path, number), Placing(line - above, range(rows.start - above, rows.stop - above))
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from devlint.live import frames
+from devlint.notebook import cells
 from devlint.report.finding import Place
 from devlint.static.source.decode import read_source
 from devlint.static.source.file import Source, Unreadable
@@ -22,10 +23,11 @@ def source_of(path: str) -> Source | None:
 
 def line_of(at: frames.Place) -> Place:
     """The code on that line. A running program has no columns to give."""
-    path = os.path.abspath(at.filename)
-    source, row = source_of(path), at.line - 1
+    path, number = cells.path_and_number(os.path.abspath(at.filename))
+    source = source_of(path)
+    row = at.line - 1 + sum(cell.first_row for cell in (source.cells if source else ()) if cell.number == number)
     if source is None or not 0 <= row < len(source.written_lines):
-        return Place(path, 0, at.line, 1, at.line, 1)
+        return Place(path, number, at.line, 1, at.line, 1)
     start = source.row_starts[row]
     code = source.scan.code[start : source.row_starts[row + 1] - 1].rstrip()
     return source.place(start + len(code) - len(code.lstrip()), start + len(code))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from devlint.live.findings import Finding
+from devlint.notebook.table import as_html
 from devlint.runtime import hooks, objects, placement
 from devlint.runtime.census import live_optimizers
 from devlint.runtime.checks import ddp, state
@@ -22,6 +23,7 @@ from devlint.runtime.scope import Policy, Scope
 from devlint.runtime.session import Session
 from devlint.text import harmless, table
 
+_HEADER = ("object", "holds", "device", "tensors", "size")
 _NOT_JUDGED = (
     "not judged: {} has state apart from its parameters, which its step, a hook or a wrapper may fetch. "
     "If none does, call devlint.move_optimizer(opt)"
@@ -49,9 +51,13 @@ class Audit(list[Mismatch]):
         self._reports += notes
 
     def __repr__(self) -> str:
-        rows = [(row.owner, row.kind, str(row.device), str(row.tensors), _size(row.bytes)) for row in self.holdings]
-        lines = table([("object", "holds", "device", "tensors", "size"), *rows])
-        return "\n\n".join(["\n".join(lines), *self._reports])
+        return "\n\n".join(["\n".join(table([_HEADER, *self._rows()])), *self._reports])
+
+    def _repr_html_(self) -> str:
+        return as_html(_HEADER, self._rows(), self._reports)
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [(row.owner, row.kind, str(row.device), str(row.tensors), _size(row.bytes)) for row in self.holdings]
 
 
 def audit(

@@ -19,6 +19,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from devlint.live import raised
+from devlint.live.frames import ipython
 from devlint.live.patching import Patches
 from devlint.runtime import compiling, fetching
 from devlint.runtime.checks import files
@@ -123,7 +124,7 @@ class Hooks:
                 print(explained, file=sys.stderr)
 
         self.patches.wrap(sys, "excepthook", show)
-        if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
+        if (shell := ipython()) is not None:
             shell.events.register("post_run_cell", after_cell)
             self.patches.callback(lambda: shell.events.unregister("post_run_cell", after_cell))
 

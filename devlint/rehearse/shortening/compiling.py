@@ -12,7 +12,7 @@ from typing import Any
 from devlint.launch import program
 from devlint.live import frames
 from devlint.live.patching import Patches
-from devlint.rehearse.shortening.rewriting import compiled
+from devlint.rehearse.shortening.rewriting import compiled, rewritten
 
 
 def install(patches: Patches) -> None:
@@ -20,6 +20,7 @@ def install(patches: Patches) -> None:
     # These two compile a script themselves: the job's own, and the one that a spawned process imports again.
     patches.set(program, "compile", _compile)
     patches.set(runpy, "compile", _compile)
+    patches.set(program, "rewritten", rewritten)
     if "__file__" not in vars(sys.modules["__main__"]) and os.path.isfile(sys.argv[0]) and _is_own(sys.argv[0]):
         sys.addaudithook(_run_instead)
 

@@ -36,13 +36,17 @@ class _Due(NamedTuple):
 def compiled(source: bytes, path: str) -> CodeType | None:
     """None if the file is to be compiled as usual, which will also report its errors."""
     try:
-        tree = ast.parse(source, path)
-        if not _READ_AS_BYTECODE.isdisjoint(_imported(tree)):
-            return None
-        tree = ast.fix_missing_locations(_Rewriter(path, tree).visit(tree))
-        return compile(tree, path, "exec", dont_inherit=True)
+        tree = rewritten(ast.parse(source, path), path)
+        return tree and compile(tree, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):  # Python also limits how deeply blocks nest.
         return None
+
+
+def rewritten(tree: ast.Module, path: str) -> ast.Module | None:
+    if not _READ_AS_BYTECODE.isdisjoint(_imported(tree)):
+        return None
+    changed: ast.Module = _Rewriter(path, tree).visit(tree)
+    return ast.fix_missing_locations(changed)
 
 
 def _imported(tree: ast.Module) -> Iterator[str]:

@@ -36,12 +36,13 @@ class Disk:
     """`overlays` stand in for files: standard input, fixes not yet written, an earlier commit. None is for no file."""
 
     def __init__(self, overlays: Mapping[str, bytes | None] | None = None) -> None:
-        self.overlays = dict(overlays or {})
+        # Nothing here refers back to the object, so a server's many disks are freed without a full collection.
+        self.overlays = given = dict(overlays or {})
         present = {path for path, content in self.overlays.items() if content is not None}
         folders = folders_above(present)
-        self.is_file = functools.cache(lambda path: path in present if path in self.overlays else os.path.isfile(path))
+        self.is_file = functools.cache(lambda path: path in present if path in given else os.path.isfile(path))
         self.is_dir = functools.cache(lambda path: path in folders or os.path.isdir(path))
-        self.digest = functools.cache(self._digest)
+        self._digests: dict[str, str] = {}
 
     def read(self, path: str) -> bytes:
         """Raises Unreadable."""
@@ -82,11 +83,13 @@ class Disk:
         ]
         return all(list(map(probe, answers)) == list(answers.values()) for probe, answers in asked)
 
-    def _digest(self, path: str) -> str:
-        try:
-            return digest(self.read(path))
-        except Unreadable:
-            return NO_CONTENT
+    def digest(self, path: str) -> str:
+        if path not in self._digests:
+            try:
+                self._digests[path] = digest(self.read(path))
+            except Unreadable:
+                self._digests[path] = NO_CONTENT
+        return self._digests[path]
 
 
 def digest(data: bytes) -> str:

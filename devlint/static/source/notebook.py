@@ -24,14 +24,11 @@ def is_notebook(path: str) -> bool:
 def read(path: str, data: bytes) -> Source:
     """Raises Unreadable."""
     document = _load(data)
-    languages = filter(None, (_metadata(document, *keys) for keys in _LANGUAGE_KEYS))
-    language = next(languages, "python")
-    other_language = "" if re.search("python|pyspark", language.lower()) else language
     is_databricks = bool(_metadata(document, _DATABRICKS, "language"))
     joiner = Joiner()
     for number, text in _code_cells(document):
         lines = _SURROGATE.sub("\ufffd", with_plain_newlines(text)).split("\n")
-        joiner.add(number, lines, is_databricks, other_language)
+        joiner.add(number, lines, is_databricks, _other_language(document))
     return joiner.source(path)
 
 
@@ -54,6 +51,16 @@ def rewrite(data: bytes, change: Callable[[int, str], str]) -> bytes:
 
 def cell_texts(data: bytes) -> dict[int, str]:
     return dict(_code_cells(_load(data)))
+
+
+def other_language(data: bytes) -> str:
+    """The notebook's language, unless that is Python."""
+    return _other_language(_load(data))
+
+
+def _other_language(document: dict[str, Any]) -> str:
+    language = next(filter(None, (_metadata(document, *keys) for keys in _LANGUAGE_KEYS)), "python")
+    return "" if re.search("python|pyspark", language.lower()) else language
 
 
 def _load(data: bytes) -> dict[str, Any]:
