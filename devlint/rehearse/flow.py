@@ -12,7 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from devlint.live.frames import Place, tree_of
+from devlint.live.frames import Place, author, tree_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Name = tuple[ast.AST | None, str]  # With its function or module. An attribute of `self` has none.
@@ -47,6 +47,8 @@ def branches(stack: Sequence[Place], is_condition: bool) -> Iterator[Branch]:
     if not here:
         return
     origin, home = here[-1]
+    # A library's trainer keeps everything in `self`, where the value would seem to reach every line.
+    statements = [pair for pair in file.statements if pair[1] is home or author(place.filename) == "user"]
     held: set[_Name] = set()
 
     def carries(node: ast.AST, scope: ast.AST) -> bool:
@@ -55,7 +57,7 @@ def branches(stack: Sequence[Place], is_condition: bool) -> Iterator[Branch]:
     before = -1
     while len(held) > before:
         before = len(held)
-        for statement, scope in file.statements:
+        for statement, scope in statements:
             if statement is origin or any(carries(part, scope) for part in _own_parts(statement)):
                 held.update(_receivers(statement, scope, file, statement is origin))
                 for call in (node for part in _own_parts(statement) for node in ast.walk(part)):
@@ -63,7 +65,7 @@ def branches(stack: Sequence[Place], is_condition: bool) -> Iterator[Branch]:
                         name for value, name in _passed(call, file) if carries(value, scope) or _reads(value, place)
                     )
     is_returned = False
-    for statement, scope in file.statements:
+    for statement, scope in statements:
         for test in _tests(statement):
             if carries(test, scope) or (statement is origin and not is_condition and _reads(test, place)):
                 is_own = test is getattr(statement, "test", None)

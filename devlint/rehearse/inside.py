@@ -18,8 +18,16 @@ def at_start(payload: dict[str, Any]) -> None:
     if "commands" not in this.options.allow:
         commands.install(_patches, this.ledger)
     launchers.at_start(_patches, this)
+    if this.options.is_hollow:
+        _reserve_safetensors()
     if this.options.shortens:
         shortening.at_start(_patches, this.ledger, folder=this.options.ledger, resuming=this.options.resuming)
+
+
+def _reserve_safetensors() -> None:
+    """A job may import these names before torch. What is later put behind the same wrapper still gets its calls."""
+    _patches.on_import("safetensors", lambda it: _patches.wrap(it, "safe_open", lambda real, *a, **k: real(*a, **k)))
+    _patches.on_import("safetensors.torch", lambda it: None)  # If it imports torch, the simulator waits for its end.
 
 
 def with_torch(payload: dict[str, Any]) -> None:

@@ -42,7 +42,7 @@ def section(runs: Runs) -> Section:
     more = [f"  ... and {len(lines) - len(shown)} more (-v lists them)"] if len(shown) < len(lines) else []
     title = "Large tensors had no values. Invented ones decided these lines, which a real run may take otherwise"
     text = "\n".join(map(harmless, [title, *table(shown, "  "), *more]))
-    caveat = f"That rests on invented values at {counted(len({place for place, _ in lines}), 'line')}"
+    caveat = f"The verdict rests on invented values at {counted(len({at for at, _ in lines}), 'line')}"
     return Section(text, doubts, unsure=list(unsure), caveats=[f"{caveat} (--values computes them)"])
 
 
@@ -61,8 +61,7 @@ def _decided_at(finding: Finding, branches: list[flow.Branch], sizes: list[tuple
     """The line whose invented value may be all that brought this finding about."""
     if finding.code == _OUT_OF_MEMORY and sizes:
         return _own(sizes[0])
-    lines = [place for place in (*finding.stack, finding.failed_in) if place]
     for branch in branches:
-        if any(place.filename == branch.place.filename and place.line in branch.decides for place in lines):
+        if any(place.filename == branch.place.filename and place.line in branch.decides for place in finding.stack):
             return branch.place
     return None

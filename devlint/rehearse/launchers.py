@@ -26,6 +26,7 @@ from devlint.live.patching import Patches
 LOOPBACK = "127.0.0.1"
 VARIABLES = frozenset(["RANK", "LOCAL_RANK", "WORLD_SIZE"])
 _MOST_RANKS = 16  # Each is a process that holds torch. Beyond this, two nodes stand for all.
+_MOST_HOLLOW_RANKS = 4  # Without values, one process plays the first rank of a larger job.
 _SPAWNED = "DEVLINT_SPAWNED"  # How many ranks the parent started, where it is none itself.
 _RENDEZVOUS = "torch.distributed.rendezvous"
 
@@ -137,15 +138,16 @@ def _torchrun(this: Member, launch: Function, config: Any, entrypoint: Any, args
     from torch.distributed.elastic.rendezvous import static_tcp_rendezvous
 
     each, named = config.nproc_per_node, config.min_nodes
-    nodes = this.options.nodes or (named if named * each <= _MOST_RANKS else min(named, 2))
-    this.ledger.note("launcher", "torchrun", {"gpus": each, "nodes": nodes, "named": named})
+    is_alone = this.options.is_hollow and (this.options.nodes or named) * each > _MOST_HOLLOW_RANKS
+    nodes = this.options.nodes or (named if is_alone or named * each <= _MOST_RANKS else min(named, 2))
+    this.ledger.note("launcher", "torchrun", {"gpus": each, "nodes": nodes, "named": named, "is_alone": is_alone})
     with socket.create_server((LOOPBACK, 0)) as server:
         port = server.getsockname()[1]
     config = dataclasses.replace(
         config,
         min_nodes=1,
         max_nodes=1,
-        nproc_per_node=nodes * each,
+        nproc_per_node=1 if is_alone else nodes * each,
         rdzv_backend="static",
         rdzv_endpoint=f"{LOOPBACK}:{port}",
         rdzv_configs={"rank": 0},
@@ -161,10 +163,14 @@ def _torchrun(this: Member, launch: Function, config: Any, entrypoint: Any, args
 def _on_nodes(nodes: int, each: int, words: list[Any], start: Function, /, **options: Any) -> Any:
     from torch.distributed.elastic.utils.api import macros
 
+    from devlint.simulator.hollow.collectives import LONE_RANK
+
     for rank, environment in options["envs"].items():
         node, local_rank = divmod(rank, each)
         numbers = {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": each, "GROUP_RANK": node, "GROUP_WORLD_SIZE": nodes}
-        if nodes > 1:
+        if len(options["envs"]) < nodes * each:
+            numbers |= {LONE_RANK: 1, "WORLD_SIZE": nodes * each, "ROLE_WORLD_SIZE": nodes * each}
+        if nodes > 1 or LONE_RANK in numbers:
             environment.update({name: str(number) for name, number in numbers.items()})
         environment["TORCHELASTIC_USE_AGENT_STORE"] = "False"
         options["args"][rank] = tuple(macros.substitute(words, str(local_rank)))

@@ -130,6 +130,10 @@ def section(runs: Runs) -> Section:
     if _nodes(ledger) < asked:
         return Section(doubts=["--nodes had no effect, since the job's ranks are not started by torchrun"])
     torchrun = ledger.notes("launcher").get("torchrun")
+    if torchrun and torchrun.get("is_alone"):
+        size = torchrun["nodes"] * torchrun["gpus"]
+        text = f"One process played rank 0 of {size}, as if every rank sent what it did."
+        return Section(text, caveats=["No other rank ran, so a hang could not show: rehearse up to 4 ranks for that"])
     if not torchrun or max(torchrun["nodes"], torchrun["named"]) == 1:
         return Section()
     text = f"The ranks ran as {counted(torchrun['nodes'], 'node')} of {counted(torchrun['gpus'], 'rank')}"

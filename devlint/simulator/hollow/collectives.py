@@ -5,6 +5,7 @@ Ranks cannot see which of each other's tensors are hollow. So whether bytes move
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import os
@@ -34,6 +35,7 @@ def install(patches: Patches) -> None:
         importlib.import_module("torch.testing._internal.distributed.fake_pg")  # It registers the backend.
         patches.wrap(dist.distributed_c10d, "rendezvous", _meet_nobody)
         patches.wrap(dist.distributed_c10d, "_new_process_group_helper", _new_group)
+        patches.on_import("torch.distributed.checkpoint", functools.partial(_save_one_share, patches))
 
 
 def is_alone() -> bool:
@@ -53,6 +55,14 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if group in groups:
         groups[group] = (backend, store)
     return group, store
+
+
+def _save_one_share(patches: Patches, checkpoint: Any) -> None:
+    """A sharded checkpoint holds this rank's share alone, which is all that it reads back."""
+    patches.wrap(checkpoint.utils._DistWrapper, "__init__", lambda real, it, group, *_, **__: real(it, group, False, 0))
+    # It asks that the shares add up to whole tensors. So it is asked about no tensors.
+    nothing = checkpoint.Metadata({})
+    patches.wrap(checkpoint.default_planner, "_validate_global_plan", lambda real, *_: real([], nothing))
 
 
 def is_carried(kind: str, tensors: list[Tensor]) -> bool:

@@ -102,9 +102,10 @@ class _Call:
             return self._pretend(plan)
         try:
             return self._compute()
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError) as error:
             if not self.is_made_up:
                 raise
+            plans.release(error)
         return self._pretend(plan)  # The placeholders may be what the kernel refused. If not, this raises too.
 
     def _read(self) -> Any:
@@ -137,7 +138,8 @@ class _Call:
                 and not tensor._is_zerotensor()
             ):
                 tensor.nan_to_num_(1, 1, -math.inf)  # Equal placeholders have no variance to divide by.
-        values.mark([result, self.written])
+        lengths = self.operator.rule.host_results if self.operator.has_host_rule else ()  # Made of the host's own.
+        values.mark([each for place, each in enumerate(tensors_in(result)) if place not in lengths] + self.written)
         copies = plans.written_by(self.operator, step.args, step.kwargs)
         originals = {id(copy): tensor for copy, tensor in zip(copies, self.written, strict=True)}
         return tree_map_only(Tensor, lambda tensor: originals.get(id(tensor), tensor), result)
@@ -149,6 +151,8 @@ class _Call:
         dense = (tensor.nbytes for tensor in self.operands if plans.is_dense(tensor))
         if not self.has_hollow or sum(dense) <= _MOST_TO_COMPUTE:
             return self._compute()  # Any error is then in the kernel's own words.
+        if self.operator.name == "add_" and self.operands[1].is_sparse:  # The update of a sparse embedding.
+            return self.written[0]
         if failure.is_about_operands:
             raise RuntimeError(failure.complaint)
         raise cannot_simulate(f"{self.operator.overload.name()} on large tensors without values", _USE_VALUES)

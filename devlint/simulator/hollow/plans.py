@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,12 +15,15 @@ from devlint.simulator.core.layers import Step
 from devlint.simulator.core.tags import CPU, META, SEQUENCES, storage_of, tensors_in
 from devlint.simulator.errors import CannotSimulate
 from devlint.simulator.hollow import values
+from devlint.simulator.ops import sync_batch_norm
 from devlint.simulator.ops.operators import Operator
 
 Proceed = Callable[[Step], Any]
 
 _MOST_PLANS = 20_000
 _ABOUT_DTYPES = re.compile(r"type|not implemented for|bool|must be long|floating|integ|complex", re.IGNORECASE)
+# Kernels that programs do not call themselves, like those of other libraries, may crash on sizes that do not agree.
+_TRUSTS_SIZES = re.compile(r"^_(?!foreach|index_put)|backward|mkldnn")
 _LACKS_META_KERNEL = re.compile(r"meta|fake|get_ctx|data-(in)?dependent", re.IGNORECASE)
 
 
@@ -95,6 +99,7 @@ def _run_on_meta(operator: Operator, step: Step, on_gpu: bool) -> Plan | NoPlan:
     try:
         result = _META_KERNELS.get(operator.name, operator.overload)(*args, **kwargs)
     except Exception as error:
+        release(error)
         words = str(error)
         is_limit = isinstance(error, NotImplementedError) or _LACKS_META_KERNEL.search(words.partition("\n")[0])
         return NoPlan(words, not is_limit and not _ABOUT_DTYPES.search(words))  # check_dtypes() judges those.
@@ -120,7 +125,10 @@ def _grouped_product(left: Tensor, right: Tensor, *args: Any, **kwargs: Any) -> 
     return product.to(left.dtype)
 
 
-_META_KERNELS: dict[str, Callable[..., Any]] = {"_grouped_mm": _grouped_product}
+_META_KERNELS: dict[str, Callable[..., Any]] = {
+    "_grouped_mm": _grouped_product,
+    **{name: kernel for name, kernel in vars(sync_batch_norm).items() if name.startswith("batch_norm_")},
+}
 
 
 def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any], most: int = 1) -> Step:
@@ -142,8 +150,8 @@ def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any], 
 def check_dtypes(operator: Operator, step: Step, operands: list[Tensor], proceed: Proceed) -> None:
     """Meta kernels take dtypes that real ones refuse, so the real one is asked, once for each combination."""
     __tracebackhide__ = True
-    # Backward kernels, and other libraries', trust their operands' sizes.
-    if operator.namespace != "aten" or "backward" in operator.name or not operands or not all(map(is_dense, operands)):
+    is_safe = operator.namespace == "aten" and not _TRUSTS_SIZES.search(operator.name)
+    if not (is_safe and operands and all(map(is_dense, operands))):
         return
     others = (each if isinstance(each, torch.dtype) else type(each) for each in (*step.args, *step.kwargs.values()))
     key = id(operator), step.tag and step.tag.on_gpu, *others, *((each.dtype, not each.dim()) for each in operands)
@@ -151,14 +159,21 @@ def check_dtypes(operator: Operator, step: Step, operands: list[Tensor], proceed
         return
     for most in (1, 3):  # Some kernels first insist on a dimension of 2 or 3 coordinates.
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 proceed(in_miniature(operator, step, lambda tensor: 0, most))
             break
         except Exception as error:
             if not isinstance(error, CannotSimulate) and _ABOUT_DTYPES.search(str(error).partition("\n")[0]):
                 raise
+            release(error)
     if all(tensor.numel() for tensor in operands):  # A kernel may check nothing for an empty one.
         _good_dtypes.add(key)
+
+
+def release(error: BaseException) -> None:
+    """A handled error can be in a cycle with its frames, which would keep the program's tensors on their GPU."""
+    error.__traceback__ = None
 
 
 def check_indices(operator: Operator, args: Any) -> None:

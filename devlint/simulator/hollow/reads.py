@@ -44,11 +44,12 @@ def note(use: Use) -> None:
         return
     stops = (stop for stop in frames.stack() if stop.author != "python")
     innermost = next(stops, None)
-    if innermost is None:
+    module = innermost.frame.f_globals.get("__name__") if innermost else None
+    # SyncBatchNorm selects the ranks whose batch is not empty, which is all of them.
+    if innermost is None or module == "torch.nn.modules._functions":
         return
     # torch's Python code reads a number only to decide something, or to hand over what other ranks sent.
     if use == "number" and innermost.author == "torch":
-        module = innermost.frame.f_globals.get("__name__", "")
         use = use if module in ("torch._tensor", "torch.distributed.distributed_c10d") else "truth"
     visible = (stop.site for stop in itertools.chain([innermost], stops) if stop.author in frames.VISIBLE)
     sites = tuple(itertools.islice(visible, _CALLERS_KEPT))
