@@ -10,8 +10,7 @@ import contextlib
 import inspect
 import os
 import sys
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -22,6 +21,7 @@ from devlint.gpu_inputs import gpus, lending
 from devlint.gpu_inputs.judging import Judge
 from devlint.gpu_inputs.lending import Loan
 from devlint.gpu_inputs.reach import FEEDERS, is_a
+from devlint.gpu_inputs.repeats import Repeats
 from devlint.gpu_inputs.territory import Side, Territory
 from devlint.live import frames
 from devlint.live.findings import Finding
@@ -33,7 +33,6 @@ from devlint.simulator.core.tags import TAG, storage_of
 from devlint.simulator.explain import failure
 from devlint.simulator.ops import function_mode, queries
 
-_REPEATS = 4  # Of one call from one line of a test. After these, only the 8th, the 16th and so on get GPU inputs.
 _MOST_DECORATORS = 8
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Python and torch call these by themselves, often on objects that are half built.
@@ -58,7 +57,7 @@ class Crossings:
         self._undo = Patches()
         self._loan: Loan | None = None
         self._built: nn.Module | None = None
-        self._repeats: Counter[Hashable] = Counter()
+        self._repeats = Repeats()
         self._may_lend = self._is_on = False
         placements.watch(patches, self.lines.add, when=lambda: self._has_gpu_inputs)
         if hasattr(os, "register_at_fork"):
@@ -73,7 +72,6 @@ class Crossings:
         """Without loans, only imports and modules' constructors are followed, for the lines that make their tensors."""
         previous, self._may_lend, self._is_on = sys.getprofile(), may_lend, True
         self._decorators = list(_codes_of(test))
-        self._repeats.clear()
         sys.setprofile(self._hook())
         try:
             yield
@@ -125,25 +123,19 @@ class Crossings:
                     self._loan.lend([], [result], (frame.f_code, frame.f_lasti))
 
     def _begin(self, frame: FrameType) -> None:
-        name = frame.f_code.co_name
+        code, name = frame.f_code, frame.f_code.co_name
         if name in _PLUMBING or machines or _is_tracing() or _is_feeder(frame):
             return
-        first = next(iter(_arguments(frame)), None)
+        first, *_ = arguments = _arguments(frame)
         builds = is_a(first, nn.Module) and (name == "__init__" or "_modules" not in vars(first))
         if name == "<module>" or (builds and not self._may_lend):
             gpus.note_origins(self._undo)
-        elif self._may_lend and (builds or self._is_due(frame, first)):
+        # A generator's variables may name the GPU from an earlier turn.
+        elif self._may_lend and (self._repeats.is_due(code, arguments) or builds or code.co_flags & _RESUMABLE):
             self.called.add(self._territory.package_of(frame.f_globals.get("__name__")) or "")
             self._built, self._loan = first if builds else None, Loan(self._territory)
             self._simulate(self._loan)
             self._lend(frame, self._loan)
-
-    def _is_due(self, frame: FrameType, first: object) -> bool:
-        if frame.f_code.co_flags & _RESUMABLE:  # Its variables may name the GPU from an earlier turn.
-            return True
-        key = frame.f_code, _test_site(frame), type(first)
-        count = self._repeats[key] = self._repeats[key] + 1
-        return count <= _REPEATS or count.bit_count() == 1
 
     def _simulate(self, loan: Loan) -> None:
         def record(original: Callable[..., Any], what: Any, stack: Any, passed_over: bool = False) -> Any:
@@ -159,7 +151,19 @@ class Crossings:
                     loan.lend_tensor(args[0], _test_site(self._crossed[0]))
             return queries.HANDLERS[function](function, args, kwargs)
 
+        def unhooked(mode: object, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            hook = sys.getprofile()
+            sys.setprofile(None)  # Under the hook, the simulator's own calls would take three times as long.
+            try:
+                self._repeats.charge()
+                return handle(mode, *args, **kwargs)
+            finally:
+                sys.setprofile(hook)
+
         gpus.simulate(self._undo)
+        handle: Any = function_mode.FunctionMode.__torch_function__
+        self._undo.set(function_mode.FunctionMode, "__torch_function__", unhooked)
         self._undo.wrap(failure, "record", record)
         self._undo.set_item(function_mode.HANDLERS, queries.getter("device"), device)
         self.simulated += 1

@@ -124,11 +124,12 @@ class Loan:
         """A tag is hidden once the simulation stops, but an attribute that says `cuda:1` is not."""
         for storage, tag in self._borrowed:
             tag_storage(storage, tag)
-        for item in reach([result], self._roots):
+        roots, self._roots, self._borrowed = self._roots, [], []  # A cycle may keep the loan for long.
+        for item in reach([result], roots):
             if item.holder is None or is_a(item.value, Tensor):
                 continue
             if type(item.value) is torch.device and item.value.type == "cuda" and item.value.index in (None, 0, 1):
-                _replace(item, CPU if self.has_tensors or self.has_device or item.value != GPU else item.value)
+                _replace(item, CPU)
             elif type(item.value) is str and item.value == str(GPU) and (self.has_tensors or self.has_device):
                 _replace(item, "cpu")
             elif gpu_for(item.key, item.value) and (module := _module_of(item)) is not None:
