@@ -70,7 +70,8 @@ class Operator:
                 return None
             if self.has_kernel("CompositeImplicitAutogradNestedTensor"):
                 return "CompositeImplicitAutogradNestedTensor"
-        return "CompositeImplicitAutograd"
+        # memory/fused.py puts CUDA's choice of kernels there, where inference mode would pass it by.
+        return "AutogradCPU" if self.has_kernel("AutogradCPU") else "CompositeImplicitAutograd"
 
     def arguments(self, args: Args, kwargs: Kwargs) -> list[Argument]:
         found = []
