@@ -1,6 +1,7 @@
 """Large tensors without values: what they cost, what they still refuse, and what becomes of them on disk."""
 
 import copy
+import gc
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
@@ -262,6 +263,7 @@ def test_one_process_plays_a_rank(size, monkeypatch):
     monkeypatch.setattr(reads, "listeners", [(seen := []).append])
 
     def kept_after_training(wrap):
+        gc.collect()
         before = torch.cuda.memory_allocated()
         model = wrap(nn.Sequential(nn.Linear(1 << 15, 1 << 15), nn.Linear(1 << 15, 1 << 15)).cuda())
         optimizer = torch.optim.Adam(model.parameters())
