@@ -20,6 +20,18 @@ Role = Literal[
     "cuBLAS workspace",
     "other tensors",
 ]
+_FEWER_WEIGHTS = "shard the model with FSDP, use a 16-bit dtype, or train fewer weights, as LoRA does"
+REMEDIES: dict[Role, str] = {
+    "weights": "use a 16-bit dtype or quantised weights, or split the model over several GPUs",
+    "gradients": _FEWER_WEIGHTS,
+    "optimizer state": _FEWER_WEIGHTS,
+    "optimizer's temporaries": "give the optimizer fused=True or foreach=False, which update without a full copy",
+    "activations": "use a smaller batch and accumulate gradients, checkpoint activations, or use autocast. "
+    "Evaluate under torch.no_grad()",
+    "loaded checkpoints": 'load it with map_location="cpu", so that the GPU gets no second copy',
+    "cuBLAS workspace": "cuBLAS takes this much from any GPU: simulate a larger one",
+    "other tensors": "keep data on the CPU, and move one batch at a time",
+}
 _BAR = 20
 _MOST_LINES = 5
 _LEAST_SHOWN = 0.01  # Of the whole.
@@ -70,6 +82,12 @@ def by_role(shares: Iterable[Share]) -> Counter[Role]:
     for share in shares:
         sizes[share.role] += share.size
     return sizes
+
+
+def remedy(shares: Iterable[Share]) -> str:
+    """For the role that holds most."""
+    sizes = by_role(shares)
+    return REMEDIES[max(sizes, key=sizes.__getitem__, default="other tensors")]
 
 
 def chart(shares: Sequence[Share]) -> list[tuple[str, str, str]]:

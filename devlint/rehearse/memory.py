@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from devlint.knowledge import gpus
 from devlint.knowledge.gpus import size_text
@@ -16,10 +16,11 @@ from devlint.text import counted, harmless, table
 
 Verdict = Literal["fits", "too close to tell", "does not fit"]
 
-_ERROR = 0.02  # Of the count itself, where it has been measured.
+_ERROR = 0.02  # Allowed for the count itself.
 _NCCL_BUFFERS = gpus.GIB  # An allowance: their size depends on the machine's links.
 _LONGEST_JOB = 1_000_000  # In steps. Slower growth is told, but is no finding.
 _MUCH_MORE = 1.1
+_NO_LIMIT = Section("For a verdict, give --gpu-memory or --gpu-model.")
 
 
 class Process(NamedTuple):
@@ -30,6 +31,7 @@ class Process(NamedTuple):
     ended: float
     uses_nccl: bool
     uncounted: list[str]
+    node: str = ""
 
 
 class Load(NamedTuple):
@@ -55,54 +57,50 @@ class Load(NamedTuple):
 
     def verdict(self, total: int) -> Verdict:
         least, most = self.bounds(total)
-        is_full = not all(each.usage.has_recovered for each in self.processes)
-        if least > total or (is_full and _ran_out(self.run)):
+        is_full = not self.main.has_recovered
+        if least > total or (is_full and (self.run.failed or _never_stepped(self.run))):
             return "does not fit"
         return "too close to tell" if is_full or most > total else "fits"
+
+    def filled_at(self, total: int, growth: Growth) -> int:
+        return self.main.steps + max(total - self.bounds(total)[0], 0) // growth.per_step + 1
 
 
 def will_it_fit(runs: Runs) -> Section:
     options = runs.request.options
-    model = gpus.choose(options.gpu_model, options.gpu_memory)
-    total = model.total_memory
+    total = gpus.choose(options.gpu_model, options.gpu_memory).total_memory
     loads = [load for run in runs.all for load in _loads(run)]
     if not loads:
         return Section()
-    order = ["fits", "too close to tell", "does not fit"]
-    worst = max(loads, key=lambda load: (order.index(load.verdict(total)), load.bounds(total)[1]))
-    lines = ["Peak GPU memory", *table(map(_row, loads), "  ")]
-    lines += [f"What holds it on {_name(worst)}", *table(usage.chart(worst.main.shares), "  ")]
-    lines += table(
-        [(label, str(place), place.source()) for label, place in usage.largest(worst.main.shares) if place], "  "
-    )
-    findings, doubts = list(_kept_checkpoints(loads)), []
+    worst = max(loads, key=lambda load: (get_args(Verdict).index(load.verdict(total)), load.bounds(total)[1]))
+    holders = [(label, str(place), place.source()) for label, place in usage.largest(worst.main.shares) if place]
+    lines = ["Peak GPU memory", *table(map(_row, loads), "  "), f"What holds it on {_name(worst)}"]
+    lines += [*table(usage.chart(worst.main.shares), "  "), *table(holders, "  ")]
     growths = {growth.kept_at or growth.made_at: (growth, load) for load in loads for growth in load.main.growths}
-    for growth, load in growths.values():
-        room = max(total - load.bounds(total)[0], 0)
-        filled_at = load.main.steps + room // growth.per_step + 1
-        words = (
-            f"grows by {size_text(growth.per_step)} with every step, and would fill {size_text(total)} at about step"
-        )
-        if growth.kept_at and not growth.may_end and filled_at <= _LONGEST_JOB:
-            findings.append(_growing(growth, f"{words} {filled_at:,}"))
-        else:
-            what = f"`{growth.name}` ({growth.kept_at})" if growth.kept_at else f"What {growth.made_at} makes"
-            lines.append(harmless(f"{what} {words} {filled_at:,}{' unless it is emptied first' * growth.may_end}."))
-    if options.limits_memory:
-        verdict = worst.verdict(total)
-        lines.append(f"Verdict: {verdict}. {_reason(worst, total)}")
-        if verdict == "too close to tell":
-            doubts.append(f"it is too close to tell whether the job fits in {size_text(total)}")
-        elif verdict == "does not fit" and not _ran_out(worst.run):
-            findings.append(_crowded(worst, total))
-    else:
-        lines.append("For a verdict, give --gpu-memory or --gpu-model.")
+    parts = [_growing(growth, load.filled_at(total, growth), total) for growth, load in growths.values()]
+    parts.append(_judged(worst, runs, total) if options.limits_memory else _NO_LIMIT)
+    lines += [harmless(part.text) for part in parts if part.text]
     if uncounted := list(dict.fromkeys(what for load in loads for what in _uncounted(load))):
         lines.append(harmless(f"Not counted: {'; '.join(uncounted)}."))
-    return Section("\n".join(lines), doubts, findings)
+    findings = [*_kept_checkpoints(loads), *(finding for part in parts for finding in part.findings)]
+    return Section("\n".join(lines), parts[-1].doubts, findings)
+
+
+def _judged(load: Load, runs: Runs, total: int) -> Section:
+    verdict = load.verdict(total)
+    text = f"Verdict: {verdict}. {_reason(load, total)}"
+    if verdict == "does not fit":
+        return Section(text, findings=[] if _is_reported(load.run) else [_overfull(load, total)])
+    if any(run.failed or run.interrupted or run.ledger.findings("limit met") for run in runs.all):
+        return Section("No verdict on memory, since part of the job did not run.")
+    if verdict == "too close to tell":
+        return Section(text, [f"it is too close to tell whether the job fits in {size_text(total)}"])
+    filled_at = min((load.filled_at(total, growth) for growth in load.main.growths), default=_LONGEST_JOB)
+    return Section(text + f" If it goes on growing, that holds until step {filled_at:,}." * (filled_at < _LONGEST_JOB))
 
 
 def _loads(run: Run) -> list[Load]:
+    """Where there are several nodes, the one that needs most of a GPU stands for all."""
     by_gpu = defaultdict(list)
     for usages, *rest in run.ledger.notes("memory").values():
         for each in map(Usage.from_json, usages):
@@ -110,16 +108,20 @@ def _loads(run: Run) -> list[Load]:
     loads = []
     for _, processes in sorted(by_gpu.items()):
         main, *others = sorted(processes, key=lambda each: (each.usage.has_recovered, -each.usage.needed))
-        loads.append(
-            Load(run, [main, *(each for each in others if each.began < main.ended and main.began < each.ended)])
-        )
+        beside = [it for it in others if it.node == main.node and it.began < main.ended and main.began < it.ended]
+        loads.append(Load(run, [main, *beside]))
     return loads
 
 
-def _ran_out(run: Run) -> bool:
-    """Whether the error ended it, even if its finding has been suppressed."""
+def _is_reported(run: Run) -> bool:
+    """Whether the error got out of the job. Its finding may have been suppressed."""
     entries = [*run.seen.errors, *run.seen.waived]
     return any(isinstance(entry.about, Finding) and entry.about.code == "DVL040" for entry in entries)
+
+
+def _never_stepped(run: Run) -> bool:
+    """As when a loop skips each batch that runs out."""
+    return not run.steps and bool(run.ledger.notes("optimizer"))
 
 
 def _name(load: Load) -> str:
@@ -137,8 +139,8 @@ def _row(load: Load) -> tuple[str, ...]:
 
 def _reason(load: Load, total: int) -> str:
     if not load.main.has_recovered:
-        sequel = "" if _ran_out(load.run) else " The job caught the error, and took no step afterwards."
-        return f"{_name(load)} ran out of its {size_text(total)}.{sequel}"
+        sequel = "" if _is_reported(load.run) else " The job caught the error, and took no step afterwards."
+        return f"{'On resuming, ' * load.run.options.resuming}cuda:{load.main.gpu} ran out of memory.{sequel}"
     least, most = load.bounds(total)
     context = gpus.context(total)
     allowed = [f"{size_text(context.least)} to {size_text(context.most)} for the CUDA context"] if context.most else []
@@ -156,15 +158,25 @@ def _uncounted(load: Load) -> Iterator[str]:
     for process in load.processes:
         yield from ["cuDNN's workspace"] * bool(process.usage.margin) + ["NCCL's buffers"] * process.uses_nccl
         yield from process.uncounted
+    if load.run.ending.stopped_by:
+        yield "what would have followed the stop"
     if load.run.ledger.notes("shortened"):
         yield "larger batches in the part that was skipped"
 
 
-def _growing(growth: Growth, words: str) -> Finding:
+def _growing(growth: Growth, filled_at: int, total: int) -> Section:
+    words = (
+        f"grows by {size_text(growth.per_step)} a step, and would fill {size_text(total)} at about step {filled_at:,}"
+    )
+    # A kept loss may be small, but its graph fills the host's memory too.
+    if growth.may_end or not growth.kept_at or (filled_at > _LONGEST_JOB and not growth.has_graph):
+        what = (
+            f"`{growth.name}` ({growth.kept_at})" if growth.kept_at else f"What {growth.made_at or 'a library'} makes"
+        )
+        return Section(f"{what} {words}{', unless it is emptied first' * growth.may_end}.")
     remedy = "keep .item() or .detach().cpu() instead" + ": a tensor keeps its whole graph too" * growth.has_graph
     trail = [Event("kept", growth.kept_at)] + [Event("made", growth.made_at)] * (growth.made_at != growth.kept_at)
-    summary = f"GPU memory that `{growth.name}` keeps {words}"
-    return _finding("DVL041", summary, remedy, trail)
+    return Section(findings=[_finding("DVL041", f"GPU memory that `{growth.name}` keeps {words}", remedy, trail)])
 
 
 def _kept_checkpoints(loads: list[Load]) -> Iterator[Finding]:
@@ -183,12 +195,17 @@ def _kept_checkpoints(loads: list[Load]) -> Iterator[Finding]:
             yield _finding("DVL042", summary, remedy, [Event("loaded", kept[0].place)])
 
 
-def _crowded(load: Load, total: int) -> Finding:
+def _overfull(load: Load, total: int) -> Finding:
+    """For when no error got out of the job."""
+    if not load.main.has_recovered:
+        summary = (
+            f"cuda:{load.main.gpu} runs out of its {size_text(total)}. The job catches the error, and cannot go on"
+        )
+        return _finding("DVL040", summary, usage.remedy(load.main.shares), usage.largest(load.main.shares))
     least = size_text(load.bounds(total)[0])
     summary = f"{len(load.processes)} processes share cuda:{load.main.gpu}, and need {least} of its {size_text(total)}"
-    trail = [event for each in load.processes[1:2] for event in usage.largest(each.usage.shares)]
     remedy = 'give each process a GPU of its own with torch.cuda.set_device(), and load with map_location="cpu"'
-    return _finding("DVL040", summary, remedy, trail)
+    return _finding("DVL040", summary, remedy, usage.largest(load.processes[-1].usage.shares))
 
 
 def _finding(code: str, summary: str, remedy: str, trail: list[Event]) -> Finding:

@@ -28,7 +28,9 @@ def install(patches: Patches, member: Member) -> None:
             others = re.sub(r"expandable_segments:\s*\w+", "", allocator_settings()).strip(" ,")
             uncounted = [f"the effect of the allocator's setting {others}"] if others else []
             uncounted += ["what torch.compile would change, since it ran eagerly"] if "compile" in seen else []
-            member.ledger.note("memory", str(os.getpid()), [usages, began, time.time(), "nccl" in seen, uncounted])
+            node = os.environ.get("GROUP_RANK") or os.environ.get("NODE_RANK") or "0"
+            fields = [usages, began, time.time(), "nccl" in seen, uncounted, node]  # As in a memory.Process.
+            member.ledger.note("memory", str(os.getpid()), fields)
 
     def on_change() -> None:
         # The process may be killed. A note takes time, so they come less and less often.

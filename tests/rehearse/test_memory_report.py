@@ -40,6 +40,33 @@ def test_the_right_example_fits(rehearse, code):
     assert result.returncode == 0 and "Verdict: fits" in result.stdout, result.stdout
 
 
+@pytest.mark.preloaded
+@pytest.mark.parametrize(
+    ("batch", "ending", "status", "words"),
+    [
+        ("2**20", "", 1, r"(?s)DVL040.*catches the error.*Verdict: does not fit"),
+        ("2**20 >> 4 * step", "", 0, r"(?s)after running out 1 time.*Verdict: fits"),
+        ("2", "1 / 0", 3, "No verdict on memory"),
+    ],
+)
+def test_the_verdict_follows_what_became_of_the_job(rehearse, batch, ending, status, words):
+    pytest.importorskip("torch")
+    source = f"""
+        import torch
+        model = torch.nn.Linear(16, 1).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(2):
+            try:
+                model(torch.ones({batch}, 16, device="cuda")).sum().backward()
+                optimizer.step()
+            except torch.OutOfMemoryError:
+                continue
+        {ending}
+    """
+    result = rehearse("--gpu-memory 64MiB", source)
+    assert result.returncode == status and re.search(words, result.stdout), result.stdout
+
+
 def process(size, margin=0, uses_nccl=False, has_recovered=True):
     held = [Share("weights", None, int(size * GIB))]
     usage = Usage(0, *[held[0].size] * 3, int(margin * GIB), held, held, 1, [], 0, has_recovered)
@@ -59,7 +86,7 @@ def process(size, margin=0, uses_nccl=False, has_recovered=True):
     ],
 )
 def test_the_verdict_allows_for_what_is_not_counted(processes, verdict):
-    run = SimpleNamespace(seen=SimpleNamespace(errors=[], waived=[]))
+    run = SimpleNamespace(failed=False, steps=1)
     assert Load(run, processes).verdict(24 * GIB) == verdict
 
 

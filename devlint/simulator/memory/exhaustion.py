@@ -8,24 +8,12 @@ from devlint.knowledge.gpus import size_text
 from devlint.live import findings, frames, usage
 from devlint.live.findings import Event, Finding, Offender
 from devlint.live.frames import Place
-from devlint.live.usage import Growth, Role, Share
+from devlint.live.usage import Growth, Share
 from devlint.simulator.core.tags import CPU, gpu
 from devlint.simulator.explain import report
 from devlint.simulator.memory.accounts import Account
 
 _WORTH_BLAMING = 0.05  # Of what is allocated.
-_FEWER_WEIGHTS = "shard the model with FSDP, use a 16-bit dtype, or train fewer weights, as LoRA does"
-_REMEDIES: dict[Role, str] = {
-    "weights": "use a 16-bit dtype or quantised weights, or split the model over several GPUs",
-    "gradients": _FEWER_WEIGHTS,
-    "optimizer state": _FEWER_WEIGHTS,
-    "optimizer's temporaries": "give the optimizer fused=True or foreach=False, which update without a full copy",
-    "activations": "use a smaller batch and accumulate gradients, checkpoint activations, or use autocast. "
-    "Evaluate under torch.no_grad()",
-    "loaded checkpoints": 'load it with map_location="cpu", so that the GPU gets no second copy',
-    "cuBLAS workspace": "cuBLAS takes this much from any GPU: simulate a larger one",
-    "other tensors": "keep data on the CPU, and move one batch at a time",
-}
 
 
 def error(account: Account, index: int, total: int, wanted: Share, growths: list[Growth]) -> Exception:
@@ -58,14 +46,14 @@ def _finding(account: Account, index: int, total: int, wanted: Share, growths: l
     least = _WORTH_BLAMING * sizes.total()
     load = next((share for share in [*shares, wanted] if share.role == "loaded checkpoints"), None)
     kept = next((each for each in growths if each.kept_at), None)
-    remedy, blamed = _REMEDIES[sizes.most_common(1)[0][0]], None
+    remedy, blamed = usage.remedy([*shares, wanted]), None
     if load and sizes[load.role] >= least:
-        remedy, blamed = _REMEDIES[load.role], Event("loaded onto the GPU", load.place)
+        remedy, blamed = usage.REMEDIES[load.role], Event("loaded onto the GPU", load.place)
     elif kept:
         remedy = f"`{kept.name}` grows by {size_text(kept.per_step)} a step: keep .item() or .detach().cpu() instead"
         blamed = Event("kept at every step", kept.kept_at)
     elif wanted.role == "optimizer's temporaries" and sizes[wanted.role] >= least:
-        remedy = _REMEDIES[wanted.role]
+        remedy = usage.REMEDIES[wanted.role]
     elif account.allocator.reserved.current - held > max(wanted.size, 2 * least):
         remedy += ". Much is lost between blocks: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
     to_edit = blamed and blamed.place
