@@ -147,7 +147,7 @@ def _reason(load: Load, total: int) -> str:
     allowed += [f"up to {size_text(load.main.margin)} for cuDNN"] if load.main.margin else []
     allowed += [f"up to {size_text(_NCCL_BUFFERS)} for NCCL"] if context.most and load.processes[0].uses_nccl else []
     reason = f"It needs {size_text(least)} to {size_text(most)} of {size_text(total)}"
-    reason += f", with {' and '.join(allowed)}." if allowed else "."
+    reason += f", with {', and '.join(allowed)}." if allowed else "."
     return reason if context.most else f"{reason} No GPU is so small, so nothing is set aside for the CUDA context."
 
 
