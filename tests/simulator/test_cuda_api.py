@@ -176,3 +176,34 @@ def test_safetensors(gpu, tmp_path):
     safetensors.save_file({"weight": torch.ones(2, device=gpu)}, tmp_path / "weights")
     assert safetensors.load_file(tmp_path / "weights")["weight"].is_cpu
     assert safetensors.load_file(tmp_path / "weights", device="cuda:0")["weight"].device == gpu
+
+
+def test_streams_of_each_kind_share_an_identity(gpus):
+    stream = torch.cuda.Stream(1)
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.cuda_stream, 1)):
+        assert torch.cuda.current_stream().cuda_stream == stream.cuda_stream
+        generic = torch.accelerator.current_stream()
+        assert generic.device == gpus[1] and not isinstance(generic, torch.cuda.Stream)
+
+
+def test_generators_can_share_a_state(gpu):
+    first, second = torch.Generator(gpu), torch.Generator(gpu)
+    second.graphsafe_set_state(first.graphsafe_get_state())
+    torch.rand(1, device=gpu, generator=first.manual_seed(9))
+    assert second.initial_seed() == 9 and second.get_offset() == first.get_offset() > 0
+
+
+def test_memory_is_shared_only_within_a_device(gpu):
+    tensor = torch.ones(2, device=gpu)
+    alias = torch.from_dlpack(tensor)
+    assert (alias.device, alias.data_ptr()) == (gpu, tensor.data_ptr())
+    with pytest.raises(ValueError, match="can't alias"):
+        torch.asarray(tensor, device="cpu", copy=False)
+
+
+def test_the_allocator_knows_only_the_gpus_that_exist(gpu):
+    torch.cuda.init()
+    assert torch.accelerator.memory_stats()
+    for ask in (torch.cuda.memory_allocated, torch.cuda.reset_peak_memory_stats):
+        with pytest.raises(RuntimeError, match="Invalid device"):
+            ask(torch.cuda.device_count())

@@ -295,3 +295,12 @@ class TestTorchScript:
         assert torch.jit.load(tmp_path / "traced.pt")(data).device == gpus[1]
         for device in (torch.device("cpu"), gpus[0]):
             assert torch.jit.load(tmp_path / "traced.pt", map_location=device).weight.device == device
+
+
+def test_a_cpu_base_has_no_gradient_for_its_exponent(gpu):
+    base, exponent = torch.tensor(2.0, requires_grad=True), torch.ones(2, device=gpu)
+    (base**exponent).sum().backward()
+    assert base.grad.item() == 2
+    result = base ** exponent.requires_grad_()
+    with pytest.raises(RuntimeError, match="same device"):
+        result.sum().backward()

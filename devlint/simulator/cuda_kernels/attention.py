@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend
 from devlint.simulator.core.machine import machines
 
 _HALVES = (torch.float16, torch.bfloat16)
+_FLASH_WIDTHS = 8
 _FUSES_UNBATCHED = torch.__version__ >= "2.14"
 
 
@@ -51,10 +52,18 @@ def backend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_c
     return best
 
 
+def broadcasts_over_keys(mask: Tensor | None, key: Tensor) -> bool:
+    """torch chooses the efficient kernel for such a mask, and that kernel then refuses it."""
+    return mask is not None and mask.shape[-1:] == (1,) and key.size(-2) > 1
+
+
 def laid_out(result: Tensor, query: Tensor, chosen: SDPBackend) -> Tensor:
     """The result with the strides that this kernel gives it, which decide whether `view()` takes it."""
     if chosen == SDPBackend.MATH or (result.dim() == 3 and not _FUSES_UNBATCHED):
         return result.contiguous()
+    width = result.size(-1)
+    if chosen == SDPBackend.FLASH_ATTENTION and width % _FLASH_WIDTHS:  # It is a slice of a padded result.
+        return torch.constant_pad_nd(result, (0, -width % _FLASH_WIDTHS)).contiguous()[..., :width]
     follows_query = chosen != SDPBackend.EFFICIENT_ATTENTION
     if follows_query and query.stride(-3) >= query.stride(-2):
         return result.contiguous()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +20,8 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Handler = Callable[[Function, Args, Kwargs], Any]
 NO_KWARGS: Kwargs = {}
+_CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+_casts_on_cpu = functools.partial(torch.is_autocast_enabled, "cpu")
 
 
 class Argument(NamedTuple):
@@ -42,13 +46,22 @@ def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = Non
     outer = activity.call
     activity.call = (function, args, target)
     try:
-        result = function(*args, **kwargs)
+        result = _beside_cpu_autocast(function, args, kwargs) if _casts_on_cpu() else function(*args, **kwargs)
     finally:
         activity.call = outer
     if activity.guessed and outer is None:
         activity.guessed = False
         settle(result)
     return result
+
+
+def _beside_cpu_autocast(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`autocast("cpu")` leaves a GPU's tensors alone."""
+    __tracebackhide__ = True
+    with torch._C.DisableTorchFunction():
+        is_on_gpu = any(tag_of(tensor).on_gpu for tensor in tensors_in([args, [*kwargs.values()]]))
+    with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST) if is_on_gpu else contextlib.nullcontext():
+        return function(*args, **kwargs)
 
 
 def guess_for(call: Call) -> Tag:

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 
 from devlint.live.origin import How
+from devlint.simulator.core.machine import follow_every_backward
 from devlint.simulator.core.tagging import set_tag
-from devlint.simulator.core.tags import CPU, PLAIN_TYPES, tensors_in
+from devlint.simulator.core.tags import CPU, PLAIN_TYPES, tag_of, tensors_in
 from devlint.simulator.cuda_kernels import attention
 from devlint.simulator.explain.failure import Failure, fail
-from devlint.simulator.ops import devices, fused_attention, half_precision
+from devlint.simulator.ops import devices, fused_attention, half_precision, waiting
 from devlint.simulator.ops.call import Args, Function, Handler, Kwargs, argument, run
 from devlint.simulator.ops.host import need_cpu
 from devlint.simulator.ops.moves import all_moved, device_of
@@ -113,6 +114,8 @@ def _attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
             chosen = attention.backend(given["query"], given["key"], given["value"], mask, is_causal)
             if chosen == SDPBackend.ERROR:
                 raise RuntimeError("No available kernel. Aborting execution.")
+            if chosen == SDPBackend.EFFICIENT_ATTENTION and attention.broadcasts_over_keys(mask, given["key"]):
+                raise RuntimeError("(*bias): last dimension must be contiguous")
             return run(attention.laid_out, (_with_plain_kernel(function, args, kwargs), given["query"], chosen), {})
         if query.type == "cuda":
             return _with_plain_kernel(function, args, kwargs)
@@ -201,6 +204,37 @@ def _cpu_attention(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, args, kwargs)
 
 
+def _one_hot(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """CUDA reads the values only to count the classes."""
+    __tracebackhide__ = True
+    if argument(args, kwargs, 1, "num_classes") in (None, -1) and args and device_of(args[0]).type == "cuda":
+        waiting.wait_for_gpu()
+    return run(function, args, kwargs)
+
+
+def _power(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """A 0-dim CPU base is accepted, but not by the formula for the exponent's gradient."""
+    __tracebackhide__ = True
+    result = run(function, args, kwargs)
+    base, exponent = argument(args, kwargs, 0, "input"), argument(args, kwargs, 1, "exponent")
+    if isinstance(base, Tensor) and isinstance(exponent, Tensor) and isinstance(result, Tensor):
+        with torch._C.DisableTorchFunction():
+            tag = tag_of(base)
+            is_apart = tag.device is CPU and not tag.doubt and tag_of(exponent).on_gpu
+            if is_apart and exponent.requires_grad and result.grad_fn is not None:
+                suspects = {"exponent": exponent.detach(), "self": base.detach()}
+                result.grad_fn.register_prehook(functools.partial(_refuse_power, suspects))
+                follow_every_backward()
+    return result
+
+
+def _refuse_power(suspects: dict[str, Tensor], gradients: object) -> None:
+    __tracebackhide__ = True
+    device = device_of(suspects["exponent"])
+    words = f"Expected all tensors to be on the same device, but found at least two devices, {device} and cpu!"
+    fail(RuntimeError(words), Failure("", suspects, operation="pow"))
+
+
 def _on_host(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return run(function, args, kwargs, devices.tag_for(CPU, How.NAMED))
 
@@ -217,5 +251,7 @@ HANDLERS: dict[Function, Handler] = {
     torch.nn.functional.multi_head_attention_forward: _multi_head_attention,
     **dict.fromkeys([Tensor.__eq__, Tensor.__ne__], _compare),
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _cpu_attention,
+    torch.nn.functional.one_hot: _one_hot,
+    **dict.fromkeys([torch.pow, Tensor.pow, Tensor.__pow__], _power),
     torch._shape_as_tensor: _on_host,
 }

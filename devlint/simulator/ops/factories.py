@@ -102,6 +102,11 @@ def _target(device: torch.device, how: How) -> Tag:
 def _from_data(function: Function, args: Args, kwargs: Kwargs, device: torch.device, how: How) -> Any:
     __tracebackhide__ = True
     kwargs["device"] = devices.real(device)
+    data = argument(args, kwargs, 0, "obj")
+    if kwargs.get("copy") is False:
+        source = device_of(data) if isinstance(data, Tensor) else CPU
+        if source != device and "cuda" in (source.type, device.type):
+            raise ValueError(f"can't alias tensor from device '{source}' to '{device}'.")
     if any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
         return run(function, *all_moved((args, kwargs), device))
     target = _target(device, how)

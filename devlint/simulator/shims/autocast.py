@@ -30,6 +30,8 @@ LOWER_PRECISION = """
 """
 # On CUDA these come down to a cuDNN kernel that is on the list above.
 RECURRENT = "lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data"
+# torch casts the product inside it, which the dispatch mode hides from autocast.
+SPARSE_PRODUCT = "_sparse_addmm"
 FLOAT32 = """
     acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Scalar pow.Tensor_Tensor
     pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim nuclear_norm
@@ -134,6 +136,7 @@ def _refused(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 POLICIES: list[tuple[str, Policy]] = [
     (LOWER_PRECISION, _lower_precision),
+    (SPARSE_PRODUCT, _lower_precision),
     (shortcuts.LAYERS, _layer),
     (FLOAT32, _float32),
     (FLOAT32_UNLESS_TOLD, _float32_unless_told),
@@ -158,7 +161,7 @@ def install(patches: Patches) -> None:
         for names, policy in POLICIES:
             for name in names.split():
                 # The lists differ a little between releases.
-                if policy is _recurrent or f"aten::{name}" in registered:
+                if names in (RECURRENT, SPARSE_PRODUCT) or f"aten::{name}" in registered:
                     packet, _, overload = name.partition(".")
                     operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
                     library.impl(name, functools.partial(_kernel, policy, operator), "AutocastCUDA")

@@ -40,6 +40,7 @@ def install(patches: Patches) -> None:
 
     patches.wrap(torch._C, "_to_dlpack", _to_dlpack)
     patches.wrap(torch.utils.dlpack, "to_dlpack", _to_dlpack, also=torch)
+    patches.wrap(torch.utils.dlpack, "from_dlpack", _from_dlpack, also=torch)
 
     # Seeing a GPU, transformers would fetch kernels for it from the Hub.
     if machines[-1].options.gpus and _HUB_KERNELS not in os.environ:
@@ -100,6 +101,14 @@ def _to_dlpack(export: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*args, *kwargs.values())):
         raise cannot_simulate("handing GPU memory to another library")
     return export(*args, **kwargs)
+
+
+def _from_dlpack(adopt: Callable[..., Any], /, ext_tensor: Any, **options: Any) -> Any:
+    """From torch to torch, the memory goes to no other library."""
+    if not isinstance(ext_tensor, torch.Tensor) or not ext_tensor.is_cuda:
+        return adopt(ext_tensor, **options)
+    as_on_cpu(ext_tensor.__dlpack__)  # It refuses what DLPack cannot describe.
+    return torch.asarray(ext_tensor.data, **options)
 
 
 def _build_extension(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -35,6 +35,13 @@ class DeviceProperties(GpuModel):
     pci_domain_id: int = 0
     pci_device_id: int = 0
 
+    def __repr__(self) -> str:
+        return (
+            f"_CudaDeviceProperties(name='{self.name}', major={self.major}, minor={self.minor}, "
+            f"total_memory={self.total_memory >> 20}MB, multi_processor_count={self.multi_processor_count}, "
+            f"uuid={self.uuid})"
+        )
+
 
 class _Runtime:
     """The few calls of the CUDA runtime that torch makes from Python."""
@@ -70,7 +77,9 @@ def install(patches: Patches) -> None:
         "_cuda_setStream": lambda **identity: streams.make_current(streams.Stream(**identity)),
         "_cuda_hasPrimaryContext": lambda index: torch.cuda.is_initialized(),
         "_cuda_memoryStats": _memory_statistics,
-        "_cuda_hostMemoryStats": _memory_statistics,
+        "_cuda_hostMemoryStats": _no_memory,
+        "_cuda_resetPeakMemoryStats": _check_allocator,
+        "_cuda_resetAccumulatedMemoryStats": _check_allocator,
         "_cuda_memorySnapshot": lambda *args: {"segments": [], "device_traces": []},
         "_cuda_getAllocatorBackend": lambda: "native",
         "_cuda_setMemoryFraction": lambda fraction, index: machines[-1].warn(_NO_MEMORY_LIMITS),
@@ -90,7 +99,8 @@ def install(patches: Patches) -> None:
         "_accelerator_getStream": streams.current,
         "_accelerator_setStream": streams.make_current,
         "_accelerator_synchronizeDevice": lambda index: devices.checked_index(index),
-        "_accelerator_isAllocatorInitialized": lambda: False,
+        "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
+        "_accelerator_getDeviceStats": _memory_statistics,
         "_accelerator_getMemoryInfo": _memory_info,
     }
     for name in _NOTHING_TO_DO.split():
@@ -120,8 +130,7 @@ def install(patches: Patches) -> None:
 
 
 _NOTHING_TO_DO = """
-    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep
-    _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats _cuda_resetPeakHostMemoryStats
+    _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_resetPeakHostMemoryStats
     _cuda_resetAccumulatedHostMemoryStats _cuda_clearCublasWorkspaces _cuda_cudaCachingAllocator_set_allocator_settings
     _cuda_record_memory_history _cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _host_emptyCache
     _cuda_set_cudnn_benchmark_limit _cuda_cudaCachingAllocator_enable
@@ -212,8 +221,20 @@ def _memory_info(index: int) -> tuple[int, int]:
     return total, total
 
 
-def _memory_statistics(index: int = 0) -> dict[str, Any]:
-    """Memory is not modelled: every count is zero."""
+def _check_allocator(index: int) -> None:
+    __tracebackhide__ = True
+    if not 0 <= index < len(machines[-1].visible_now()):
+        raise RuntimeError(f"Invalid device argument {index}: did you call init?")
+
+
+def _memory_statistics(index: int) -> dict[str, Any]:
+    __tracebackhide__ = True
+    _check_allocator(index)
+    return _no_memory()
+
+
+def _no_memory() -> dict[str, Any]:
+    """Unless memory is counted, every count is zero."""
     counts = dict.fromkeys(["current", "peak", "allocated", "freed"], 0)
     pooled = "allocation segment active inactive_split allocated_bytes reserved_bytes active_bytes requested_bytes"
     statistics: dict[str, Any] = {}

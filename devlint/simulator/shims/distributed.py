@@ -58,6 +58,7 @@ def install(patches: Patches) -> None:
     patches.set(dist.ProcessGroup, "_device_types", property(functools.partial(_device_types, real_types.fget)))
     for name in ("name", "_get_backend_name"):
         patches.wrap(dist.ProcessGroup, name, lambda real, group: "nccl" if _has_nccl(group) else real(group))
+    patches.wrap(torch._C._distributed_c10d.Backend, "name", _backend_name)
     patches.wrap(dist.ProcessGroup, "_start_coalescing", _start_batch)
     patches.wrap(dist.ProcessGroup, "_end_coalescing", _end_batch)
     patches.wrap(dist.ProcessGroup, "barrier", _barrier)
@@ -185,6 +186,11 @@ def _has_nccl(group: Any) -> bool:
 
 def _is_gpu_only(group: Any) -> bool:
     return "nccl" in _backend(group) and "cpu:" not in _backend(group)
+
+
+def _backend_name(real: Callable[[Any], str], backend: Any) -> str:
+    groups = filter(_is_gpu_only, dist.distributed_c10d._world.pg_map)
+    return "nccl" if any(group._get_backend(CPU) is backend for group in groups) else real(backend)
 
 
 def _device_types(real: Callable[[Any], list[torch.device]], group: Any) -> list[torch.device]:

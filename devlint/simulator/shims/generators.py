@@ -10,6 +10,7 @@ numbers come from the CPU's engine, whose own state is far larger:
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import struct
@@ -61,42 +62,54 @@ class Generator(_Real, metaclass=metaclass_for(_Real)):  # type: ignore[metaclas
         return torch.Generator, (self.device,), super().__reduce__()[2]
 
 
+@dataclasses.dataclass
+class _State:
+    """Generators may share one."""
+
+    seed: int = 0
+    offset: int = 0
+
+
 class GpuGenerator(Generator):
     _device: torch.device
-    _seed: int
-    _offset: int
+    _state: _State
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
         return self._device if machines else CPU
 
     def before_draw(self) -> None:
-        _Real.manual_seed(self, _engine_seed(self._seed, self._offset))
-        self._offset += _STEP
+        _Real.manual_seed(self, _engine_seed(self._state.seed, self._state.offset))
+        self._state.offset += _STEP
 
     def initial_seed(self) -> int:
-        return self._seed
+        return self._state.seed
 
     def manual_seed(self, seed: int) -> Any:
-        self._seed, self._offset = _Real.initial_seed(_Real.manual_seed(self, seed)), 0
+        self._state.seed, self._state.offset = _Real.initial_seed(_Real.manual_seed(self, seed)), 0
         return self
 
     def seed(self) -> int:
         return int(self.manual_seed(super().seed()).initial_seed())
 
-    graphsafe_get_state = graphsafe_set_state = refusal("CUDA graphs")
+    def graphsafe_get_state(self) -> Any:
+        return _on_gpu(GpuGenerator, self._device).graphsafe_set_state(self)
+
+    def graphsafe_set_state(self, new_state: Any) -> Any:
+        self._state = new_state._state
+        return self
 
     def get_offset(self) -> int:
-        return self._offset
+        return self._state.offset
 
     def set_offset(self, offset: int) -> Any:
         if offset % _STEP:
             raise RuntimeError(f"offset must be a multiple of {_STEP}")
-        self._offset = offset
+        self._state.offset = offset
         return self
 
     def get_state(self) -> torch.Tensor:
-        return _as_tensor(_CUDA_STATE.pack(self._seed, self.get_offset()))
+        return _as_tensor(_CUDA_STATE.pack(self._state.seed, self.get_offset()))
 
     def set_state(self, new_state: torch.Tensor) -> Any:
         __tracebackhide__ = True
@@ -106,14 +119,14 @@ class GpuGenerator(Generator):
         state = _as_bytes(new_state)
         if len(state) not in (_SEED_BYTES, _CUDA_STATE.size):
             raise RuntimeError("RNG state is wrong size")
-        self._seed, offset = _CUDA_STATE.unpack(state.ljust(_CUDA_STATE.size, b"\0"))
+        self._state.seed, offset = _CUDA_STATE.unpack(state.ljust(_CUDA_STATE.size, b"\0"))
         return self.set_offset(offset)
 
     def clone_state(self) -> Any:
         return _on_gpu(GpuGenerator, self._device).set_state(self.get_state())
 
     def __reduce__(self) -> Any:
-        return torch.Generator, (self.device,), (self._seed, self.get_offset(), self.get_state())
+        return torch.Generator, (self.device,), (self._state.seed, self.get_offset(), self.get_state())
 
     def __setstate__(self, state: tuple[int, int | None, torch.Tensor]) -> None:
         self.set_state(state[2])
@@ -123,6 +136,7 @@ class _Default(GpuGenerator):
     """A device's default generator."""
 
     _standing: tuple[int, int] | None = None  # The stream's digest just after `set_offset`, and that offset.
+    graphsafe_get_state = graphsafe_set_state = refusal("sharing the state of a default generator")
 
     def before_draw(self) -> None:
         # It is named as an argument, so the numbers come from its own engine.
@@ -138,13 +152,13 @@ class _Default(GpuGenerator):
         digest = _digest(stream)
         if self._standing and self._standing[0] == digest:
             return self._standing[1]
-        return 0 if digest == _digest(_fresh_stream(self._seed)) else _remember(stream)
+        return 0 if digest == _digest(_fresh_stream(self._state.seed)) else _remember(stream)
 
     def set_offset(self, offset: int) -> Any:
         super().set_offset(offset)
         stream = _stream_of(_shared)
         if offset != _digest(stream):
-            wanted = _streams.get(offset) or _fresh_stream(_engine_seed(self._seed, offset))
+            wanted = _streams.get(offset) or _fresh_stream(_engine_seed(self._state.seed, offset))
             stream = stream[:_SEED_BYTES] + wanted[_SEED_BYTES:]
             _shared.set_state(_as_tensor(stream))
         self._standing = _digest(stream), offset
@@ -153,7 +167,7 @@ class _Default(GpuGenerator):
 
 def _on_gpu(kind: type[GpuGenerator], device: torch.device) -> Any:
     generator = _Real.__new__(kind)
-    generator._device = device
+    generator._device, generator._state = device, _State()
     gpu_generators[address_of(generator)] = generator
     return generator.manual_seed(_Real.initial_seed(generator))
 

@@ -11,7 +11,7 @@ import torch
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.ops import devices, waiting
-from devlint.simulator.shims.stand_in import metaclass_for, refusal
+from devlint.simulator.shims.stand_in import metaclass_for
 
 _CUDA = 1  # c10::DeviceType
 _stream_ids = itertools.count(1)
@@ -37,18 +37,18 @@ class AnyStream(torch._C.Stream, metaclass=metaclass_for(torch._C.Stream)):  # t
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if len(args) < 3 and "stream_id" not in kwargs and _means_gpu(args[0] if args else kwargs.get("device")):
-            return Stream(*args, **kwargs)
+            return GpuStream(*args, **kwargs)
         return torch._C.Stream(*args, **kwargs)
 
 
-class Stream(AnyStream):
-    """`torch.cuda.Stream`."""
+class GpuStream(AnyStream):
+    """A `torch.Stream` on a GPU."""
 
-    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Stream:
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Any:
         if not identity:
             index = devices.checked_index(None if device is None else _index_of(device))
             identity = {"stream_id": next(_stream_ids), "device_index": index, "device_type": _CUDA}
-        stream: Stream = torch._C.Stream.__new__(cls, **identity)
+        stream: GpuStream = torch._C.Stream.__new__(cls, **identity)
         stream.priority = priority
         return stream
 
@@ -60,12 +60,8 @@ class Stream(AnyStream):
         waiting.wait_for_gpu()
 
     @property
-    def cuda_stream(self) -> int:
+    def native_handle(self) -> int:
         return self.stream_id
-
-    @classmethod
-    def priority_range(cls) -> tuple[int, int]:
-        return 0, -5
 
     def query(self) -> bool:
         return True
@@ -78,7 +74,7 @@ class Stream(AnyStream):
         event.record(self)
         return event
 
-    def __enter__(self) -> Stream:
+    def __enter__(self) -> GpuStream:
         context = torch.cuda.stream(self)  # type: ignore[arg-type]
         vars(self).setdefault("_contexts", []).append(context)
         context.__enter__()
@@ -86,6 +82,22 @@ class Stream(AnyStream):
 
     def __exit__(self, *error: Any) -> None:
         vars(self)["_contexts"].pop().__exit__(*error)
+
+
+class Stream(GpuStream):
+    """`torch.cuda.Stream`."""
+
+    cuda_stream = GpuStream.native_handle
+
+    @classmethod
+    def priority_range(cls) -> tuple[int, int]:
+        return 0, -5
+
+
+class ExternalStream(Stream):
+    def __new__(cls, stream_ptr: int, device: Any = None) -> Any:
+        index = devices.checked_index(None if device is None else _index_of(device))
+        return super().__new__(cls, stream_id=stream_ptr, device_index=index, device_type=_CUDA)
 
 
 class AnyEvent(torch._C.Event, metaclass=metaclass_for(torch._C.Event)):  # type: ignore[metaclass]
@@ -134,22 +146,24 @@ class Event(AnyEvent):
         return float(end._recorded[0] - self._recorded[0]) * 1000
 
 
-def default(index: int | None) -> Stream:
-    return Stream(stream_id=0, device_index=devices.checked_index(index), device_type=_CUDA)
+def default(index: int | None) -> GpuStream:
+    return GpuStream(stream_id=0, device_index=devices.checked_index(index), device_type=_CUDA)
 
 
-def current(index: int | None) -> Stream:
+def current(index: int | None) -> GpuStream:
     streams, index = thread.activity.streams, devices.checked_index(index)
-    stream: Stream = streams.get(index) or streams.setdefault(index, default(index))
+    stream: GpuStream = streams.get(index) or streams.setdefault(index, default(index))
     return stream
 
 
-def make_current(stream: Stream) -> None:
+def make_current(stream: GpuStream) -> None:
     thread.activity.current_gpu = stream.device_index
-    thread.activity.streams[stream.device_index] = stream
+    thread.activity.streams[stream.device_index] = GpuStream(
+        stream_id=stream.stream_id, device_index=stream.device_index, device_type=_CUDA
+    )
 
 
-def identity(stream: Stream) -> tuple[int, int, int]:
+def identity(stream: GpuStream) -> tuple[int, int, int]:
     return stream.stream_id, stream.device_index, stream.device_type
 
 
@@ -157,8 +171,6 @@ def install(patches: Patches) -> None:
     for module in (torch.cuda, torch.cuda.streams):
         patches.set(module, "Stream", Stream)
         patches.set(module, "Event", Event)
-        patches.set(
-            module, "ExternalStream", type("ExternalStream", (), {"__new__": refusal("another library's stream")})
-        )
+        patches.set(module, "ExternalStream", ExternalStream)
     patches.set(torch, "Stream", AnyStream)
     patches.set(torch, "Event", AnyEvent)
