@@ -225,7 +225,7 @@ def test_a_failure_after_reading_a_memory_count_is_the_programs_own():
 
 def test_a_use_that_only_the_cuda_kernel_has_is_a_limit():
     with pytest.raises(CannotSimulate), simulate(gpus=1):
-        torch._softmax(torch.ones(8, device="cuda").half(), 0, True)
+        torch._softmax(torch.ones(8, device="cuda").half(), 0, True, out=torch.ones(8, device="cuda"))
 
 
 def test_triton_is_refused_even_if_it_is_imported_later(tmp_path, monkeypatch):
