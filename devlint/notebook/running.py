@@ -50,7 +50,7 @@ def run(arguments: Sequence[str], options: Options, ledger: Ledger) -> None:
     sys.argv[:] = [path, *arguments[1:]]
     os.environ["MPLBACKEND"] = "agg"
     for cell in code_cells:
-        shell.compile.next_name = cell.filename
+        shell.compile.next_name, shell.execution_count = cell.filename, cells.path_and_number(cell.filename)[1]
         result = shell.run_cell(cell.code, store_history=True)
         if result.error_before_exec is not None:
             raise result.error_before_exec.with_traceback(None)
@@ -68,7 +68,7 @@ class _Compiler(CachingCompiler):
 
     def cache(self, transformed_code: str, number: int = 0, raw_code: str | None = None) -> str:
         name = super().cache(transformed_code, number, raw_code)
-        del self._filename_map[name]  # A place gives the cell's position in the file, not its turn to run.
+        del self._filename_map[name]  # Otherwise a place would name no file.
         return name
 
     def ast_parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> ast.AST:

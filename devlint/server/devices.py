@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 
 import libcst as cst
 
@@ -76,14 +77,15 @@ class Devices:
     def _condition(self, when: When | None) -> str:
         if when is None or not when.tests:
             return "on some paths" if when else ""
-        return f"{'unless' if when.unless else 'if'} {' and '.join(map(self._test, when.tests))}"
+        return "if " + f" {when.joined_by} ".join(map(self._test, when.tests))
 
     def _test(self, test: Test) -> str:
         if test.site is None:
             return f"the host has {'a' if test.holds else 'no'} GPU"
         locator = self._view.locator(test.site.path)
         start, end = locator.span(test.site.node)
-        return f"`{' '.join(locator.source.text[start:end].split())}`{'' if test.holds else ' is false'}"
+        where = "" if test.site.path == self._path else f" in {os.path.basename(test.site.path)}"
+        return f"`{' '.join(locator.source.text[start:end].split())}`{where}{'' if test.holds else ' is false'}"
 
 
 def _last_name(node: cst.CSTNode) -> cst.Name | None:

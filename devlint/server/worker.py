@@ -13,7 +13,7 @@ from devlint.server.messages import LENGTH, Snapshot, framed
 
 # The server's own path, so that no module in the project's folder is imported in place of one that devlint needs.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from devlint.server.serving import serve; serve()"
-_PATIENCE = 3.0  # Seconds. Shorter work is left to finish when it is stale, since a new worker parses everything again.
+_PATIENCE = 10.0  # Seconds. Shorter work is left to finish even if stale, since a new worker parses everything again.
 
 
 class Stale(Exception):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 from devlint.static import entries
 from devlint.static.checks.placement import device_text, why
@@ -31,10 +31,10 @@ class Test(NamedTuple):
 
 
 class When(NamedTuple):
-    """All these tests come out so, or, with `unless`, not all do. With none, the condition cannot be put simply."""
+    """With no tests, the condition cannot be put simply."""
 
     tests: tuple[Test, ...]
-    unless: bool = False
+    joined_by: Literal["and", "or"] = "and"
 
 
 class Whereabout(NamedTuple):
@@ -62,18 +62,26 @@ def whereabouts(path: str, sources: Sources, given: GpuDefault = "") -> dict[int
     for when, site in [(Run(path, program.events, logic).file.has_gpu, None), *program.tests.items()]:
         named.setdefault(when, Test(site, True))
         named.setdefault(logic.negate(when), Test(site, False))
-    explain = functools.cache(functools.partial(_explain, logic, named))
+    explain = functools.cache(functools.partial(_explain, logic, named, functools.cache(logic.facts_in)))
 
     # Only now, since a later line may show what an unknown was.
-    found: dict[int, dict[tuple[str, When | None], Whereabout]] = {}
+    found: dict[int, list[dict[str, Whereabout]]] = {}
     logic.renew_budget()
     with contextlib.suppress(TooComplexError):
         for node, guard, seen in visits:
-            for device, when, cause in _by_device(logic, guard, seen):
-                one = Whereabout(device, explain(guard, when), cause)
-                found.setdefault(node, {}).setdefault(one[:2], one)
+            devices = _by_device(logic, guard, seen)
+            if one := {name: Whereabout(name, explain(guard, when), cause) for name, when, cause in devices}:
+                found.setdefault(node, []).append(one)
     logic.discard()
-    return {node: list(ones.values()) for node, ones in found.items()}
+    return {node: list(_over_all(ones)) for node, ones in found.items()}
+
+
+def _over_all(visits: list[dict[str, Whereabout]]) -> Iterator[Whereabout]:
+    """A condition stands only if every call and every pass of a loop gave the same."""
+    for device in dict.fromkeys(name for visit in visits for name in visit):
+        first, *others = (visit[device] for visit in visits if device in visit)
+        agree = len(others) + 1 == len(visits) and all(other.when == first.when for other in others)
+        yield first if agree else first._replace(when=When(()))
 
 
 def _by_device(
@@ -106,17 +114,25 @@ def _device_of(seen: reveal.Sighting) -> str:
     return "cuda" if seen.device == Device("cuda", CURRENT) else device_text(seen.device)
 
 
-def _explain(logic: Logic, named: dict[Condition, Test], guard: Condition, when: Condition) -> When | None:
+def _explain(
+    logic: Logic,
+    named: dict[Condition, Test],
+    facts_in: Callable[[Condition], frozenset[int]],
+    guard: Condition,
+    when: Condition,
+) -> When | None:
     """Facts have no names, so a condition is put in terms of the tests that the program itself makes."""
     if not logic.overlap(guard, logic.negate(when)):
         return None
-    for unless, wanted in ((False, when), (True, logic.negate(when))):
+    bearing = facts_in(logic.given(when, guard))
+    related = [one for one in named if not bearing.isdisjoint(facts_in(one))]
+    for is_negated, wanted in ((False, when), (True, logic.negate(when))):
         target, reached, tests = logic.both(guard, wanted), guard, []
-        implied = [one for one in named if not logic.overlap(target, logic.negate(one))]
+        implied = [one for one in related if not logic.overlap(target, logic.negate(one))]
         for one in sorted(implied, key=lambda one: logic.both(guard, one) != target):
             if logic.overlap(reached, logic.negate(one)):
                 reached = logic.both(reached, one)
-                tests.append(named[one])
+                tests.append(named[logic.negate(one) if is_negated else one])
         if reached == target and len(tests) <= _MAX_TESTS:
-            return When(tuple(tests), unless)
+            return When(tuple(tests), "or" if is_negated else "and")
     return When(())

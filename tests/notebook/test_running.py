@@ -44,7 +44,7 @@ def test_a_simulated_run_names_cells_and_skips_shell_lines(python, tmp_path):
     files = {"work/A.IPYNB": text, "work/beside.py": "NAME = 'beside'", "work/kept.txt": "old"}
     done = python("-m", "devlint", "run", "--simulate", "1", "work/A.IPYNB", "--fast", files=files)
     assert done.returncode == 1, done.stderr
-    assert "(['--fast'], [], 'beside')" in done.stdout and "never" not in done.stdout
+    assert "Out[6]: (['--fast'], [], 'beside')" in done.stdout and "never" not in done.stdout
     assert re.search(r"A.IPYNB:cell 5:3 +mask = torch.ones\(2\)", done.stderr)
     assert re.search(r"A.IPYNB:cell 7:3 +x = torch.ones\(2\).cuda\(\)", done.stderr)
     assert re.findall(r'File ".*/(.*)", line (\d+)', done.stderr) == [("A.IPYNB:cell 7", "4")]

@@ -141,6 +141,14 @@ class Logic:
             self._simplified[key] = result
         return result
 
+    def facts_in(self, a: Condition) -> frozenset[int]:
+        nodes, pending = set(), [a]
+        while pending:
+            if (node := pending.pop()) > TRUE and node not in nodes:
+                nodes.add(node)
+                pending += self._nodes[node][1:]
+        return frozenset(self._nodes[node][0] for node in nodes)
+
     def weight(self, a: Condition) -> int:
         return self._weights[a]
 
