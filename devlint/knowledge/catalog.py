@@ -22,6 +22,11 @@ class Rule(NamedTuple):
     summary: str
     page: str
 
+    @property
+    def needs_a_run(self) -> bool:
+        """Whether `check` cannot report it."""
+        return re.search(r"^\*\*Reported by:\*\* (?!`devlint check`)", self.page, re.MULTILINE) is not None
+
 
 @functools.cache
 def rules() -> dict[str, Rule]:

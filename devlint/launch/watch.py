@@ -42,6 +42,7 @@ class Watch:
         options = self._options = this.options
         self._ledger, self._stopper = this.ledger, this.stopper
         self._caught = Caught(this.ledger)
+        self.step_listeners: list[Callable[[Optimizer], None]] = []
         self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
         self._passed_over: dict[frames.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
         self._simulator = None
@@ -95,11 +96,13 @@ class Watch:
         self._ledger.counts[slot] += 1
         self.note_gpu_use()
 
-    def _step(self, *hook_arguments: object) -> None:
-        if _steps_on_stack(sys._getframe()) <= 1:  # A step that a wrapper or a subclass passes on is the same step.
+    def _step(self, optimizer: Optimizer, *hook_arguments: object) -> None:
+        if _is_a_new_step(sys._getframe()):
             self._caught.settle()
             self._stopper.before_step()
             self._count(Count.STEPS)
+            for listener in self.step_listeners:
+                listener(optimizer)
 
     def _backward(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -222,12 +225,15 @@ class Watch:
         return bool(is_quote and self._ledger.findings("error"))
 
 
-def _steps_on_stack(frame: FrameType | None) -> int:
-    count = 0
+def _is_a_new_step(frame: FrameType | None) -> bool:
+    """Not one that a wrapper or a subclass passes on, nor the blank one that gives a checkpoint's loader its state."""
+    steps = 0
     while frame is not None:
-        count += frame.f_code is _STEP_WRAPPER
+        if frame.f_globals.get("__name__") == "torch.distributed.checkpoint.state_dict":
+            return False
+        steps += frame.f_code is _STEP_WRAPPER
         frame = frame.f_back
-    return count
+    return steps <= 1
 
 
 def _pickling_a_storage() -> bool:

@@ -34,7 +34,7 @@ def with_torch(payload: dict[str, Any]) -> None:
     from devlint.rehearse import memory_notes, observers
 
     this = member.join(payload)
-    observers.install(_patches, this.ledger, this.options)
+    observers.install(_patches, this)
     memory_notes.install(_patches, this)
     launchers.with_torch(_patches, this)
     if this.options.shortens:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer
 
 from devlint.launch.ledger import Count, Ledger
+from devlint.launch.member import Member
 from devlint.launch.options import Options
 from devlint.live import frames
 from devlint.live.patching import Patches
@@ -28,9 +29,11 @@ from devlint.simulator.ops import waiting
 _STEPS_TO_CALL_IT_EVERY = 3
 
 
-def install(patches: Patches, ledger: Ledger, options: Options) -> None:
+def install(patches: Patches, this: Member) -> None:
+    ledger, options = this.ledger, this.options
+    assert this.watch is not None, "its entry is registered before this one"
     steps = _Steps(ledger, options.ledger)
-    register_optimizer_step_pre_hook(compiling.uncompiled(steps.on_step))
+    this.watch.step_listeners.append(steps.on_step)
     machines[-1].layers.insert(0, waiting.Listener(steps.on_wait))
     compiling.wrap(patches, nn.Module, "_call_impl", _Evaluation(ledger).call)
     compiling.wrap(patches, Optimizer, "__init__", steps.on_optimizer)
@@ -79,7 +82,7 @@ class _Steps:
         if (stop := frames.caller()) and stop.author == "user":
             self._waits.add(stop.site)
 
-    def on_step(self, optimizer: Optimizer, *hook_arguments: object) -> None:
+    def on_step(self, optimizer: Optimizer) -> None:
         counts, pid = self._ledger.counts, str(os.getpid())
         if self._saves is None:
             stamp = Path(self._folder, f"{pid}.began")  # Files' times come from a coarser clock than `time`'s.

@@ -65,8 +65,7 @@ def files(runs: Runs) -> Section:
 
 
 def changes(runs: Runs) -> Section:
-    rows: list[tuple[str, ...]] = [("shortened", text) for text in dict.fromkeys(runs.notes("shortened").values())]
-    rows += [("turned off", name) for name in runs.notes("turned off")]
+    rows: list[tuple[str, ...]] = [("turned off", name) for name in runs.notes("turned off")]
     rows += [("refused", f"{what}; `--allow uploads` sends it") for what in runs.notes("refused")]
     rows += [("skipped", f"{what}; `--allow commands` runs it") for what in runs.notes("skipped")]
     rows += [
@@ -75,3 +74,8 @@ def changes(runs: Runs) -> Section:
     if runs.request.keep_files:
         rows.insert(0, ("files", f"are in {os.path.join(runs.first.options.scratch, scratch.MIRROR)}"))
     return Section(listed("Unlike the real job", rows, verbose=True))
+
+
+def shortened(runs: Runs) -> Section:
+    rows: list[tuple[str, ...]] = [(text,) for text in dict.fromkeys(runs.notes("shortened").values())]
+    return Section(listed("Shortened", rows, runs.request.verbose))

@@ -12,6 +12,7 @@ SECTIONS: list[Callable[[Runs], Section]] = [
     ranks.section,
     phases.reached,
     phases.files,
+    phases.shortened,
     phases.changes,
     memory.will_it_fit,
     lines.never_ran,

@@ -96,3 +96,8 @@ def test_add_ignore(work, before, after):
     work.write("a.py", CLEAN + before)
     assert work.check("--add-ignore").exit_code == 0
     assert work.read("a.py") == CLEAN + after
+
+
+def test_a_comment_for_a_rule_that_only_a_run_shows_is_not_unused(work):
+    work.write("a.py", "kept = []  # devlint: ignore[DVL041]\n")
+    assert work.codes("a.py") == []

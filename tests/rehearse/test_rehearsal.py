@@ -86,6 +86,22 @@ def test_a_job_that_does_not_resume_is_not_said_to(rehearse, options, status, sa
 
 
 @preloaded
+def test_the_blank_step_of_a_distributed_checkpoint_is_no_fresh_start(rehearse):
+    source = job("""
+        import time
+        from torch.distributed import checkpoint
+        from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+        state = get_optimizer_state_dict(net, opt)
+        if os.path.exists("out"):
+            time.sleep(0.6)
+            checkpoint.load(state, checkpoint_id="out")
+        step()
+        checkpoint.save(state, checkpoint_id="out")
+    """)
+    assert re.fullmatch("loaded out/.*, then took 1 step", phase(rehearse("", source), "resuming"))
+
+
+@preloaded
 def test_a_cache_of_data_is_no_checkpoint(rehearse):
     source = job("""
         import time

@@ -55,6 +55,8 @@ class Suppressions:
 
     def unused(self, used_offsets: set[int]) -> Iterator[Unused]:
         for item in self._items:
+            if item.code and catalog.rules()[item.code].needs_a_run:
+                continue
             if item.span[0] not in used_offsets and item.code not in (UNUSED_SUPPRESSION, INVALID_SUPPRESSION):
                 place = self._source.place(*item.span)
                 if not self.covering(UNUSED_SUPPRESSION, place):
