@@ -80,7 +80,7 @@ HANGS = {
         model, group = DDP(net), dist.new_group(backend="gloo")
         dist.barrier(group) if rank else model(x).sum().backward()
         """,
-        r"the job (hangs|may hang): ranks 0 and 1 wait for each other",
+        r"the job may hang: ranks 0 and 1 wait for each other",
         r"rank 0 waits for rank 1 in all_reduce\(6 float32\) +main.py:9",
     ),
     "a functional collective against a receive": (
@@ -88,6 +88,7 @@ HANGS = {
         dist.all_reduce(x)
         dist.recv(x, 0) if rank else print(functional.all_reduce(x, "sum", dist.group.WORLD) + 1)
         """,
+        r"the job hangs: ranks 0 and 1 wait for each other",
         r"rank 0 waits for rank 1 in all_reduce",
         r"rank 1 waits for rank 0 in recv\(4 float32, from rank 0\)",
     ),
@@ -146,6 +147,12 @@ def test_sound_ranks_are_left_alone(job):
         saver = threading.Timer(rank / 4, dist.barrier, [side])
         saver.start()
         dist.barrier(), saver.join()
+        both, total = dist.new_group(backend="cpu:gloo,cuda:nccl"), torch.ones(9)
+        saver = threading.Timer(rank / 4, dist.all_reduce, [total], {"group": both})
+        saver.start()
+        time.sleep((1 - rank) / 4), dist.all_reduce(x, group=both), saver.join()
+        assert total.sum() == 18
+        dist.scatter(x.clone().requires_grad_(rank == 1), None if rank else [x, x])
         dist.destroy_process_group()
         dist.init_process_group("nccl", f"file://{os.getcwd()}/again", rank=rank, world_size=2)
         dist.barrier()

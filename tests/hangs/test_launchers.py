@@ -5,8 +5,10 @@ import socket
 import sys
 import textwrap
 
+import click
 import pytest
 
+from devlint.cli import job_options
 from devlint.launch import ledger, verdict
 from devlint.launch.options import Options
 from devlint.live.findings import Finding, Offender
@@ -175,3 +177,12 @@ def lightning_on_two_nodes(book, plan):
 )
 def test_the_gpus_and_the_launcher_follow_from_what_the_job_does(tmp_path, job, options, expected):
     assert planned(tmp_path, job, **options) == expected
+
+
+def test_a_launcher_is_named_as_in_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert job_options.arguments_of(["torchrun", "train.py"], False) == [*ranks.TORCHRUN, "train.py"]
+    with pytest.raises(click.UsageError, match="only `accelerate launch`"):
+        job_options.arguments_of(["accelerate", "config"], False)
+    (tmp_path / "torchrun").touch()
+    assert job_options.arguments_of(["torchrun"], False) == ["torchrun"]

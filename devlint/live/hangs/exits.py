@@ -25,7 +25,7 @@ class Exits:
         self._on_exit = on_exit
         self._program: FrameType | None = None
         self._asked: tuple[bool, tuple[Place, ...]] = (False, ())
-        atexit.register(self._at_exit)  # Early, so that it runs after the program's own, which may hold a collective.
+        atexit.register(self.report)  # Early, so that it runs after the program's own, which may hold a collective.
 
     def watch(self, patches: Patches) -> None:
         modules = (stop.frame for stop in frames.stack() if stop.frame.f_code.co_name == "<module>")
@@ -46,7 +46,11 @@ class Exits:
         self._on_exit(status == 0, lines_of_the_program() or self._asked[1])
         original(status)
 
-    def _at_exit(self) -> None:
+    def are_handlers_running(self) -> bool:
+        """Whether the program is over. Ask in the main thread."""
+        return self._program is not None and all(stop.frame is not self._program for stop in frames.stack())
+
+    def report(self) -> None:
         frame = self._program
         if frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
             self._on_exit(True, ())

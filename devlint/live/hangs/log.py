@@ -16,6 +16,7 @@ _LENGTH = 4  # Bytes before each event.
 class Group(NamedTuple):
     name: str
     ranks: tuple[int, ...]
+    is_gloo: bool = False
 
 
 class Route(NamedTuple):

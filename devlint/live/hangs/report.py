@@ -46,7 +46,8 @@ def _summary(hang: Hang) -> tuple[str, str]:
         gone = _ranks(leave.rank for leave in hang.gone)
         return f"the job hangs: {gone} left without joining {calls[0].terms.kind}", _SAME_CALLS
     if hang.kind == "cycle":
-        hangs = "may hang" if any(call.may_return_early for call in calls) else "hangs"
+        is_mixed = len({call.group.is_gloo for call in calls}) > 1  # NCCL may only queue its call, and let Gloo's run.
+        hangs = "may hang" if is_mixed or any(call.may_return_early for call in calls) else "hangs"
         return f"the job {hangs}: {ranks} wait for each other", _SAME_ORDER
     if len({call.terms.kind for call in calls}) > 1:
         return f"the job hangs: {ranks} are in different collectives", _SAME_CALLS

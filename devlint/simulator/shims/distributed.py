@@ -6,6 +6,7 @@ import atexit
 import functools
 import inspect
 import itertools
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _FUNCTIONAL = """
 
 # The work begun in each group's open batch. NCCL runs a batch as one piece of work, which Gloo cannot.
 _batches: dict[Any, list[Any]] = {}
+_host_sides: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class _AbsentNccl:
@@ -91,6 +93,8 @@ def _functional(
     is_average = str(given.get("reduceOp")).lower() == "avg"
     if is_average and _has_nccl(group) and not all(t.is_floating_point() or t.is_complex() for t in tensors):
         raise cannot_simulate("a functional collective that averages integers, which Gloo lacks")
+    if _has_nccl(group) and any(t.is_floating_point() and t.itemsize == 1 for t in tensors):
+        raise cannot_simulate("a functional collective on float8 tensors, which Gloo lacks")
     with shared_gpus.claim(group, tensors if _has_nccl(group) else []) as must_wait:
         result = collective(*args, **kwargs)
         for tensor in tensors_in(result) if must_wait else ():
@@ -198,11 +202,25 @@ def _device_types(real: Callable[[Any], list[torch.device]], group: Any) -> list
     return [torch.device("cuda")] if _is_gpu_only(group) else real(group)
 
 
+def _for_this_thread(group: Any) -> Any:
+    """A real group's Gloo and NCCL keep separate orders, so that a thread can save a checkpoint during training."""
+    if threading.current_thread() is threading.main_thread() or not _has_nccl(group) or _is_gpu_only(group):
+        return group
+    if group not in _host_sides:
+        c10d: Any = torch._C._distributed_c10d
+        store = c10d.PrefixStore("devlint/host", dist.distributed_c10d._world.pg_map[group][1])
+        place, kind = (store, group.rank(), group.size()), c10d.ProcessGroup.BackendType.GLOO
+        side = _host_sides[group] = c10d.ProcessGroup(*place)
+        side._register_backend(CPU, kind, c10d.ProcessGroupGloo(*place, group._get_backend(CPU).options._timeout))
+        side._set_default_backend(kind)
+    return _host_sides[group]
+
+
 def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     for options in (*args, *kwargs.values()):
         if isinstance(options, dist.BarrierOptions):
             options.device, options.device_ids = CPU, []
-    return barrier(group, *args, **kwargs)
+    return barrier(_for_this_thread(group), *args, **kwargs)
 
 
 def _start_batch(start: Callable[..., None], group: Any, device: torch.device) -> None:
@@ -230,7 +248,7 @@ def _collective(kind: str, method: Callable[..., Any], group: Any, *args: Any, *
     if call is None:
         _refuse_cpu(group, tensors, f"an NCCL group's {kind}() is given a CPU tensor", refusals.MAKE_ON_GPU)
         try:
-            return method(group, *args, **kwargs)
+            return method(group if is_nccl else _for_this_thread(group), *args, **kwargs)
         except RuntimeError as error:
             if is_nccl and GLOO_LACKS.search(str(error)):
                 raise cannot_simulate(f"this use of NCCL's {kind}(), which Gloo lacks") from error

@@ -104,13 +104,13 @@ def start(patches: Patches, folder: str, on_hang: Callable[[Finding], None]) -> 
         with contextlib.suppress(OSError):  # This process has outlived the run.
             _book = _Book(os.path.join(folder, f"{name}.collectives"), rank, on_hang)
             if not _libraries:
-                _install(patches)
+                _install(patches, exits)
                 exits.watch(patches)
 
     patches.wrap(_c10d, "_new_process_group_helper", functools.partial(_new_group, open_book))
 
 
-def _install(patches: Patches) -> None:
+def _install(patches: Patches, exits: Exits) -> None:
     for name in (*calls.KINDS, "barrier"):
         patches.wrap(dist.ProcessGroup, name, _method)
     for kind in (dist.Work, transport.Transfer):
@@ -118,7 +118,7 @@ def _install(patches: Patches) -> None:
     for name in ("_verify_params_across_processes", "_broadcast_coalesced"):
         patches.wrap(dist, name, _waiting_at_once)
     patches.wrap(torch._C._distributed_c10d.Reducer, "_rebuild_buckets", _waiting_at_once)
-    patches.wrap(_c10d, "destroy_process_group", _destroy, also=dist)
+    patches.wrap(_c10d, "destroy_process_group", functools.partial(_destroy, exits), also=dist)
     # Every call passes this key, also from C++ and from inside an operator, where no mode sees it.
     library = torch.library.Library("c10d", "IMPL")
     functional = torch.library.Library("_c10d_functional", "IMPL")
@@ -134,7 +134,7 @@ def _new_group(open_book: Callable[..., None], create: Callable[..., Any], /, *a
     size, backend = given["group_size"], given["backend"]
     if size == 1 or collectives.is_alone() or not ("nccl" in backend or "gloo" in backend or backend == "undefined"):
         return create(*args, **kwargs)
-    group = Group(given["group_name"], tuple(given["global_ranks_in_group"] or range(size)))
+    group = Group(given["group_name"], tuple(given["global_ranks_in_group"] or range(size)), backend == "gloo")
     if not dist.is_initialized():
         open_book(given["store"], given["group_rank"], size)
     book = _open_book()
@@ -147,13 +147,15 @@ def _new_group(open_book: Callable[..., None], create: Callable[..., Any], /, *a
     return made, store
 
 
-def _destroy(destroy: Callable[..., None], group: Any = None) -> None:
+def _destroy(exits: Exits, destroy: Callable[..., None], group: Any = None) -> None:
     global _book
     if book := _open_book():
         is_world = group is None or group is dist.group.WORLD
         left = book.groups.get(group) if isinstance(group, dist.ProcessGroup) and not is_world else None
         if _has_failed():
             book.write(Failure(book.rank))
+        elif is_world and threading.current_thread() is threading.main_thread() and exits.are_handlers_running():
+            exits.report()  # Lightning and Accelerate destroy the group at exit, however the program ended.
         elif is_world or left:
             lines = lines_of_the_program()
             book.write(Leave(book.rank, left, "left the group", lines) if lines else _ended(book))

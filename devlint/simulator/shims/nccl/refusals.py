@@ -55,7 +55,7 @@ def check(call: Collective) -> None:
         raise NotImplementedError(f"ProcessGroupNCCL does not support {name}")
     _check_layouts(call)
     _check_sizes(call)
-    check_dtypes(call.kind, call.inputs, None if call.reduction is None else call.reduction.op.name)
+    check_dtypes(call.kind, call.inputs or call.outputs, None if call.reduction is None else call.reduction.op.name)
 
 
 def sparse_error(kind: str) -> Exception:
@@ -77,8 +77,8 @@ def _check_layouts(call: Collective) -> None:
         raise ValueError("Tensors must be contiguous")
     if call.kind in ("all_reduce_coalesced", *POINT_TO_POINT) and not all(map(_is_dense, call.inputs)):
         raise ValueError(f"Tensors {'for P2P ' * (call.kind in POINT_TO_POINT)}must be non-overlapping and dense")
-    is_copied_into = call.kind in ("all_gather", "gather", "scatter") and torch.is_grad_enabled()
-    if is_copied_into and any(t.is_leaf and t.requires_grad for t in call.outputs):
+    is_copied_into = call.kind == "all_gather" or (call.kind in ("gather", "scatter") and call.rank == call.root)
+    if is_copied_into and torch.is_grad_enabled() and any(t.is_leaf and t.requires_grad for t in call.outputs):
         raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
 
 
@@ -126,6 +126,8 @@ def _check_list(call: Collective, parts: list[Tensor], own: Tensor) -> None:
         side = "output" if call.kind == "gather" else "input"
         raise ValueError(f"{prefix} Incorrect {side} list size {len(parts)}. It should be {call.size}.")
     for index, part in enumerate(parts):
+        if part.dtype != own.dtype:
+            raise ValueError(f"{prefix} invalid tensor type at index {index} (expected {own.dtype}, got {part.dtype})")
         if part.shape != own.shape:
             sizes = f"expected {tuple(own.shape)}, got {tuple(part.shape)}"
             raise ValueError(f"{prefix} invalid tensor size at index {index} ({sizes})")
@@ -134,8 +136,8 @@ def _check_list(call: Collective, parts: list[Tensor], own: Tensor) -> None:
 def check_dtypes(kind: str, tensors: Sequence[Tensor], reduction: str | None = None) -> None:
     __tracebackhide__ = True
     lacked = _LACKED | _COMPLEX if kind.startswith(("reduce_scatter", "gather")) else _LACKED
-    for dtype in {tensor.dtype for tensor in tensors if kind != "scatter"}:
-        if dtype in lacked and kind.startswith(("gather", "all_to_all")):
+    for dtype in {tensor.dtype for tensor in tensors}:
+        if dtype in lacked and kind.startswith(("gather", "scatter", "all_to_all")):
             raise RuntimeError(f"Unconvertible NCCL type {lacked[dtype]}")
         if dtype in lacked:
             raise TypeError(f"Input tensor data type is not supported for NCCL process group: {lacked[dtype]}")
