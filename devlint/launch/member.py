@@ -55,9 +55,13 @@ class Member:
             own = next((link for link in chain(error) if not isinstance(link, SystemExit)), None)
             if from_worker and not is_explained and isinstance(own, Exception):
                 text = f"{type(own).__name__}: {str(own).strip()}".partition("\n")[0]
-                self.ledger.record("cut off" if self.stop_caused(own) else "crash", text, _place(own))
+                is_cut_off = self.stop_caused(own) or (_LOST_A_PEER.search(text) and self._error_ended_a_process())
+                self.ledger.record("cut off" if is_cut_off else "crash", text, _place(own))
                 if self.options.rehearsal and not _LOST_A_PEER.search(text):
                     self.ledger.note("traceback", text, _without_devlint(own))
+
+    def _error_ended_a_process(self) -> bool:
+        return any(not getattr(entry.about, "passed_over", False) for entry in self.ledger.findings("error"))
 
     def stop_caused(self, error: BaseException) -> bool:
         """Whether a process has only lost touch with one that devlint stopped, or been terminated in its turn."""

@@ -166,6 +166,14 @@ def test_a_rank_that_fails_is_no_hang(job, failure):
     assert (result.returncode, "DVL039" in result.stderr) == (1, False), result.stderr
 
 
+def test_a_rank_that_loses_its_peer_to_a_device_error_has_no_fault_of_its_own(job):
+    result = job("""
+        import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        dist.barrier() if rank else x + x.cpu()
+    """)
+    assert (result.returncode, "DVL011" in result.stderr, "a worker raised" in result.stderr) == (1, True, False)
+
+
 def test_the_rule_can_be_turned_off(job):
     result = job("dist.all_reduce(x, [dist.ReduceOp.MIN, dist.ReduceOp.MAX][rank])", options=["--ignore", "ranks-hang"])
     assert (result.returncode, "DVL039" in result.stderr) == (0, False), result.stderr
