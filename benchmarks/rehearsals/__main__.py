@@ -1,0 +1,156 @@
+"""python -m benchmarks.rehearsals FOLDER [NAME ...]: FOLDER has a clone of each project in programs.json."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.rehearsals import stand_ins
+
+TOOLS = ("clean", "rehearse", "run", "check")
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": "hub-cache", "WANDB_MODE": "disabled", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+class Result(NamedTuple):
+    status: int
+    findings: list[Any]  # As in the JSON format.
+    cpu_seconds: float
+
+
+class Trial:
+    def __init__(self, program: dict[str, Any], clones: Path, folder: Path, logs: Path) -> None:
+        self._program, self._root, self._logs = program, folder, logs
+        clone = clones / program["repository"].partition("/")[2]
+        archive = ["git", "-C", str(clone), "archive", program["commit"], *program.get("paths", [])]
+        subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(archive), check=True)
+        self._folder = folder / program.get("folder", "")
+        for path, (kind, *settings) in program.get("data", {}).items():
+            (self._folder / path.partition("{")[0]).parent.mkdir(parents=True, exist_ok=True)
+            getattr(stand_ins, kind)(self._folder / path, *settings)
+        edited = {edit["file"] for bug in program["bugs"].values() for edit in bug["edits"]}
+        self._originals = {name: (self._folder / name).read_text() for name in edited}
+
+    def plant(self, phases: list[str]) -> None:
+        """An edit puts text in place of a `cut`, or at the end of its line. No line's number changes."""
+        files = {name: text.split("\n") for name, text in self._originals.items()}
+        for edit in (edit for phase in phases for edit in self._program["bugs"][phase]["edits"]):
+            lines, at, cut = files[edit["file"]], edit["line"] - 1, edit.get("cut")
+            assert cut is None or cut in lines[at], edit
+            lines[at] = lines[at].replace(cut, edit["put"], 1) if cut else lines[at] + edit["put"]
+        for name, lines in files.items():
+            (self._folder / name).write_text("\n".join(lines))
+
+    def _devlint(self, command: str, options: list[str], rest: list[str]) -> Result:
+        report = self._root / "findings.json"
+        report.unlink(missing_ok=True)
+        arguments = [sys.executable, "-m", "devlint", command, "--output-format=json", f"-o{report}", *options, *rest]
+        path = os.pathsep.join([str(self._folder), os.environ.get("PYTHONPATH", "")])
+        before = _cpu_seconds()
+        with open(self._logs / f"{self._program['name']}.log", "a") as log:
+            print("$", shlex.join(arguments), file=log, flush=True)
+            environment = {**os.environ, **_OFFLINE, "PYTHONPATH": path}
+            status = subprocess.call(arguments, cwd=self._folder, env=environment, stdout=log, stderr=log)
+            findings = json.loads(report.read_text()) if report.exists() else []
+            print(json.dumps(findings), file=log)
+        return Result(status, findings, _cpu_seconds() - before)
+
+    def _job(self) -> list[str]:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {server.getsockname()[1]}"
+        return shlex.split(self._program["command"].replace("torchrun", launcher))
+
+    def _options(self, gpus_option: str) -> list[str]:
+        return [gpus_option, str(self._program.get("gpus", 1)), *shlex.split(self._program.get("options", ""))]
+
+    def rehearse(self) -> Result:
+        resume = [f"--resume-args={self._program['resume']}"] if "resume" in self._program else []
+        return self._devlint("rehearse", [*self._options("--gpus"), *resume], self._job())
+
+    def run(self) -> Result:
+        """In a copy, since it leaves new files behind."""
+        folder = self._folder
+        with tempfile.TemporaryDirectory() as copy:
+            shutil.copytree(self._root, copy, dirs_exist_ok=True, copy_function=os.link)
+            self._folder = copy / folder.relative_to(self._root)
+            result = self._devlint("run", [*self._options("--simulate"), "--keep-going", "--max-steps=20"], self._job())
+        self._folder = folder
+        return result
+
+    def check(self) -> Result:
+        return self._devlint("check", ["--no-cache"], list(self._originals))
+
+    def found_by(self, tool: Callable[[], Result], known: list[Any]) -> list[str]:
+        """As a user would: with all the bugs in, then again without those that were found, until none is."""
+        left, old = list(self._program["bugs"]), set(map(_summary, known))
+        while left:
+            self.plant(left)
+            new = [each for each in tool().findings if _summary(each) not in old]
+            found = [phase for phase in left if any(self._names(each, phase) for each in new)]
+            if not found:
+                break
+            left = [phase for phase in left if phase not in found]
+        self.plant([])
+        return [phase for phase in self._program["bugs"] if phase not in left]
+
+    def _names(self, finding: Any, phase: str) -> bool:
+        """Whether it points to an edited line, or to the one at which the bug strikes."""
+        bug = self._program["bugs"][phase]
+        places = [f"{edit['file']}:{edit['line']}" for edit in bug["edits"]] + bug.get("strikes", [])
+        return any(_place(each).endswith(tuple(places)) for each in [finding, *finding["related"]])
+
+
+def _place(finding: Any) -> str:
+    return f"{finding['filename']}:{finding['location']['row']}"
+
+
+def _summary(finding: Any) -> str:
+    return f"{finding['code']} {os.path.basename(_place(finding))}"
+
+
+def _cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(trial: Trial, tools: list[str]) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    clean = trial.rehearse() if "clean" in tools else Result(0, [], 0)
+    if "clean" in tools:
+        findings = list(map(_summary, clean.findings))
+        row.update(status=clean.status, findings=findings, cpu_seconds=round(clean.cpu_seconds))
+    for name in "rehearse", "run", "check":
+        if name in tools:
+            known = trial.check().findings if name == "check" else clean.findings
+            row[name] = trial.found_by(getattr(trial, name), known)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clones", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--only", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument(
+        "--logs", type=Path, default=Path(tempfile.gettempdir()), help="where each program's output goes"
+    )
+    options = parser.parse_args()
+    for program in json.loads(Path(__file__).with_name("programs.json").read_text()):
+        if program["name"] in options.names or not options.names:
+            with tempfile.TemporaryDirectory() as folder:
+                trial = Trial(program, options.clones, Path(folder), options.logs)
+                print(program["name"], json.dumps(measure(trial, options.only)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
