@@ -59,7 +59,7 @@ class Trial:
         before = _cpu_seconds()
         with open(self._logs / f"{self._program['name']}.log", "a") as log:
             print("$", shlex.join(arguments), file=log, flush=True)
-            environment = {**os.environ, **_OFFLINE, "PYTHONPATH": path}
+            environment = {**os.environ, **_OFFLINE, **self._program.get("environment", {}), "PYTHONPATH": path}
             status = subprocess.call(arguments, cwd=self._folder, env=environment, stdout=log, stderr=log)
             findings = json.loads(report.read_text()) if report.exists() else []
             print(json.dumps(findings), file=log)
@@ -92,7 +92,7 @@ class Trial:
 
     def found_by(self, tool: Callable[[], Result], known: list[Any]) -> list[str]:
         """As a user would: with all the bugs in, then again without those that were found, until none is."""
-        left, old = list(self._program["bugs"]), set(map(_summary, known))
+        left, old = list(self._program["bugs"]), {*map(_summary, known), *self._program.get("true findings", [])}
         while left:
             self.plant(left)
             new = [each for each in tool().findings if _summary(each) not in old]
@@ -125,14 +125,12 @@ def _cpu_seconds() -> float:
 
 def measure(trial: Trial, tools: list[str]) -> dict[str, Any]:
     row: dict[str, Any] = {}
-    clean = trial.rehearse() if "clean" in tools else Result(0, [], 0)
     if "clean" in tools:
-        findings = list(map(_summary, clean.findings))
-        row.update(status=clean.status, findings=findings, cpu_seconds=round(clean.cpu_seconds))
+        status, findings, seconds = trial.rehearse()
+        row.update(status=status, findings=list(map(_summary, findings)), cpu_seconds=round(seconds))
     for name in "rehearse", "run", "check":
         if name in tools:
-            known = trial.check().findings if name == "check" else clean.findings
-            row[name] = trial.found_by(getattr(trial, name), known)
+            row[name] = trial.found_by(getattr(trial, name), trial.check().findings if name == "check" else [])
     return row
 
 

@@ -21,7 +21,7 @@ def at_start(payload: dict[str, Any]) -> None:
     if this.options.is_hollow:
         _reserve_safetensors()
     if this.options.shortens:
-        shortening.at_start(_patches, this.ledger, folder=this.options.ledger, resuming=this.options.resuming)
+        shortening.at_start(_patches, this.ledger, folder=this.options.ledger)
 
 
 def _reserve_safetensors() -> None:

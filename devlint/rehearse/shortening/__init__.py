@@ -18,9 +18,9 @@ from devlint.live.patching import Patches
 from devlint.rehearse.shortening import compiling, counters, job, loops, rewriting, trainers
 
 
-def at_start(patches: Patches, ledger: Ledger, *, folder: str, resuming: bool) -> None:
+def at_start(patches: Patches, ledger: Ledger, *, folder: str) -> None:
     """Called before the program and torch are imported. `folder` is the ledger's."""
-    patches.set(job, "current", job.Job(ledger, folder, resuming))
+    patches.set(job, "current", job.Job(ledger, folder))
     hooks = [counters.counter, counters.period, counters.residue, counters.bound, counters.tally]
     hooks += [loops.Loop, loops.over, loops.again]  # type: ignore[list-item]
     patches.set(builtins, rewriting.HOOKS, SimpleNamespace(**{hook.__name__: hook for hook in hooks}))

@@ -22,7 +22,6 @@ from devlint.rehearse.shortening.work import work
 # value alone, so the ranks agree on it without a word.
 PERIOD = 2
 NEVER = 10**8  # A period or a bound so large is a way to turn something off.
-_MOST_MILESTONES = 3
 
 
 @dataclass(slots=True)
@@ -37,6 +36,7 @@ class Bound(NamedTuple):
     counter: str
     values: tuple[int, ...]  # Those of the counter at which the comparison changes its answer.
     ends_loop: bool
+    is_idle: bool  # Nothing is done there that has not been done before, and so it is no reason to go to the end.
 
 
 class _Seen(threading.local):
@@ -84,7 +84,7 @@ def period(site: tuple[str, int, int, int, str, int], length: Any) -> Any:
     seen.shrunk[site] = False
     if type(length) not in (int, float) or reading is None:
         return length
-    if length == 0 and work.learning:
+    if length == 0 and job.current.has_shortened:
         return 1  # It was a share of a loader's length.
     if not reading.is_counter or not PERIOD < length < NEVER or (depth and seen.loops[-depth].ends_before(length)):
         return length
@@ -105,9 +105,10 @@ def residue(site: object, value: Any) -> Any:
 def bound(site: tuple[Any, ...], limit: Any) -> Any:
     if site in seen.bounds:  # Only the first counts: one that moves on, like `next_save`, would be chased for ever.
         return limit
-    name, offset, relation, ends_loop = site[:4]
+    name, offset, relation, role = site[:4]
     limits = limit if relation in ("In", "NotIn") and type(limit) in (list, tuple, set, dict) else [limit]
     numbers = [each - offset for each in limits if type(each) in (int, float) and 0 < each < NEVER]
     values = sorted(math.floor(each) + 1 if relation in ("Gt", "LtE") else math.ceil(each) for each in numbers)
-    seen.bounds[site] = Bound(name, tuple(values[:_MOST_MILESTONES]), ends_loop)
+    is_idle = role == "limit" or (role == "idle" and relation in ("Eq", "Gt", "GtE"))
+    seen.bounds[site] = Bound(name, tuple(values), role in ("limit", "finale"), is_idle)
     return limit

@@ -14,14 +14,18 @@ from devlint.launch.ledger import Count, Ledger
 
 
 class Job:
-    def __init__(self, ledger: Ledger, folder: str, resuming: bool) -> None:
-        self._ledger, self._folder, self.resuming = ledger, Path(folder), resuming
+    def __init__(self, ledger: Ledger, folder: str) -> None:
+        self._ledger, self._folder = ledger, Path(folder)
         self._said: dict[str, str] = {}
 
     def say(self, key: str, sentence: str) -> None:
         if self._said.get(key) != sentence:
             self._said[key] = sentence
             self._ledger.note("shortened", key, sentence)
+
+    @property
+    def has_shortened(self) -> bool:
+        return bool(self._said)
 
     @property
     def has_saved(self) -> bool:

@@ -86,7 +86,7 @@ def _is_even(made: _Made, length: int) -> bool:
         time.sleep(0.02)
         if time.monotonic() > deadline:
             _lonely.add(made.stack)
-    different = job.current.agree(made.key, sorted(set(filter(None, lengths))))
+    different = job.current.agree(made.key, sorted(set(filter(None, lengths))) if len(lengths) == job.ranks() else [])
     if len(different) > 1:
         sizes = f"{different[0]:,} to {different[-1]:,} batches"
         job.current.say(made.place, f"The loader from {made.place} was left whole, since the ranks have {sizes}")

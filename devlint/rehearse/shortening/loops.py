@@ -19,7 +19,7 @@ from devlint.rehearse.shortening.work import work
 
 _LEAST_LEARNING = 8  # Steps and backward passes that a training loop takes.
 _MOST_TURNS = 10  # That it waits for news to dry up.
-_MOST_BOUNDS = 5
+_MOST_BOUNDS = 10
 _STAGES = 8  # A list no longer than this holds different things, such as models or phases, and not batches.
 _CHEAP = 1.0  # Seconds. A loop that does not train is cut only for its cost, since its results may be counted on.
 _LONGEST_SKIP = 10**7  # Items that are drawn and dropped.
@@ -230,23 +230,22 @@ class _Course:
 
     def _turns_at_bounds(self) -> list[int]:
         tallies = [self._lines[name] for name in self._tallies()]
-        events: set[tuple[int, bool]] = set()
+        events: set[tuple[int, bool, bool]] = set()
         end = self._length - 1 if self._length else math.inf
-        for name, values, ends_loop in seen.bounds.values():
+        for name, values, ends_loop, is_idle in seen.bounds.values():
             line = self._lines.get(name)
             if line is None or not seen.readings[name].is_counter:
                 continue
             is_tallied = any(_run_together(line, each) for each in tallies)
             turns = [line.turn + math.ceil((value - line.value) / line.slope) for value in values]
             ahead = [each for each in turns if line.turn < each < _LONGEST_SKIP and (is_tallied or self._is_numbered)]
-            events.update((each, is_tallied) for each in ahead)
+            events.update((each, is_tallied, is_idle) for each in ahead)
             end = min([end, *ahead]) if ends_loop else end
-        # A job that has reached its end leaves nothing for the resumed run to do.
-        goes_to_end = not self._is_inner and (job.current.resuming or not job.current.has_saved)
-        latest = end if goes_to_end or (self._is_inner and end == self._length - 1) else end - 3
-        chosen = sorted(event for event in events if event[0] <= latest)
+        # A job that has reached its end leaves nothing for the resumed run, so it goes there only for a reason.
+        spare = 3 if job.current.has_saved or self._is_inner else 0
+        chosen = sorted({(at, is_tallied) for at, is_tallied, is_idle in events if at <= end - is_idle * spare})
         # A tally catches up only when its line next runs, which may be after the test.
-        spans = [range(at - is_tallied, at + 2) for at, is_tallied in chosen[: _MOST_BOUNDS - 1] + chosen[-1:]]
+        spans = [range(at - is_tallied, at + 2) for at, is_tallied in chosen[:_MOST_BOUNDS]]
         return [turn for span in spans for turn in span if not self._length or turn < self._length]
 
 

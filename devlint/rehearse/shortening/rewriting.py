@@ -14,13 +14,12 @@ from __future__ import annotations
 import ast
 import collections
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 HOOKS = "__devlint__"  # A built-in name.
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Each comparison's opposite, for a counter that stands on the right.
 _MIRRORED = {"Lt": "Gt", "LtE": "GtE", "Gt": "Lt", "GtE": "LtE", "Eq": "Eq", "NotEq": "NotEq"}
 _READ_AS_BYTECODE = {"numba"}
@@ -43,36 +42,37 @@ def compiled(source: bytes, path: str) -> CodeType | None:
 
 
 def rewritten(tree: ast.Module, path: str) -> ast.Module | None:
-    if not _READ_AS_BYTECODE.isdisjoint(_imported(tree)):
-        return None
-    changed: ast.Module = _Rewriter(path, tree).visit(tree)
-    return ast.fix_missing_locations(changed)
+    nodes: list[ast.AST] = [tree]
+    for node in nodes:
+        nodes += _children(node)
+    return _Rewriter(path, tree, nodes).visit(tree) if _READ_AS_BYTECODE.isdisjoint(_imported(nodes)) else None
 
 
-def _imported(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
+def _imported(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from ((getattr(node, "module", None) or each.name).partition(".")[0] for each in node.names)
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, path: str, tree: ast.Module) -> None:
+    def __init__(self, path: str, tree: ast.Module, nodes: list[ast.AST]) -> None:
         self._path = path
         self._scope: ast.AST = tree
-        self._sizes = _sizes(tree)
+        self._sizes = _sizes(_own(tree))
         self._loops: list[str] = []  # The variable of each loop around this node, within its function.
         self._may_cut = True
-        self._ends_loop = False
+        self._role = ""  # Of the test that is being visited: a "limit" only ends the loop, a "finale" does more.
         # A remainder that also picks among several things, as in `n % 4 < 2`, must keep its divisor everywhere.
-        uses = collections.Counter(_cycle(node) for node in ast.walk(tree) if _is_remainder(node))
-        uses.subtract(_cycle(due.remainder) for node in ast.walk(tree) for due in _dues(node))
+        uses = collections.Counter(_cycle(node) for node in nodes if _is_remainder(node))
+        uses.subtract(_cycle(due.remainder) for node in (nodes if uses else ()) for due in _dues(node))
         self._cycles = set(+uses)
 
     def _function(self, node: Any) -> ast.AST:
         outer = self._scope, self._sizes, self._loops, self._may_cut
         # The turns of a generator's loop take in whatever its consumer does.
-        suspends = any(isinstance(each, ast.Yield | ast.YieldFrom | ast.Await) for each in _own(node))
-        self._scope, self._sizes, self._loops, self._may_cut = node, _sizes(node), [], not suspends
+        own = _own(node)
+        suspends = not {ast.Yield, ast.YieldFrom, ast.AsyncFunctionDef}.isdisjoint(map(type, [node, *own]))
+        self._scope, self._sizes, self._loops, self._may_cut = node, _sizes(own), [], not suspends
         self.generic_visit(node)
         self._scope, self._sizes, self._loops, self._may_cut = outer
         return node  # type: ignore[no-any-return]
@@ -83,6 +83,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     visit_Assert = visit_Lambda = visit_comprehension = visit_ListComp = visit_GeneratorExp = _untouched
+    visit_Name = visit_Constant = visit_arguments = _untouched  # Only for speed.
 
     def visit_For(self, node: ast.For) -> ast.AST:
         traits = _traits(node)
@@ -96,7 +97,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self._loops.append("")
-        self._branch(node, ends_loop=True)
+        self._branch(node, "limit")
         self._loops.pop()
         if not self._may_cut:
             return node
@@ -109,14 +110,19 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.With([ast.withitem(loop)], [node]), node)
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        leaves = any(isinstance(each, ast.Break | ast.Return) for each in node.body)
-        return self._branch(node, ends_loop=leaves and bool(self._loops))
+        leaves = bool(self._loops) and isinstance(node.body[-1], ast.Break | ast.Return)
+        options = node.test.values if isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.Or) else []
+        is_periodic = any(_is_remainder(each) for option in options for each in ast.walk(option))
+        is_idle = not node.orelse and isinstance(node.body[0], ast.Break | ast.Return) and not _calls(node.body[0])
+        if leaves:
+            return self._branch(node, "limit" if is_idle else "finale")
+        return self._branch(node, "idle" if is_idle or is_periodic else "")
 
-    def _branch(self, node: ast.If | ast.While, *, ends_loop: bool) -> ast.AST:
+    def _branch(self, node: ast.If | ast.While, role: str) -> ast.AST:
         self._shrink(node)
-        self._ends_loop = ends_loop
+        self._role = role
         test, node.test = self.visit(node.test), ast.Constant(None)
-        self._ends_loop = False
+        self._role = ""
         self.generic_visit(node)
         node.test = test
         return node
@@ -134,7 +140,7 @@ class _Rewriter(ast.NodeTransformer):
         for at, operator in enumerate(type(each).__name__ for each in node.ops):
             for mine, other, relation in (at, at + 1, operator), (at + 1, at, _MIRRORED.get(operator)):
                 if (found := counters[mine]) and relation not in (None, "Is", "IsNot") and _may_bound(operands[other]):
-                    site = (*found, relation, self._ends_loop, self._path, node.lineno, node.col_offset, at)
+                    site = (*found, relation, self._role, self._path, node.lineno, node.col_offset, at)
                     operands[other] = _hook("bound", site, operands[other])
                     operands[mine] = _hook("counter", found, operands[mine])
         node.left, *node.comparators = operands
@@ -157,10 +163,9 @@ class _Rewriter(ast.NodeTransformer):
     def _counter(self, node: ast.expr) -> tuple[str, int] | None:
         """The name of what may be a counter, and the constant that is added to it here."""
         core, offset = _split(node)
-        names = {each.id for each in ast.walk(core) if isinstance(each, ast.Name)}
         if not _is_variable(core) and not (isinstance(core, ast.BinOp) and isinstance(core.op, ast.Add)):
             return None
-        if isinstance(core, ast.Name) and names <= self._sizes:
+        if isinstance(core, ast.Name) and core.id in self._sizes:
             return None
         scope = (
             0 if isinstance(core, ast.Attribute) else getattr(self._scope, "lineno", 0)
@@ -187,19 +192,26 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _hook(name: str, site: Any, value: ast.expr | None = None, *, at: ast.expr | None = None) -> ast.expr:
-    arguments = [*([] if site is None else [ast.Constant(site)]), *([value] if value else [])]
-    call = ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), arguments, [])
-    position = at or value
-    assert position is not None
-    return ast.copy_location(call, position)
+    position = {field: getattr(at or value, field) for field in ast.expr._attributes}
+    arguments = [*([] if site is None else [ast.Constant(site, **position)]), *([value] if value else [])]
+    function = ast.Attribute(ast.Name(HOOKS, ast.Load(), **position), name, ast.Load(), **position)
+    return ast.Call(function, arguments, [], **position)
 
 
-def _own(scope: ast.AST) -> Iterator[ast.AST]:
+def _children(node: ast.AST) -> Iterable[ast.AST]:
+    return () if type(node) in (ast.Name, ast.Constant) else ast.iter_child_nodes(node)
+
+
+def _own(scope: ast.AST) -> list[ast.AST]:
     """What is in a scope, and not in a function of its own."""
-    for child in ast.iter_child_nodes(scope):
-        yield child
-        if not isinstance(child, _Function | ast.Lambda):
-            yield from _own(child)
+    nodes = list(_children(scope))
+    for node in nodes:
+        nodes += () if type(node) in (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda) else _children(node)
+    return nodes
+
+
+def _calls(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Call) for each in ast.walk(node))
 
 
 def _integer(node: ast.expr) -> int | None:
@@ -226,13 +238,13 @@ def _may_bound(node: ast.expr) -> bool:
     return not isinstance(node, ast.Constant) or type(node.value) in (int, float)
 
 
-def _sizes(scope: ast.AST) -> set[str]:
+def _sizes(nodes: list[ast.AST]) -> set[str]:
     """Variables that are only ever given a size. One may grow by chance, and whether it divides evenly matters."""
     stores = collections.Counter(
-        node.id for node in _own(scope) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     )
     sizes: collections.Counter[str] = collections.Counter()
-    for node in _own(scope):
+    for node in nodes:
         if isinstance(node, ast.Assign) and {"shape", "size", "numel", "len"} & _words(node.value):
             sizes.update(each.id for target in node.targets for each in ast.walk(target) if isinstance(each, ast.Name))
     return {name for name, count in sizes.items() if count >= stores[name]}

@@ -27,7 +27,7 @@ def shortened(tmp_path):
     """Run a program, in a thread so that it starts with no history. Gives its `log`; `said` has what was reported."""
     pytest.importorskip("torch")
 
-    def shortened(source, *, resuming=False, **names):
+    def shortened(source, **names):
         folder = tmp_path / f"ledger{len(list(tmp_path.iterdir()))}"
         folder.mkdir()
         ledger, path = Ledger(str(folder)), folder / "job.py"
@@ -38,7 +38,7 @@ def shortened(tmp_path):
 
         names["save"] = save
         with Patches() as patches, ThreadPoolExecutor(1) as thread:
-            shortening.at_start(patches, ledger, folder=str(folder), resuming=resuming)
+            shortening.at_start(patches, ledger, folder=str(folder))
             shortening.with_torch(patches)
             thread.submit(exec, compiled(path.read_bytes(), str(path)), names).result()
         shortened.said = [text.replace(f"{folder}/", "") for text in ledger.notes("shortened").values()]

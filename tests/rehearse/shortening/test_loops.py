@@ -118,20 +118,18 @@ def test_no_event_is_skipped_on_the_way_to_a_later_one(shortened):
         assert log
 
 
-def test_the_end_of_the_job_is_left_for_the_resumed_run_unless_nothing_was_saved(shortened):
-    program = """
-        for epoch in range(start, 90):
-            train()
-            log.append(epoch)
-            if saves or epoch == 90 - 1:
-                save()
-            if epoch == 90 - 1:
-                log.append("export")
-    """
-    first = shortened(program, start=0, saves=True)
-    assert first == [0, 1, 2, 3]
-    assert shortened(program, start=4, saves=True, resuming=True) == [4, 5, 6, 7, 89, "export"]
-    assert shortened(program, start=0, saves=False)[-2:] == [89, "export"]
+@pytest.mark.parametrize(
+    ("ending", "last"),
+    [
+        ("if epoch % 10 == 0 or epoch == 89: save()", 3),
+        ("save()\n    if epoch >= 89: break", 3),
+        ("if epoch == 89: save()", 89),
+        ("save()\n    if epoch == 89: net.cpu()", 89),
+        ("save()\n    if epoch >= 80:\n        net.cpu()\n        break", 80),
+    ],
+)
+def test_the_end_of_the_job_is_left_for_the_resumed_run_unless_something_happens_there(shortened, ending, last):
+    assert shortened(f"for epoch in range(90):\n    train()\n    log.append(epoch)\n    {ending}")[-1] == last
 
 
 def test_an_epoch_that_slices_its_own_batches_keeps_the_last(shortened):
