@@ -42,14 +42,10 @@ class Trial:
         self._originals = {name: (self._folder / name).read_text() for name in edited}
 
     def plant(self, phases: list[str]) -> None:
-        """An edit puts text in place of a `cut`, or at the end of its line. No line's number changes."""
-        files = {name: text.split("\n") for name, text in self._originals.items()}
+        for name, text in self._originals.items():
+            (self._folder / name).write_text(text)
         for edit in (edit for phase in phases for edit in self._program["bugs"][phase]["edits"]):
-            lines, at, cut = files[edit["file"]], edit["line"] - 1, edit.get("cut")
-            assert cut is None or cut in lines[at], edit
-            lines[at] = lines[at].replace(cut, edit["put"], 1) if cut else lines[at] + edit["put"]
-        for name, lines in files.items():
-            (self._folder / name).write_text("\n".join(lines))
+            _apply(edit, self._folder)
 
     def _devlint(self, command: str, options: list[str], rest: list[str]) -> Result:
         report = self._root / "findings.json"
@@ -70,20 +66,21 @@ class Trial:
             launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {server.getsockname()[1]}"
         return shlex.split(self._program["command"].replace("torchrun", launcher))
 
-    def _options(self, gpus_option: str) -> list[str]:
-        return [gpus_option, str(self._program.get("gpus", 1)), *shlex.split(self._program.get("options", ""))]
-
     def rehearse(self) -> Result:
-        resume = [f"--resume-args={self._program['resume']}"] if "resume" in self._program else []
-        return self._devlint("rehearse", [*self._options("--gpus"), *resume], self._job())
+        options = [f"--gpus={self._program.get('gpus', 1)}", *shlex.split(self._program.get("options", ""))]
+        options += [f"--resume-args={self._program['resume']}"] if "resume" in self._program else []
+        return self._devlint("rehearse", options, self._job())
 
     def run(self) -> Result:
-        """In a copy, since it leaves new files behind."""
-        folder = self._folder
+        """In a copy, since it leaves new files behind. It computes every value, so a large job is made `smaller`."""
+        folder, smaller = self._folder, self._program.get("smaller", {})
+        options = [f"--simulate={self._program.get('gpus', 1)}", "--keep-going", "--max-steps=20"]
         with tempfile.TemporaryDirectory() as copy:
-            shutil.copytree(self._root, copy, dirs_exist_ok=True, copy_function=os.link)
+            shutil.copytree(self._root, copy, dirs_exist_ok=True)
             self._folder = copy / folder.relative_to(self._root)
-            result = self._devlint("run", [*self._options("--simulate"), "--keep-going", "--max-steps=20"], self._job())
+            for edit in smaller.get("edits", []):
+                _apply(edit, self._folder)
+            result = self._devlint("run", options, self._job() + shlex.split(smaller.get("arguments", "")))
         self._folder = folder
         return result
 
@@ -108,6 +105,14 @@ class Trial:
         bug = self._program["bugs"][phase]
         places = [f"{edit['file']}:{edit['line']}" for edit in bug["edits"]] + bug.get("strikes", [])
         return any(_place(each).endswith(tuple(places)) for each in [finding, *finding["related"]])
+
+
+def _apply(edit: dict[str, Any], folder: Path) -> None:
+    """An edit puts text in place of a `cut`, or at the end of its line. No line's number changes."""
+    lines, at, cut = (folder / edit["file"]).read_text().split("\n"), edit["line"] - 1, edit.get("cut")
+    assert cut is None or cut in lines[at], edit
+    lines[at] = lines[at].replace(cut, edit["put"], 1) if cut else lines[at] + edit["put"]
+    (folder / edit["file"]).write_text("\n".join(lines))
 
 
 def _place(finding: Any) -> str:
