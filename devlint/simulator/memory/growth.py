@@ -85,7 +85,7 @@ def _keepers(lines: Sequence[Line]) -> dict[Line, Growth]:
             if name not in searched:
                 searched[name] = _keeper(holding, trees)
             keeper = searched[name]
-            if keeper and line in lines:
+            if keeper and line and line in lines:
                 direct.setdefault(line, keeper._replace(has_graph=has_graph))
             if keeper and has_graph:
                 graphs.insert(0 if line in lines else len(graphs), keeper._replace(has_graph=True))

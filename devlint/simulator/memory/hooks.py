@@ -137,4 +137,4 @@ def _install_readings(patches: Patches, memory: Memory) -> None:
     for names, native in natives.items():
         for name in names.split():
             patches.set(torch._C, name, native)
-    patches.set(torch.cuda._cudart, "cudaMemGetInfo", free_and_total)
+    patches.set(vars(torch.cuda)["_cudart"], "cudaMemGetInfo", free_and_total)

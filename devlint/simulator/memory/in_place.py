@@ -32,7 +32,7 @@ def donor(operator: Operator, args: tuple[Any, ...]) -> UntypedStorage | None:
     if type(args[0]) is not Tensor or args[0].layout is not torch.strided or torch.is_grad_enabled():
         return None
     storage: UntypedStorage = args[0].untyped_storage()
-    is_shared = name == "add.Tensor" and args[0]._use_count() > _TENSOR_REFERENCES
+    is_shared = name == "add.Tensor" and args[0]._use_count() > _TENSOR_REFERENCES  # type: ignore[attr-defined]
     is_alone = torch._C._storage_Use_Count(storage._cdata) <= _STORAGE_REFERENCES and not is_shared
     return storage if is_alone else None
 

@@ -33,7 +33,7 @@ _PLACED: dict[How, Role] = {
     How.LOADED: "loaded checkpoints",
     How.STATE_LOADED: "optimizer state",
 }
-_real_device = cast(Any, torch._C.StorageBase.device).__get__
+_real_device = cast(Any, torch._C.StorageBase).device.__get__
 
 
 def allocator_settings() -> str:
@@ -138,7 +138,7 @@ class Memory(Layer):
         __tracebackhide__ = True
         tag, old = getattr(storage, TAG, None), getattr(storage, LEASE, None)
         if tag is not None and tag.on_gpu:
-            role = old.holder.role if old else "weights"  # FSDP refills what it has emptied.
+            role: Role = old.holder.role if old else "weights"  # FSDP refills what it has emptied.
             setattr(storage, LEASE, self.lease(tag, size, role) if size else None)
 
     def _hold(self, storage: UntypedStorage, tag: Tag, role: Role, size: int | None = None) -> None:
@@ -200,8 +200,8 @@ class Memory(Layer):
 
     def _usage(self, gpu: Gpu) -> Usage:
         peaks = gpu.peak_allocated, gpu.peak_reserved, gpu.peak_needed
-        history = gpu.resting, self.steps, gpu.trend.growths, gpu.allocator.failures
-        return Usage(gpu.physical, *peaks, gpu.margin, gpu.shares_at_peak(), *history)
+        shares, growths, failures = gpu.shares_at_peak(), gpu.trend.growths, gpu.allocator.failures
+        return Usage(gpu.physical, *peaks, gpu.margin, shares, gpu.resting, self.steps, growths, failures)
 
 
 def assign(tensors: Iterable[Tensor], role: Role) -> None:

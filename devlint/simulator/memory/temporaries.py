@@ -50,7 +50,7 @@ def recurrence_margin(args: Sequence[Any]) -> int:
     weights = args[3] if isinstance(args[3], list | tuple) else args[2]
     rows = args[0].numel() // max(args[0].size(-1), 1)
     gates = sum(weight.size(0) for weight in weights if weight.dim() == 2)  # Each layer's are counted twice.
-    return 2 * (rows * gates * args[0].element_size() + sum(map(_size, weights)))
+    return 2 * (int(rows * gates * args[0].element_size()) + sum(map(_size, weights)))
 
 
 def _size(tensor: Tensor) -> int:
