@@ -24,7 +24,7 @@ from devlint.simulator.shims.stand_in import refusal
 _CUDA_VERSION = "12.8"
 _CUDNN_VERSION = 91000
 _FFT_PLANS = 4096
-_NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "The limit is ignored: a simulated GPU never runs out."))
+_NO_MEMORY_LIMITS = str(cannot_simulate("memory limits", "Give --gpu-memory, or the limit is ignored."))
 
 
 @dataclasses.dataclass(frozen=True)
