@@ -84,6 +84,7 @@ def test_data_keeps_its_values(uses):
     tokens = torch.arange(100_000).cuda()
     images = torch.frombuffer(bytearray([255]) * 100_000, dtype=torch.uint8).float() / 255
     assert (tokens % 2 == 0).sum().item() == 50_000 and images.sum().item() == 100_000
+    assert torch.tensor([0.5] * 20_000).sum().item() == torch.FloatTensor([0.5] * 20_000).sum().item() == 10_000
     assert large(100_000, 4)[tokens < 7].shape == (7, 4)
     assert torch.zeros_like(large()[0]).sum().item() == 0
     assert uses == []
@@ -110,6 +111,7 @@ def test_tensors_share_memory_as_real_ones_do(uses):
         (lambda: large(*TOO_LARGE_FOR_RAM) @ large(*TOO_LARGE_FOR_RAM).half(), "same dtype"),
         (lambda: nn.Conv2d(8, 8, 3).cuda()(large(8, 8, 64, 64).half()), "type"),
         (lambda: nn.ConvTranspose2d(8, 8, 3, bias=False).cuda()(large(8, 8, 64, 64).double()), "type"),
+        (lambda: nn.GroupNorm(4, 512).cuda()(large().double()), "type"),
         (lambda: nn.LayerNorm(512).cuda()(large().half()), "scalar type"),
         (lambda: functional.embedding(large(3), large()), "indices"),
         (lambda: functional.embedding(ids(512), large()), "out of range"),

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from devlint.simulator.core.layers import Layer, Step
+from devlint.simulator.core.machine import thread
 from devlint.simulator.core.tagging import set_tag
 from devlint.simulator.core.tags import CPU, GUESS, META, storage_of, tag_of, tensors_in
 from devlint.simulator.errors import cannot_simulate
@@ -97,7 +98,9 @@ class _Call:
         if isinstance(plan, NoPlan):
             return self._without_plan(plan)
         # What the CPU makes of real inputs is the program's data, which has been in RAM already.
-        is_data = has_inputs and operator.allocates and not self.is_made_up and not (step.tag and step.tag.on_gpu)
+        # So is what an extension allocates there, and will fill through a pointer.
+        is_on_host = operator.allocates and not self.is_made_up and not (step.tag and step.tag.on_gpu)
+        is_data = is_on_host and (has_inputs or thread.activity.call is None)
         if any(each.size > values.DATA if is_data else values.is_large(each.dtype, each.size) for each in plan.shapes):
             return self._pretend(plan)
         try:

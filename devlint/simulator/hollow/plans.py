@@ -23,7 +23,7 @@ Proceed = Callable[[Step], Any]
 _MOST_PLANS = 20_000
 _ABOUT_DTYPES = re.compile(r"type|not implemented for|bool|must be long|floating|integ|complex", re.IGNORECASE)
 # Kernels that programs do not call themselves, like those of other libraries, may crash on sizes that do not agree.
-_TRUSTS_SIZES = re.compile(r"^_(?!foreach|index_put)|backward|mkldnn")
+_TRUSTS_SIZES = re.compile(r"^_(?!foreach|index_put|embedding_bag|cdist|native_batch_norm)|backward|mkldnn")
 _LACKS_META_KERNEL = re.compile(r"meta|fake|get_ctx|data-(in)?dependent", re.IGNORECASE)
 
 
@@ -135,7 +135,7 @@ def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any], 
     """The same call, with no size above `most`."""
 
     def shrink(parameter: Any, value: Any) -> Any:
-        if "SymInt" in str(parameter.real_type) or parameter.name == "group":
+        if parameter.name in sizes:
             value = tree_map_only(int, lambda size: min(size, 0 if "padding" in parameter.name else most), value)
         return tree_map_only(Tensor, miniature, value)
 
@@ -143,6 +143,7 @@ def in_miniature(operator: Operator, step: Step, fill: Callable[[Tensor], Any], 
         return torch.full([min(size, most) for size in tensor.shape], fill(tensor), dtype=tensor.dtype, device=CPU)
 
     parameters = operator.overload._schema.arguments
+    sizes = ["group", *re.findall(r"SymInt\S* (\w+)", str(operator.overload._schema))]
     kwargs = {each.name: shrink(each, step.kwargs[each.name]) for each in parameters if each.name in step.kwargs}
     return step._replace(args=tuple(map(shrink, parameters, step.args)), kwargs=kwargs)
 
@@ -157,12 +158,11 @@ def check_dtypes(operator: Operator, step: Step, operands: list[Tensor], proceed
     key = id(operator), step.tag and step.tag.on_gpu, *others, *((each.dtype, not each.dim()) for each in operands)
     if key in _good_dtypes:
         return
-    for most in (1, 3):  # Some kernels first insist on a dimension of 2 or 3 coordinates.
+    for most in (1, 3):  # Some kernels insist on 2 or 3 coordinates, or treat one element apart.
         try:
             with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 proceed(in_miniature(operator, step, lambda tensor: 0, most))
-            break
         except Exception as error:
             if not isinstance(error, CannotSimulate) and _ABOUT_DTYPES.search(str(error).partition("\n")[0]):
                 raise
