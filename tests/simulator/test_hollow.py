@@ -169,6 +169,11 @@ def test_a_read_of_an_invented_value_is_noted(uses, read, expected):
     assert uses == expected
 
 
+def test_a_lazy_layer_gets_its_size(uses):
+    layer = nn.LazyLinear(1 << 18).cuda()
+    assert layer(large(2, 1 << 18)).is_cuda and layer.weight.shape == TOO_LARGE_FOR_RAM
+
+
 def test_an_output_grows(uses):
     out = torch.empty(0, device="cuda:1")
     assert torch.cat([large().to(out.device)] * 2, out=out) is out

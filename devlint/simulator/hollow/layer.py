@@ -50,6 +50,8 @@ class Hollow(Layer):
         device, reads_operands = step.kwargs.get("device"), not _uses_shape_only(operator)
         if device == META or (any(tensor.is_meta for tensor in operands) and (reads_operands or device is None)):
             return proceed(step)
+        if any(map(torch.nn.parameter.is_lazy, operands)):  # It has no shape yet.
+            return proceed(step)
         storages = [storage_of(tensor) for tensor in operands] if reads_operands else []
         call = _Call(operator, step, proceed, operands)
         call.has_hollow, call.is_made_up = any(map(values.is_hollow, storages)), any(map(values.is_made_up, storages))
