@@ -10,13 +10,14 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from devlint.live.frames import Place, author, tree_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Name = tuple[ast.AST | None, str]  # With its function or module. An attribute of `self` has none.
 _INDIFFERENT = ("len", "isinstance", "hasattr")
+_VALUE, _NOTHING = ast.Constant(...), ast.Constant(None)
 
 
 class Branch(NamedTuple):
@@ -37,8 +38,11 @@ class _File:
 _file = functools.lru_cache(maxsize=64)(_File)
 
 
-def branches(stack: Sequence[Place], is_condition: bool) -> Iterator[Branch]:
-    """For a read at the first of these lines. `is_condition`: it was read as true or false."""
+def branches(stack: Sequence[Place], is_condition: bool, returned: ast.expr | None = None) -> Iterator[Branch]:
+    """For a read at the first of these lines. `is_condition`: it was read as true or false.
+
+    `returned` is for a line that has the value from a call: the callee's result, with `_VALUE` where it is.
+    """
     place, callers = stack[0], stack[1:]
     file = _file(place.filename)
     here = [pair for pair in file.statements if pair[0].lineno <= place.line <= (pair[0].end_lineno or 0)]
@@ -51,29 +55,39 @@ def branches(stack: Sequence[Place], is_condition: bool) -> Iterator[Branch]:
     statements = [pair for pair in file.statements if pair[1] is home or author(place.filename) == "user"]
     held: set[_Name] = set()
 
-    def carries(node: ast.AST, scope: ast.AST) -> bool:
-        return any(_key(name, scope) in held for name in _names_read(node))
+    def carries(node: ast.expr, scope: ast.AST) -> bool:
+        is_read = scope is home and _reads(node, place)
+        return _VALUE in ast.walk(node) or is_read or any(_key(name, scope) in held for name in _names_read(node))
+
+    def outline(node: ast.expr, scope: ast.AST) -> ast.expr:
+        if isinstance(node, ast.Tuple):
+            return ast.Tuple([outline(each, scope) for each in node.elts])
+        if isinstance(node, ast.Dict):
+            return ast.Dict(node.keys, [outline(each, scope) for each in node.values])
+        has_part = any(owner is scope and name.startswith(f"{_name(node)}[") for owner, name in held)
+        return _VALUE if has_part or carries(node, scope) else _NOTHING
 
     before = -1
     while len(held) > before:
         before = len(held)
         for statement, scope in statements:
-            if statement is origin or any(carries(part, scope) for part in _own_parts(statement)):
-                held.update(_receivers(statement, scope, file, statement is origin))
-                for call in (node for part in _own_parts(statement) for node in ast.walk(part)):
-                    held.update(
-                        name for value, name in _passed(call, file) if carries(value, scope) or _reads(value, place)
-                    )
-    is_returned = False
+            for target, value in _assignments(statement, returned if statement is origin else None):
+                name = _name(target)
+                for suffix, part in _entries(value):
+                    if name and name.partition(".")[0] not in file.imported and carries(part, scope):
+                        held.add(_key(name + suffix, scope))
+            for call in (node for part in _own_parts(statement) for node in ast.walk(part)):
+                for value, (function, name) in _passed(call, file):
+                    held.update((function, name + suffix) for suffix, part in _entries(value) if carries(part, scope))
     for statement, scope in statements:
         for test in _tests(statement):
-            if carries(test, scope) or (statement is origin and not is_condition and _reads(test, place)):
+            if carries(test, scope):
                 is_own = test is getattr(statement, "test", None)
                 yield Branch(Place(place.filename, test.lineno), _arms(statement) if is_own else range(0), callers)
-        if isinstance(statement, ast.Return) and scope is home:
-            is_returned |= statement is origin or carries(statement, scope)
-    if is_returned and callers:
-        yield from branches(callers, is_condition=False)
+        if isinstance(statement, ast.Return) and statement.value and scope is home and callers:
+            result = outline(statement.value, scope)
+            if _VALUE in ast.walk(result):
+                yield from branches(callers, False, result)
 
 
 def _statements(node: ast.AST, scope: ast.AST) -> Iterator[tuple[ast.stmt, ast.AST]]:
@@ -107,36 +121,62 @@ def _reads(node: ast.expr, place: Place) -> bool:
 
 
 def _name(node: ast.AST) -> str | None:
-    """Of the variable, or attribute of `self`, that holds this."""
-    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self":
-        return f"self.{node.attr}"
+    """Such as `self.state["best"]`. An index that is computed stands for all."""
     if isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
-        return _name(node.value)
-    return node.id if isinstance(node, ast.Name) and node.id != "self" else None
+        owner = _name(node.value)
+        part = f".{node.attr}" if isinstance(node, ast.Attribute) else _suffix(getattr(node, "slice", None))
+        return owner and owner + part
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _suffix(key: ast.expr | None) -> str:
+    return f"[{key.value!r}]" if isinstance(key, ast.Constant) and isinstance(key.value, str) else ""
 
 
 def _key(name: str, scope: ast.AST) -> _Name:
-    return None if "." in name else scope, name
+    return None if name.startswith("self.") else scope, name
 
 
 def _names_read(node: ast.AST) -> Iterator[str]:
     is_identity = isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot)
     if is_identity or (isinstance(node, ast.Call) and _name(node.func) in _INDIFFERENT):
         return
-    if isinstance(getattr(node, "ctx", None), ast.Load) and (name := _name(node)):
+    if isinstance(getattr(node, "ctx", None), ast.Load) and (name := _name(node)) and name != "self":
         yield name
     for child in ast.iter_child_nodes(node):
         yield from _names_read(child)
 
 
-def _receivers(statement: ast.stmt, scope: ast.AST, file: _File, is_origin: bool) -> Iterator[_Name]:
-    nodes = [node for part in _own_parts(statement) for node in ast.walk(part)]
-    targets: list[ast.AST] = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+def _assignments(statement: ast.stmt, result: ast.expr | None) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target with what it gets. `result` is that of a call in the statement."""
     if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
         # `meter.update(x)` keeps it, and `dist.all_gather_object(everyone, mine)` fills its first argument.
-        targets += [call.func, *(call.args[:1] if is_origin and not isinstance(call.func, ast.Name) else ())]
-    names = filter(None, map(_name, targets))
-    return (_key(name, scope) for name in names if name not in file.imported)
+        yield getattr(call.func, "value", call.func), call
+        if isinstance(call.func, ast.Attribute) and not any(isinstance(it, ast.Call) for it in call.args):
+            yield from ((first, ast.copy_location(ast.Call(_NOTHING, [], []), call)) for first in call.args[:1])
+    value: Any = getattr(statement, "value", None) or getattr(statement, "iter", None)
+    targets = [part for part in _own_parts(statement) if isinstance(getattr(part, "ctx", None), ast.Store)]
+    for target in targets if value else ():
+        yield from _paired(target, result if result and isinstance(value, ast.Call) else value)
+
+
+def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if not isinstance(target, ast.Tuple | ast.List):
+        yield target, value
+        return
+    parts = value.elts if isinstance(value, ast.Tuple) else []
+    for place, each in enumerate(target.elts):
+        yield from _paired(each, parts[place] if len(parts) == len(target.elts) else value)
+
+
+def _entries(value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+    """A dict's are kept apart: a checkpoint holds the best loss beside the step."""
+    if isinstance(value, ast.Dict):
+        yield from zip(map(_suffix, value.keys), value.values, strict=True)
+    elif isinstance(value, ast.Call) and _name(value.func) == "dict" and not value.args:
+        yield from ((_suffix(ast.Constant(each.arg)), each.value) for each in value.keywords)
+    else:
+        yield "", value
 
 
 def _passed(call: ast.AST, file: _File) -> Iterator[tuple[ast.expr, _Name]]:

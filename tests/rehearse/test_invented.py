@@ -59,6 +59,18 @@ FLOWS = {
         if train() > 3:  # caller
             pass
     """,
+    "not to its neighbours in a dict, an object or a tuple": """
+        def evaluate():
+            mean = loss.item()  # read
+            return {"loss": mean, "count": count}, step
+        metrics, step = evaluate()  # caller
+        state.best = metrics["loss"]
+        checkpoint = {"best": state.best, "step": step}
+        step, best = checkpoint["step"], checkpoint["best"]
+        if step % 10 == 0 and state.epoch and metrics["count"]:
+            if best < 1:  # branch
+                pass
+    """,
     "from other ranks": """
         dist.all_gather_object(everyone, mine)  # read
         assert len(set(everyone[1:])) or everyone[0]  # branch
