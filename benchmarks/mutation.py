@@ -67,6 +67,23 @@ def mutants(path: Path, source: bytes) -> Iterator[Mutant]:
                 yield without(starts[keyword.lineno - 1] + keyword.col_offset, end, "device", b"\n")
 
 
+def buffer_mutants(path: Path, source: bytes) -> Iterator[Mutant]:
+    """Each `x.register_buffer(name, value)` as a plain attribute of `x`."""
+    lines = source.splitlines(keepends=True)
+    for statement in ast.walk(ast.parse(source)):
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "register_buffer" and len(call.args) > 1:
+            owner, name, value = call.func.value, call.args[0], ast.unparse(call.args[1])
+            is_plain = isinstance(name, ast.Constant) and name.value.isidentifier()
+            text = f"setattr({ast.unparse(owner)}, {ast.unparse(name)}, {value})"
+            text = f"{ast.unparse(owner)}.{name.value} = {value}" if is_plain else text
+            first, last = call.lineno - 1, call.end_lineno
+            changed = lines[first][: call.col_offset] + text.encode() + b"\n" * (last - first)
+            yield Mutant(
+                path, call.lineno, call.col_offset + 1, "buffer", b"".join([*lines[:first], changed, *lines[last:]])
+            )
+
+
 def _is_move(method: str, call: ast.Call) -> bool:
     targets = [*call.args[:1], *(keyword for keyword in call.keywords if keyword.arg == "device")]
     return method in ("cuda", "cpu") or (
@@ -88,7 +105,7 @@ def _imported_names(tree: ast.AST) -> set[str]:
     return {word for statement in statements for word in re.findall(r"\w+", ast.unparse(statement))}
 
 
-def _findings(paths: list[Path]) -> Counter[tuple[str, str, str, int]]:
+def findings(paths: list[Path]) -> Counter[tuple[str, str, str, int]]:
     return Counter((f.code, f.severity, f.place.path, f.place.row) for f in check_paths(paths, merge=False))
 
 
@@ -101,10 +118,10 @@ def run(folder: Path) -> Iterator[tuple[Mutant, list[str]]]:
             original = path.read_bytes()
             variants = sorted(mutants(path.relative_to(root), original))
             checked = affected_by(path, imports)
-            before = _findings(checked) if variants else Counter()
+            before = findings(checked) if variants else Counter()
             for mutant in variants:
                 path.write_bytes(mutant.source)
-                yield mutant, sorted({code for code, *_ in _findings(checked) - before if code < "DVL900"})
+                yield mutant, sorted({code for code, *_ in findings(checked) - before if code < "DVL900"})
             path.write_bytes(original)
 
 
@@ -130,7 +147,7 @@ def read_labels(path: Path) -> set[str]:
     return {line.split()[0] for line in lines if line.strip() and not line.startswith("#")}
 
 
-def _share(results: list[bool]) -> str:
+def share(results: list[bool]) -> str:
     return f"{sum(results)} of {len(results)} ({sum(results) / max(len(results), 1):.0%})"
 
 
@@ -157,10 +174,10 @@ def main() -> None:
 
     for stale in sorted(harmless - set(caught)):
         print(f"the label {stale} matches no mutant")
-    print(f"Caught, of all mutants: {_share(list(caught.values()))}")
+    print(f"Caught, of all mutants: {share(list(caught.values()))}")
     if args.labels:
-        print(f"Caught, of the harmless ones: {_share([caught[name] for name in caught if name in harmless])}")
-        print(f"Caught, of the real bugs: {_share([caught[name] for name in caught if name not in harmless])}")
+        print(f"Caught, of the harmless ones: {share([caught[name] for name in caught if name in harmless])}")
+        print(f"Caught, of the real bugs: {share([caught[name] for name in caught if name not in harmless])}")
 
 
 if __name__ == "__main__":

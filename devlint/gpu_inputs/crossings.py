@@ -29,7 +29,7 @@ from devlint.live.frames import Place, Site
 from devlint.live.patching import Patches
 from devlint.simulator import placements
 from devlint.simulator.core.machine import machines
-from devlint.simulator.core.tags import TAG, storage_of
+from devlint.simulator.core.tags import tag_of
 from devlint.simulator.explain import failure
 from devlint.simulator.ops import function_mode, queries
 
@@ -50,7 +50,7 @@ class Crossings:
         self.simulated = 0
         self.lines: set[Place] = set()  # Those that have placed a tensor with GPU inputs.
         self._territory = territory
-        self._judge = Judge(territory, on_finding)
+        self.judge = Judge(territory, on_finding)
         self._crossed: list[FrameType] = []  # The outermost call into the package, its callback, and so on.
         self._forwarding: FrameType | None = None  # A wrapper that passes the test's arguments on.
         self._decorators: list[object] = []  # Of the running test. They are part of it, even if the package has them.
@@ -127,6 +127,10 @@ class Crossings:
         if name in _PLUMBING or machines or _is_tracing() or _is_feeder(frame):
             return
         first, *_ = arguments = _arguments(frame)
+        if len(arguments) == 2 and lending.is_device_name(name):
+            return  # The test asks where something is. `arguments` ends with the `**options`.
+        if any(is_a(each, Tensor) and not each.is_cpu for each in arguments):
+            return
         builds = is_a(first, nn.Module) and (name == "__init__" or "_modules" not in vars(first))
         if name == "<module>" or (builds and not self._may_lend):
             gpus.note_origins(self._undo)
@@ -142,13 +146,15 @@ class Crossings:
             if not passed_over:
                 return original(what, stack)
             with _unwatched():
-                return self._judge.failed(what, stack, loan) if self._has_gpu_inputs else None
+                return self.judge.failed(what, stack, loan) if self._has_gpu_inputs else None
 
         def device(function: Any, args: tuple[Tensor], kwargs: Any) -> Any:
             # The test made it, and no argument leads to it. What follows it must not be blamed on the package.
-            if self._has_gpu_inputs and not hasattr(storage_of(args[0]), TAG):
+            origin = (tag := tag_of(args[0])).origin
+            if self._has_gpu_inputs and not tag.on_gpu and not (origin and self._territory.owns(origin.sites)):
                 with _unwatched():
                     loan.lend_tensor(args[0], _test_site(self._crossed[0]))
+            self.judge.asked_where(args[0])
             return queries.HANDLERS[function](function, args, kwargs)
 
         def unhooked(mode: object, *args: Any, **kwargs: Any) -> Any:
@@ -157,10 +163,12 @@ class Crossings:
             sys.setprofile(None)  # Under the hook, the simulator's own calls would take three times as long.
             try:
                 self._repeats.charge()
+                self.judge.calls_since_asked += 1
                 return handle(mode, *args, **kwargs)
             finally:
                 sys.setprofile(hook)
 
+        self.judge.stray = None
         gpus.simulate(self._undo)
         handle: Any = function_mode.FunctionMode.__torch_function__
         self._undo.set(function_mode.FunctionMode, "__torch_function__", unhooked)
@@ -194,11 +202,11 @@ class Crossings:
             return
         with _unwatched():
             if frame and loan.has_tensors:
-                self._judge.returned(result, (frame.f_code, frame.f_lasti))
+                self.judge.returned(result, (frame.f_code, frame.f_lasti))
             loan.take_back(result)
             if built is not None and not had_gpu_inputs:
                 lending.note_what_is_kept(built, self._territory)
-        self._judge.call_ended()
+        self.judge.call_ended()
         self.calls += had_gpu_inputs
         self.lines.update(map(Place.of, loan.placed))
 

@@ -14,6 +14,7 @@ from devlint.gpu_inputs.lending import GPU, INTEGERS, WITHOUT_DEVICE, Loan
 from devlint.gpu_inputs.reach import FEEDERS, is_a, reach
 from devlint.gpu_inputs.territory import Territory
 from devlint.launch import handlers
+from devlint.live import frames
 from devlint.live.findings import Event, Finding
 from devlint.live.frames import Place, Site, Stop
 from devlint.live.holdings import running
@@ -21,6 +22,8 @@ from devlint.live.origin import How, Origin
 from devlint.simulator.core.tags import CPU, Tag, tag_of
 from devlint.simulator.explain import report
 from devlint.simulator.explain.failure import Failure
+
+_LONGEST_CHECK = 4  # In calls into torch, such as those that ask for the other device and word the message.
 
 
 class Judge:
@@ -30,6 +33,8 @@ class Judge:
         # Held until the call ends, since a later line may show that an argument belongs on the CPU.
         self._pending: dict[Hashable, tuple[Finding, list[Tag]]] = {}
         self._for_cpu: list[Origin | None] = []
+        self.stray: Origin | None = None  # Of the last CPU tensor whose device the package has asked for.
+        self.calls_since_asked = 0
 
     def failed(self, failure: Failure, stack: list[Stop], loan: Loan) -> None:
         tensors = list(failure.suspects.values())
@@ -37,6 +42,8 @@ class Judge:
         own = [stop for stop in stack if self._territory.side_of(stop.frame) in ("package", "tests")]
         if not own or not self._territory.owns([own[0].site]) or any(map(self._is_not_the_packages, tags)):
             return
+        if not failure.code and all(tag.device is GPU for tag in tags):
+            return  # A gradient, for an input that no loan had reached when the forward pass ran.
         if failure.code == "DVL019" and loan.has_generator:
             return
         if failure.code == "DVL016" and tags and _belongs_on_cpu(failure, tags[0]):
@@ -58,6 +65,27 @@ class Judge:
         if tag.device is GPU:
             return False
         return origin is None or origin.how is How.BATCHED or not self._territory.owns(origin.sites)
+
+    def asked_where(self, tensor: Tensor) -> None:
+        tag = tag_of(tensor)
+        if tag.device is CPU and tag.origin and tag.origin.how in (*WITHOUT_DEVICE, How.KEPT):
+            self.stray, self.calls_since_asked = tag.origin, 0
+
+    def refusal(self, error: BaseException) -> Finding | None:
+        """If the package has raised this error itself, just after it found a tensor of its own on the CPU."""
+        stack = frames.stack_of(error)
+        if self.stray is None or self.calls_since_asked > _LONGEST_CHECK or not self._territory.owns(self.stray.sites):
+            return None
+        if not stack or self._territory.side_of(stack[0].frame) != "package":
+            return None
+        made = Place.of(next(each for each in self.stray.sites if self._territory.owns([each])))
+        message = f"a tensor is {self.stray.how.value}, and the package's own check of devices refuses it"
+        calls = [Place.of(stop.site) for stop in report.shown(stack)]
+        trail = [
+            Event("  called from" if at else f"{type(error).__name__} is raised", place)
+            for at, place in enumerate(calls)
+        ]
+        return Finding("DVL011", message, "put it on the inputs' device", trail=trail, stack=[made], root=repr(made))
 
     def returned(self, result: Any, site: Site) -> None:
         """For a call that had tensors on the GPU. A result that is sent to the CPU by name is meant to be there."""

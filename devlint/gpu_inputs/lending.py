@@ -37,13 +37,17 @@ _spells_cpu = functools.lru_cache(maxsize=1024)(calls.spells_cpu)
 _chose_cpu: WeakIdMap[nn.Module, set[str]] = WeakIdMap()  # The attributes that a module itself set to the CPU.
 
 
+def is_device_name(name: str) -> bool:
+    return guesses.fits(_DEVICE_SETTING, name) and not guesses.fits(guesses.HOST_DEVICE, name)
+
+
 def gpu_for(name: object, value: object, *, is_parameter: bool = False) -> torch.device | str | None:
     """What a user with a GPU would give in place of this setting. None if it is no device that is left on the CPU."""
     name = name if isinstance(name, str) else ""
     if is_a(value, torch.device):
         return GPU if value == CPU and not guesses.fits(guesses.HOST_DEVICE, name) else None
     is_left = (value is None and is_parameter) or (type(value) is str and value == "cpu")
-    if is_left and guesses.fits(_DEVICE_SETTING, name) and not guesses.fits(guesses.HOST_DEVICE, name):
+    if is_left and is_device_name(name):
         return GPU if value is None else str(GPU)
     return None
 

@@ -20,6 +20,7 @@ from devlint.gpu_inputs.results import Results
 from devlint.gpu_inputs.summary import summarise
 from devlint.gpu_inputs.territory import Territory
 from devlint.live import frames
+from devlint.live.findings import Finding
 from devlint.live.patching import Patches
 from devlint.report.errors import UsageError, explained
 from devlint.report.style import Style
@@ -51,8 +52,8 @@ class GpuInputsSession:
         self._config, self._territory, self._results = config, Territory(packages), Results()
         self._crossings = Crossings(self._territory, lambda new: self._results.add_finding(new, self._test), patches)
         self._test = ""  # The one that is running with GPU inputs.
-        self._error = ""  # What has stopped it.
-        self._stopped: dict[str, str] = {}
+        self._error: str | Finding = ""  # What has stopped it.
+        self._stopped: dict[str, str | Finding] = {}  # By test. It counts only if the test passes on the CPU.
         self._lines: list[str] = []
 
     def importing(self) -> contextlib.AbstractContextManager[None]:
@@ -113,7 +114,8 @@ class GpuInputsSession:
             if not made.passed:  # It fails on the CPU too.
                 self._stopped.pop(item.nodeid, None)
         elif made.failed:
-            self._error = self._error or (_describe(call.excinfo.value) if call.excinfo else "failed")
+            error = call.excinfo.value if call.excinfo else AssertionError(made.longreprtext)
+            self._error = self._error or self._crossings.judge.refusal(error) or _describe(error)
             if call.when == "call":  # A subtest's report is logged at once, and must not count.
                 made.outcome, made.longrepr, call.excinfo = "passed", None, None
 
@@ -133,7 +135,11 @@ class GpuInputsSession:
         )
         results.lines |= self._crossings.lines
         results.calls += self._crossings.calls
-        results.repeated.update(self._stopped)
+        for test, error in self._stopped.items():
+            if isinstance(error, Finding):
+                results.add_finding(error, test)
+            else:
+                results.repeated[test] = error
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_OUTPUT] = results.to_json()
         elif session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not _only_lists(self._config):

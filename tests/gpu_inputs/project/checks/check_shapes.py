@@ -17,7 +17,7 @@ def x():
 
 
 @pytest.mark.parametrize(
-    "name", ["shift", "shift_again", "rotate", "scale", "on_first_gpu", "peaks", "hushed", "add_grid"]
+    "name", ["shift", "shift_again", "rotate", "scale", "on_first_gpu", "peaks", "hushed", "checked", "add_grid"]
 )
 def test_results_compare_with_cpu_tensors(name, x):
     result = getattr(shapes, name)(x)
@@ -97,7 +97,7 @@ def test_objects(x):
     box.above(x), box.below(x)
     for _ in range(20):
         mean.add(x)
-    assert mean.device == torch.device("cpu") and mean.sum.tolist() == [21, 21]
+    assert mean.device == mean.sum_device == torch.device("cpu") and mean.sum.tolist() == [21, 21]
 
 
 def test_training(x):

@@ -145,6 +145,13 @@ def cpu_only(x):
     return x
 
 
+def checked(x):
+    ones = torch.ones(2)  # DVL011
+    if ones.device != x.device:
+        raise ValueError("the devices differ")
+    return x + ones
+
+
 def where_is(x):
     return x.device
 
@@ -253,6 +260,10 @@ class Box:
 class Mean:
     def __init__(self, first):
         self.device, self.sum = first.device, first
+
+    @property
+    def sum_device(self):
+        return self.sum.device
 
     def add(self, x):
         self.sum = self.sum + x + torch.zeros(2, device=self.device)
