@@ -201,7 +201,7 @@ class Crossings:
         if loan is None:
             return
         with _unwatched():
-            if frame and loan.has_tensors:
+            if frame and had_gpu_inputs:
                 self.judge.returned(result, (frame.f_code, frame.f_lasti))
             loan.take_back(result)
             if built is not None and not had_gpu_inputs:

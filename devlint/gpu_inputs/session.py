@@ -49,7 +49,7 @@ class GpuInputsSession:
             raise ValueError(error.message) from None
         patches = Patches()
         config.add_cleanup(patches.close)
-        self._config, self._territory, self._results = config, Territory(packages), Results()
+        self._config, self._territory, self._results = config, Territory(packages, str(config.rootpath)), Results()
         self._crossings = Crossings(self._territory, lambda new: self._results.add_finding(new, self._test), patches)
         self._test = ""  # The one that is running with GPU inputs.
         self._error: str | Finding = ""  # What has stopped it.

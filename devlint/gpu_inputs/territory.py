@@ -19,8 +19,9 @@ _TEST_PARTS = frozenset(["test", "tests", "testing", "conftest"])
 class Territory:
     """A package is known by its modules' names, since its folder may join the path only as the tests are collected."""
 
-    def __init__(self, packages: Sequence[str]) -> None:
+    def __init__(self, packages: Sequence[str], root: str) -> None:
         self.packages = list(dict.fromkeys(packages))
+        self._root = os.path.join(root, "")
         self.sides: dict[str, Side] = {}  # By file.
         self.test_files: set[str] = set()  # Those that pytest has collected.
 
@@ -42,7 +43,8 @@ class Territory:
         if module == "torch._dynamo.eval_frame":
             return "dynamo"
         if (package := self.package_of(module)) is None:
-            return "tests" if frames.author(filename) == "user" else "neither"
+            is_near = filename.startswith(self._root) and frames.author(filename) == "user"
+            return "tests" if is_near or filename in self.test_files else "neither"
         return "tests" if self._is_test(filename, str(module).removeprefix(package).split(".")) else "package"
 
     def _is_test(self, filename: str, parts: Iterable[str]) -> bool:

@@ -67,6 +67,12 @@ def defaults_its_device(sites: Sequence[Site]) -> bool:
     return keywords.isdisjoint({"device", None}) and not starred and all(len(call.args) <= before for call in callers)
 
 
+def passes_device_on(site: Site) -> bool:
+    """Whether the call's device is a parameter of the function around it, and so is for that one's caller to give."""
+    arguments = inspect.getargs(site[0]).args
+    return any(isinstance(each, ast.Name) and each.id in arguments for each in _devices_given(site))
+
+
 def _is_method(code: CodeType) -> bool:
     around = statements_at(Place(code.co_filename, code.co_firstlineno))
     return any(isinstance(statement, ast.ClassDef) for statement in around)

@@ -52,6 +52,7 @@ def test_callbacks(x):
 def test_devices_left_on_the_cpu(x):
     config = {"device": "cpu"}
     shapes.configured(x, config)
+    shapes.add_default_grid(shapes.blank(2))
     shapes.add_grid(x, torch.device("cpu"))
     placed = shapes.Placed()
     placed(x)

@@ -105,6 +105,14 @@ def add_grid(x, device="cpu"):
     return x + grid(2, device)
 
 
+def add_default_grid(x):
+    return x + grid(2)  # DVL020
+
+
+def blank(size, device=None):
+    return torch.zeros(size)  # DVL031
+
+
 def configured(x, config):
     return x + torch.ones(2, device=config["device"])
 
