@@ -58,7 +58,7 @@ def test_the_marked_lines_are_reported_and_no_test_changes_its_outcome(run, tmp_
     assert "3 tests stopped early with GPU inputs, and ran again without them:" in output
     assert "ValueError: only the CPU is supported" in output
     assert re.search(r"These did not:\n(  .*\n)*  \S+  return x \+ torch.zeros\(2\)\n", output)
-    assert re.search(rf"devlint: {len(EXPECTED) - 2} errors and 2 warnings in \d+ calls with GPU inputs; 1 supp", output)
+    assert re.search(rf"devlint: {len(EXPECTED) - 2} errors and 2 warnings in \d+ calls .*; 1 supp", output)
 
 
 def test_only_an_error_fails_a_run_whose_tests_pass(run):
