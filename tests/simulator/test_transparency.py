@@ -106,6 +106,68 @@ def test_a_filter_by_module_applies(gpu):
         nn.functional.mse_loss(torch.ones(2, 1), torch.ones(2))
 
 
+def encoded(convert=lambda model: model):
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+    with torch.no_grad():
+        return convert(encoder)(torch.randn(1, 2, 4), src_key_padding_mask=torch.tensor([[False, True]])).tolist()
+
+
+def version_after_foreach():
+    tensor = torch.ones(1)
+    torch._foreach_neg_([tensor])
+    return tensor._version
+
+
+def counted_flops():
+    with torch.autograd.profiler.profile(with_flops=True) as profile:
+        torch.ones(4, 4) @ torch.ones(4, 4)
+    return sum(event.flops for event in profile.key_averages())
+
+
+def traced_operators():
+    graph = torch.jit.trace(lambda x: x.cpu().type_as(x).type(torch.FloatTensor), torch.ones(1)).graph
+    return [node.kind() for node in graph.nodes()]
+
+
+ON_THE_CPU = {
+    "fast path": encoded,
+    "scripted attention": lambda: encoded(torch.jit.script),
+    "rounding": lambda: torch.linalg.svdvals(torch.randn(30, 30)).tolist(),
+    "rounding in backward": lambda: torch.autograd.functional.jacobian(torch.prod, torch.randn(5)).tolist(),
+    "versions": version_after_foreach,
+    "profile": counted_flops,
+    "trace": traced_operators,
+    "mkldnn": lambda: torch.jit.optimize_for_inference(torch.jit.script(nn.Conv2d(1, 1, 1).eval()))(
+        torch.ones(1, 1, 1, 1)
+    ).tolist(),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ON_THE_CPU)
+def test_a_program_on_the_cpu_gets_exactly_the_same_result(name):
+    with simulate():
+        torch.manual_seed(0)
+        simulated = ON_THE_CPU[name]()
+    torch.manual_seed(0)
+    assert simulated == ON_THE_CPU[name]()
+
+
+def test_a_hook_may_be_the_first_to_use_a_gpu():
+    def hook(gradient):
+        doubled = gradient.cuda() * 2
+        assert doubled.is_cuda
+        return doubled.cpu()
+
+    with simulate():
+        leaf = torch.ones(2, requires_grad=True)
+        hidden = leaf + 1
+        for tensor in (leaf, hidden):
+            tensor.register_hook(hook)
+        hidden.sum().backward()
+        assert leaf.grad.is_cpu and leaf.grad.tolist() == [4, 4] and (leaf.cuda() + 1).is_cuda
+
+
 def test_dynamos_tools_work_on_the_cpu_and_are_a_limit_on_a_gpu():
     with simulate():
         torch.compiler.reset()

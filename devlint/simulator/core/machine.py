@@ -78,6 +78,7 @@ class Activity:
     call: Call | None = None
     guessed: bool = False  # The call has made a tensor whose device is a guess.
     in_backward: bool = False
+    lifted_mode: Any = None  # The dispatch mode, while a call runs without it because no GPU has been used.
     in_script: bool = False
     script_error: Exception | None = None
     lenient: bool = False  # Code is running whose moves cannot be seen, so a mismatch proves nothing.

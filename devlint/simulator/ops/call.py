@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 import torch
 
 from devlint.live.frames import user_site
-from devlint.simulator.core.machine import Call, thread
-from devlint.simulator.core.tagging import set_tag
-from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, tag_of, tensors_in
+from devlint.simulator.core.machine import Call, address_of, gpu_generators, machines, thread
+from devlint.simulator.core.tagging import set_tag, tag_new
+from devlint.simulator.core.tags import CPU, FIRM, GUESS, Tag, common_tag, tag_of, tensors_in
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Handler = Callable[[Function, Args, Kwargs], Any]
 NO_KWARGS: Kwargs = {}
+_STORAGES = (torch.UntypedStorage, torch.TypedStorage)
+_NAMES = (str, torch.device)
 _CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 _casts_on_cpu = functools.partial(torch.is_autocast_enabled, "cpu")
 
@@ -39,6 +41,12 @@ class Argument(NamedTuple):
         return self.tag.device
 
 
+def only_we_are_watching() -> bool:
+    machine = machines[-1]
+    must_see_all = machine.layers or machine.in_bad_fork or machine.has_saved_tensor_hooks
+    return not must_see_all and torch._C._len_torch_dispatch_stack() == 1
+
+
 def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = None) -> Any:
     """`target` is the tag for whatever the call allocates, if it names a device."""
     __tracebackhide__ = True
@@ -46,13 +54,66 @@ def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = Non
     outer = activity.call
     activity.call = (function, args, target)
     try:
-        result = _beside_cpu_autocast(function, args, kwargs) if _casts_on_cpu() else function(*args, **kwargs)
+        if machines and not machines[-1].touched_gpu:
+            lead = _lead_on_cpu(args, kwargs) if outer is None and target is None else None
+            result = function(*args, **kwargs) if lead is None else _without_the_mode(function, args, kwargs, lead)
+        elif activity.lifted_mode is not None and not torch._C._len_torch_dispatch_stack():
+            result = _with_the_mode(function, args, kwargs)
+        elif _casts_on_cpu():
+            result = _beside_cpu_autocast(function, args, kwargs)
+        else:
+            result = function(*args, **kwargs)
     finally:
         activity.call = outer
     if activity.guessed and outer is None:
         activity.guessed = False
         settle(result)
     return result
+
+
+def _lead_on_cpu(args: Args, kwargs: Kwargs) -> Tag | None:
+    """The tag for the results, if this call has only plain CPU tensors, and neither names a GPU nor adopts a storage."""
+    if not only_we_are_watching() or any(machine.touched_gpu for machine in machines):
+        return None
+    if any(map(_may_place, (*args, *kwargs.values()))):
+        return None
+    with torch._C.DisableTorchFunction():
+        lead = common_tag(args, kwargs)
+    return lead if lead is not None and lead.device is CPU and not lead.doubt else None
+
+
+def _may_place(value: Any) -> bool:
+    if isinstance(value, torch._C.Generator):
+        return address_of(value) in gpu_generators
+    return isinstance(value, _STORAGES) or (isinstance(value, _NAMES) and "cuda" in str(value))
+
+
+def _without_the_mode(function: Function, args: Args, kwargs: Kwargs, lead: Tag) -> Any:
+    """Under any dispatch mode torch takes other ways, which round differently and skip some version counts.
+
+    So until a GPU is used, calls on the CPU run as they would with no simulator, and only their results are tagged.
+    """
+    __tracebackhide__ = True
+    activity = thread.activity
+    mode = activity.lifted_mode = torch._C._pop_torch_dispatch_stack(None)
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        activity.lifted_mode = None
+        torch._C._push_on_torch_dispatch_stack(mode)
+    with torch._C.DisableTorchFunction():
+        tag_new(result, Tag(CPU, lead.origin, FIRM, user_site(sys._getframe())))
+    return result
+
+
+def _with_the_mode(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """A hook has used a GPU in the middle of such a call."""
+    __tracebackhide__ = True
+    torch._C._push_on_torch_dispatch_stack(thread.activity.lifted_mode)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
 
 
 def _beside_cpu_autocast(function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -68,6 +68,11 @@ def _move_gradient_back(source: Tag, gradients: tuple[Tensor | None, ...], _: ob
     return tuple(None if gradient is None else copy_to(gradient, source) for gradient in gradients)
 
 
+def _stays_on_cpu(tensor: Tensor, device: torch.device) -> bool:
+    """Such a call is left as it was written, for a tracer to record."""
+    return device.type == "cpu" and device_of(tensor) is CPU
+
+
 def _tensor_to(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     tensor, *rest = args
@@ -87,7 +92,7 @@ def _tensor_to(function: Function, args: Args, kwargs: Kwargs) -> Any:
     given = dict(zip(names, rest[1:], strict=False))
     if len(rest) > len(names) + 1 or given.keys() & options.keys() or (rest and "device" in options):
         return run(function, args, kwargs)  # torch rejects these arguments in its own words.
-    return move(tensor, device, **given, **options)
+    return run(function, args, kwargs) if _stays_on_cpu(tensor, device) else move(tensor, device, **given, **options)
 
 
 def _tensor_cuda(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -101,7 +106,7 @@ def _tensor_cuda(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def _tensor_cpu(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
-    return move(args[0], CPU, **kwargs)
+    return run(function, args, kwargs) if _stays_on_cpu(args[0], CPU) else move(args[0], CPU, **kwargs)
 
 
 def _tensor_type(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -118,6 +123,8 @@ def _tensor_type(function: Function, args: Args, kwargs: Kwargs) -> Any:
     name = f"{wanted.__module__}.{wanted.__qualname__}" if isinstance(wanted, type) else wanted
     if not isinstance(name, str):
         return run(function, args, kwargs)
+    if source is CPU and not name.startswith("torch.cuda."):
+        return run(function, (tensor, name, *args[2:]), {k: v for k, v in kwargs.items() if k != "dtype"})
     dtype = function(torch.empty(0, device=CPU), name.replace("torch.cuda.", "torch.").replace(".sparse", "")).dtype
     if not name.startswith("torch.cuda."):
         return move(tensor, CPU, dtype, How.CPU_TYPE)
@@ -127,7 +134,7 @@ def _tensor_type(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _tensor_type_as(function: Function, args: Args, kwargs: Kwargs) -> Any:
     __tracebackhide__ = True
     other = argument(args, kwargs, 1, "other")
-    if not isinstance(other, Tensor):
+    if not isinstance(other, Tensor) or _stays_on_cpu(args[0], device_of(other)):
         return run(function, args, kwargs)
     return move(args[0], device_of(other), other.dtype)
 

@@ -17,9 +17,8 @@ from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import PLAIN_TYPES, Tag, common_tag, tag_of
 from devlint.simulator.ops import kernels
-from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
+from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, only_we_are_watching, run
 from devlint.simulator.ops.moves import MOVES
-from devlint.simulator.ops.shortcuts import only_we_are_watching
 
 _NODE_TYPES: Any = torch._C._functions
 _FULL_PRECISION = frozenset([torch.float32, torch.float64])

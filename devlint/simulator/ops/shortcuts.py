@@ -19,13 +19,7 @@ from devlint.simulator.core.machine import machines, thread
 from devlint.simulator.core.tagging import tag_new
 from devlint.simulator.core.tags import FIRM, Tag, common_tag
 from devlint.simulator.ops import half_precision, kernels
-from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, run
-
-
-def only_we_are_watching() -> bool:
-    machine = machines[-1]
-    must_see_all = machine.layers or machine.in_bad_fork or machine.has_saved_tensor_hooks
-    return not must_see_all and torch._C._len_torch_dispatch_stack() == 1
+from devlint.simulator.ops.call import NO_KWARGS, Args, Function, Handler, Kwargs, only_we_are_watching, run
 
 
 def _without_tensors(function: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -40,12 +40,12 @@ def install(patches: Patches) -> None:
 def _run_engine(run_engine: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """backward() is a call like any other, so the function mode is off inside it. Hooks and Functions need it back."""
     __tracebackhide__ = True
-    if not torch._C._len_torch_dispatch_stack():  # A plain backward pass, or another thread's.
+    activity = thread.activity
+    if not torch._C._len_torch_dispatch_stack() and activity.lifted_mode is None:  # A plain backward pass.
         return run_engine(*args, **kwargs)
     _check_seeds(args[0], args[1] if len(args) > 1 else kwargs.get("grad_tensors", ()))
     if len(args) > 1:  # The engine moves a 0-dim seed by itself.
         args = args[0], _settle_all(args[1], _tags(args[0])), *args[2:]
-    activity = thread.activity
     was_in_backward, activity.in_backward = activity.in_backward, True
     try:
         with function_mode.resumed():

@@ -94,6 +94,7 @@ def _trace(name: str, traced: object, tracer: Callable[..., Any], /, *args: Any,
     # Dynamo cannot trace through the modes. There is no GPU tensor here for them to follow.
     with torch.compiler.set_stance("default"), _disable_current_modes(), _pop_mode_temporarily(), Patches() as patches:
         patches.set(torch._C, "_accelerator_getAccelerator", lambda: None)  # It would trace the streams' stand-ins.
+        patches.set(torch.overrides, "has_torch_function", torch._C._has_torch_function)
         return tracer(*args, **kwargs)
 
 

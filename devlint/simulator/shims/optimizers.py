@@ -16,8 +16,7 @@ from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import CPU, GUESS, Tag, common_tag, tag_of, tensors_in
 from devlint.simulator.explain.failure import Failure, fail
 from devlint.simulator.ops import function_mode
-from devlint.simulator.ops.call import Function
-from devlint.simulator.ops.shortcuts import only_we_are_watching
+from devlint.simulator.ops.call import Function, only_we_are_watching
 
 Lists = Sequence[Sequence[Tensor | None]]
 

@@ -18,7 +18,6 @@ from devlint.simulator.core.tags import CPU
 from devlint.simulator.ops import devices, fused_attention
 from devlint.simulator.ops.call import argument
 from devlint.simulator.ops.moves import device_of
-from devlint.simulator.shims.stand_in import as_on_cpu
 
 _DEVICE = 7  # The position of that argument of _make_wrapper_subclass.
 
@@ -26,7 +25,6 @@ _DEVICE = 7  # The position of that argument of _make_wrapper_subclass.
 def install(patches: Patches) -> None:
     patches.set(Tensor, "_make_wrapper_subclass", staticmethod(_new_wrapper))
     patches.wrap(Tensor, "_reduce_ex_internal", _reduce)
-    patches.wrap(torch.nn.MultiheadAttention, "forward", _multi_head_attention)
     patches.on_import(
         "torch.nested._internal.ops", lambda ops: patches.wrap(ops, "jagged_scaled_dot_product_attention", _attention)
     )
@@ -69,12 +67,3 @@ def _attention(attention: Callable[..., Tensor], *args: Any, **kwargs: Any) -> T
     is_valid = all(isinstance(t, Tensor) and t.is_nested and t.device == operands[0].device for t in operands)
     is_fused = is_valid and operands[0].is_cuda and fused_attention.is_needed(operands[0])
     return (fused_attention.attend if is_fused else attention)(*args, **kwargs)
-
-
-def _multi_head_attention(forward: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only its fast path takes nested tensors, and any function mode turns that off."""
-    __tracebackhide__ = True
-    query = argument(args, kwargs, 0, "query")
-    if type(query) is Tensor and query.is_nested:
-        return as_on_cpu(forward, module, *args, **kwargs)
-    return forward(module, *args, **kwargs)

@@ -11,6 +11,7 @@ import torch
 from torch.utils._device import DeviceContext
 
 from devlint.live.patching import Patches
+from devlint.simulator.core.tags import tag_of, tensors_in
 from devlint.simulator.ops import dispatch_mode, factories, function_mode
 from devlint.simulator.shims import autocast
 
@@ -19,7 +20,28 @@ def install(patches: Patches) -> None:
     patches.enter_context(modes())
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     patches.wrap(DeviceContext, "__init__", factories.note_default_device)
+    patches.wrap(torch.overrides, "has_torch_function", _has_torch_function)
+    builtins = torch.jit._builtins._get_builtin_table()  # TorchScript knows the original by its identity.
+    builtins[id(torch.overrides.has_torch_function)] = "aten::has_torch_function"
+    patches.callback(builtins.pop, id(torch.overrides.has_torch_function))
     patches.callback(_restore_default_device, _default_device())
+
+
+def _has_torch_function(ask: Callable[[Any], bool], values: Any) -> bool:
+    """The transformer layers leave their fast path under any function mode.
+
+    Ours must not count on the CPU, nor for nested tensors, which only that path takes.
+    """
+    if torch._C._len_torch_function_stack() != 1 or not function_mode.is_on_stack():
+        return ask(values)
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        if ask(values):
+            return True
+        tensors = list(tensors_in(values))
+        return any(tag_of(tensor).on_gpu for tensor in tensors) and not tensors[0].is_nested
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 def _run_thread(bootstrap: Callable[[threading.Thread], None], thread: threading.Thread) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,8 @@ from devlint.simulator.ops import devices
 from devlint.simulator.ops.call import run, settle
 from devlint.simulator.ops.moves import copy_to
 
-_MOVES = re.compile(r"aten::(to|type_as|cpu|cuda)\(|prim::is_(cuda|cpu)\(")
-_MOVES_TO_CPU = re.compile(r'aten::cpu\(|value="cpu"')
-_GRAPH = "_devlint_graph"
+_MOVES = ("aten::to", "aten::type_as", "aten::cpu", "aten::cuda", "prim::is_cuda", "prim::is_cpu")
+_FOUND = "_devlint_moves"
 # torch's C++ code writes these archives, with "cpu" for every tensor. This extra member keeps the simulated device.
 _DEVICE_FILE = "devlint-simulated-device-v1"
 
@@ -50,12 +48,18 @@ def _constant(get: Callable[[Any, str], torch.Tensor], node: Any, name: str) -> 
         return constant if constant.dim() else constant.clone()
 
 
+def _find_moves(graph: Any) -> tuple[bool, bool]:
+    """Whether it moves a tensor or asks where one is, and whether it names the CPU."""
+    constants = (node for node in graph.findAllNodes("prim::Constant") if node.hasAttribute("value"))
+    names_cpu = any(node.kindOf("value") == "s" and node.s("value") == "cpu" for node in constants)
+    return any(map(graph.findAllNodes, _MOVES)), names_cpu or bool(graph.findAllNodes("aten::cpu"))
+
+
 def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if _GRAPH not in vars(script):
-        setattr(script, _GRAPH, str(script.inlined_graph))
-    graph = getattr(script, _GRAPH)
-    has_unseen_moves = bool(_MOVES.search(graph))
+    if _FOUND not in vars(script):
+        setattr(script, _FOUND, _find_moves(script.inlined_graph))
+    has_unseen_moves, names_cpu = getattr(script, _FOUND)
     source = getattr(script, "_torchdynamo_inline", None)
     if has_unseen_moves and source is not None and not torch._C._is_tracing():
         return source(*args, **kwargs)
@@ -77,7 +81,7 @@ def _call(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -
         raise error from None
     finally:
         activity.in_script, activity.lenient = before
-    if has_unseen_moves and _MOVES_TO_CPU.search(graph):
+    if has_unseen_moves and names_cpu:
         return tree_map_only(torch.Tensor, _in_doubt, result)
     settle(result)
     return result
