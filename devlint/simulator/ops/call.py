@@ -72,7 +72,7 @@ def run(function: Function, args: Args, kwargs: Kwargs, target: Tag | None = Non
 
 
 def _lead_on_cpu(args: Args, kwargs: Kwargs) -> Tag | None:
-    """The tag for the results, if this call has only plain CPU tensors, and neither names a GPU nor adopts a storage."""
+    """The tag for the results, if the call has only plain CPU tensors, and neither names a GPU nor adopts a storage."""
     if not only_we_are_watching() or any(machine.touched_gpu for machine in machines):
         return None
     if any(map(_may_place, (*args, *kwargs.values()))):
