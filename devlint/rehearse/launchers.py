@@ -24,7 +24,7 @@ from devlint.live import frames
 from devlint.live.patching import Patches
 
 LOOPBACK = "127.0.0.1"
-VARIABLES = frozenset(["RANK", "LOCAL_RANK", "WORLD_SIZE"])
+VARIABLES = frozenset(["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"])
 _MOST_RANKS = 16  # Each is a process that holds torch. Beyond this, two nodes stand for all.
 _MOST_HOLLOW_RANKS = 4  # Without values, one process plays the first rank of a larger job.
 _SPAWNED = "DEVLINT_SPAWNED"  # How many ranks the parent started, where it is none itself.

@@ -75,6 +75,8 @@ def test_nccl_has_rules_of_its_own(gpu):
             (ValueError, "ReduceOp.BOR", lambda: dist.all_reduce(matrix.int(), dist.ReduceOp.BOR)),
             (TypeError, "boolean", lambda: dist.all_reduce(matrix > 0, dist.ReduceOp.AVG)),
             (TypeError, "Short", lambda: dist.broadcast(matrix.short(), 0)),
+            (RuntimeError, "Unconvertible", lambda: dist.scatter(matrix.short(), [matrix.short()])),
+            (ValueError, "invalid tensor type", lambda: dist.gather(matrix, [matrix.cfloat()])),
             (RuntimeError, "sparse", lambda: dist.all_reduce(matrix.to_sparse())),
         ):
             with pytest.raises(kind, match=words):
