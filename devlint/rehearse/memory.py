@@ -161,7 +161,7 @@ def _uncounted(load: Load) -> Iterator[str]:
     if load.run.ending.stopped_by:
         yield "what would have followed the stop"
     if load.run.ledger.notes("shortened"):
-        yield "larger batches in the part that was skipped"
+        yield "larger batches, or a growing cache, in what was skipped (--no-shortening runs it)"
 
 
 def _growing(growth: Growth, filled_at: int, total: int) -> Section:
