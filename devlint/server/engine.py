@@ -49,10 +49,9 @@ class Engine:
         return Checked(tuple(findings), tuple(gaps), settings=frozenset(self._resolver.files()))
 
     def remedies(self, path: str, rows: Rows) -> list[Remedy]:
-        try:
-            findings = merged(self._project(path, with_fixes=True).findings())
-        except UsageError:
-            return []
+        if not any(rows.touch(finding.place) for finding in self.check(path).findings):
+            return []  # Editors ask at each move of the cursor, and to prove a fix may mean checking every importer.
+        findings = merged(self._project(path, with_fixes=True).findings())
         return [remedy for finding in findings if rows.touch(finding.place) for remedy in self._remedies(finding)]
 
     def hover(self, path: str, place: Place) -> Described | None:

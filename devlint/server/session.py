@@ -109,6 +109,9 @@ class Session:
     def _edited(self, params: object) -> None:
         """Every open file is looked at again. The worker soon sees which of them depend on what has changed."""
         self._revision += 1
+        futures = self.server.protocol._request_futures  # pygls keeps that of every notification, 2 KB each.
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
         before, self._documents = self._documents, Documents(self.server.workspace)
         self._recent.update(dict.fromkeys(self._documents.changed_since(before), self._revision))
         self._recent = {path: self._recent[path] for path in self._documents.files}
@@ -156,7 +159,6 @@ class Session:
         return [answers.inlay_hint(one, documents) for one in found]
 
     async def _code_actions(self, path: str, params: types.CodeActionParams) -> list[types.CodeAction]:
-        # Editors ask at each move of the cursor, and for other kinds of action at each save.
         if params.context.only and types.CodeActionKind.QuickFix not in params.context.only:
             return []
         documents, takes_versions = self._documents, self._can("workspace.workspace_edit.document_changes")
