@@ -153,6 +153,14 @@ def test_a_program_on_the_cpu_gets_exactly_the_same_result(name):
     assert simulated == ON_THE_CPU[name]()
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_transformer_can_be_traced(device):
+    with simulate():
+        layer, given = nn.TransformerDecoderLayer(4, 2, 8, dropout=0).to(device), torch.randn(2, 3, 4, device=device)
+        torch.testing.assert_close(torch.jit.trace(layer, (given, given))(given, given), layer(given, given))
+
+
 def test_a_hook_may_be_the_first_to_use_a_gpu():
     def hook(gradient):
         doubled = gradient.cuda() * 2

@@ -39,6 +39,7 @@ from devlint.simulator.ops.operators import Kind, Operator, describe
 
 _TRACING_TYPES = (FakeTensor, FunctionalTensor)
 _PLAIN, _VIEW, _LISTS = Kind.PLAIN, Kind.VIEW, Kind.LISTS
+_EQUAL = torch.ops.aten.equal.default
 _without_function_modes = torch._C.DisableTorchFunction
 
 
@@ -55,6 +56,8 @@ def _dispatch(
     with _without_function_modes():
         if not machines:
             return overload(*args, **kwargs)
+        if overload is _EQUAL and not all(isinstance(value, torch.Tensor) for value in args):
+            return bool(args[0] == args[1])  # TorchScript compares a trace's constants, and some arrive as numbers.
         operator = describe(overload)
         if operator is None:
             return run_higher_order(overload, args, kwargs)

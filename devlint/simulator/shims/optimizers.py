@@ -34,7 +34,7 @@ def install(patches: Patches) -> None:
             patches.wrap(module, function, functools.partial(_update, parameters.index("state_steps"), one_by_one))
 
 
-def _update(steps_at: int, one_by_one: Function, update: Function, *args: Any, **options: Any) -> None:
+def _update(steps_at: int, one_by_one: Function, update: Function, *args: Any, **options: Any) -> Any:
     """Check the tensors once, rather than at each of the update's dozens of calls. If they agree, none can fail."""
     __tracebackhide__ = True
     is_plain = len(args) == steps_at + 1 and not options.get("capturable") and not options.get("differentiable")

@@ -147,7 +147,8 @@ class Event(AnyEvent):
 
 
 def default(index: int | None) -> GpuStream:
-    return GpuStream(stream_id=0, device_index=devices.checked_index(index), device_type=_CUDA)
+    stream: GpuStream = GpuStream(stream_id=0, device_index=devices.checked_index(index), device_type=_CUDA)
+    return stream
 
 
 def current(index: int | None) -> GpuStream:
