@@ -95,13 +95,13 @@ JOB = """
     from safetensors.torch import load_file, save_file
     import torch
     model = torch.nn.Linear(1 << 16, 1 << 16).cuda()
+    save_file(model.state_dict(), "model.safetensors")
+    model.load_state_dict(load_file("model.safetensors"))
     optimizer = torch.optim.SGD(model.parameters())
     loss = model(torch.ones(1 << 16).cuda()).sum()
     loss.backward()
     optimizer.step()
     print("loss", loss.item())
-    save_file(model.state_dict(), "model.safetensors")
-    model.load_state_dict(load_file("model.safetensors"))
     score = loss.item()
     if score == 1:
         loss.expand(2) + torch.ones(2)
@@ -128,6 +128,7 @@ def test_values_are_computed_on_request(rehearse):
 
 
 @without_values
+@pytest.mark.preloaded
 def test_one_process_is_started_for_a_large_job(python):
     source = """
         import os, torch, torch.distributed as dist

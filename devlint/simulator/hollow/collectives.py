@@ -43,7 +43,11 @@ def is_alone() -> bool:
 
 
 def _meet_nobody(meet: Any, url: str, rank: int = -1, world_size: int = -1, **options: Any) -> Iterator[Any]:
-    yield dist.HashStore(), max(rank, 0), world_size if world_size > 0 else int(os.environ["WORLD_SIZE"])
+    yield (
+        torch._C._distributed_c10d.HashStore(),
+        max(rank, 0),
+        world_size if world_size > 0 else int(os.environ["WORLD_SIZE"]),
+    )
 
 
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -113,7 +117,7 @@ def run_operator(operator: Operator, step: Step, proceed: Proceed) -> Any:
         done = sent.get_future().then(lambda future: future.value() and outputs)
     else:
         done.set_result(outputs)
-    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
     return (step.args[0], work) if len(operator.overload._schema.returns) == 2 else work
 
 

@@ -182,7 +182,7 @@ class _Call:
                 tensor.as_strided_(after.shape, after.strides)
             else:
                 tag = tag_of(tensor)
-                tensor.set_(self._tensor(after))
+                tensor.set_(self._tensor(after).untyped_storage(), 0, after.shape, after.strides)
                 set_tag(tensor, tag)
         elif not values.is_hollow(storage):
             # What is only updated keeps its value, which is as good a placeholder as any. A buffer may hold NaNs.

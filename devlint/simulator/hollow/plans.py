@@ -46,8 +46,8 @@ class NoPlan(NamedTuple):
     is_about_operands: bool  # As opposed to a limit of the meta kernel.
 
 
-_plans: dict[Hashable, Plan | NoPlan] = {}
-_good_dtypes: set[Hashable] = set()
+_plans: dict[object, Plan | NoPlan] = {}
+_good_dtypes: set[object] = set()
 
 
 def written_by(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
@@ -68,7 +68,7 @@ def plan(operator: Operator, step: Step) -> Plan | NoPlan:
     return _plans[key]
 
 
-def _signature(value: Any, floats_count: bool) -> Hashable:
+def _signature(value: Any, floats_count: bool) -> object:
     if isinstance(value, Tensor):
         return (value.shape, value.stride(), value.dtype) if is_dense(value) else None
     if isinstance(value, SEQUENCES):
@@ -105,8 +105,8 @@ def _run_on_meta(operator: Operator, step: Step, on_gpu: bool) -> Plan | NoPlan:
         return NoPlan(words, not is_limit and not _ABOUT_DTYPES.search(words))  # check_dtypes() judges those.
     if not all(map(is_dense, tensors_in(result))):
         return NoPlan("its result is not dense", False)
-    if on_gpu and operator.is_contiguous_on_cuda:
-        first = next(tensors_in(result), None)
+    if on_gpu and operator.is_contiguous_on_cuda and any(True for _ in tensors_in(result)):
+        first = next(tensors_in(result))
         result = tree_map_only(Tensor, lambda tensor: tensor.contiguous() if tensor is first else tensor, result)
     written = written_by(operator, args, kwargs)
     places = {id(tensor): place for place, tensor in enumerate(written)}

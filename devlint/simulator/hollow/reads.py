@@ -73,6 +73,7 @@ def _called() -> str:
 def install(patches: Patches) -> None:
     patches.wrap(torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal)
     # These calls reach a tensor's memory without an operator.
+    function: Function
     for function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
         patches.set_item(HANDLERS, function, functools.partial(_export, HANDLERS[function]))
     for function in (Tensor.apply_, Tensor.map_, Tensor.map2_, Tensor.__dlpack__):

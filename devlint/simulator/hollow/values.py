@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import mmap
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -69,8 +69,7 @@ def is_large(dtype: torch.dtype, size: int) -> bool:
 def hollow_storage(size: int) -> UntypedStorage:
     if size > _SPAN // 2:
         raise cannot_simulate(f"a tensor of {size} bytes", "No GPU holds it: check the sizes on this line.")
-    storage: UntypedStorage = torch._C._construct_storage_from_data_pointer(_space.take(size), CPU, size)
-    return storage
+    return cast(UntypedStorage, torch._C._construct_storage_from_data_pointer(_space.take(size), CPU, size))
 
 
 def is_hollow(storage: UntypedStorage | None) -> bool:
