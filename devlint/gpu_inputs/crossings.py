@@ -31,7 +31,7 @@ from devlint.simulator import placements
 from devlint.simulator.core.machine import machines
 from devlint.simulator.core.tags import tag_of
 from devlint.simulator.explain import failure
-from devlint.simulator.ops import function_mode, queries
+from devlint.simulator.ops import devices, function_mode, queries
 
 _MOST_DECORATORS = 8
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -48,6 +48,7 @@ class Crossings:
         self.called: set[str] = set()  # The packages.
         self.calls = 0  # Those that had GPU inputs.
         self.simulated = 0
+        self.eased = 0  # Times that the simulation let pass what may fail without it: a use of CUDA, a compilation.
         self.lines: set[Place] = set()  # Those that have placed a tensor with GPU inputs.
         self._territory = territory
         self.judge = Judge(territory, on_finding)
@@ -98,8 +99,11 @@ class Crossings:
 
     def _entered(self, frame: FrameType, side: Side) -> None:
         if side == "dynamo":
-            if "callback" in frame.f_code.co_freevars and self._loan is None:
-                sys.setprofile(None)  # A compiled function is being called, and dynamo would compile the hook too.
+            if "callback" in frame.f_code.co_freevars:  # A compiled function is being called.
+                if self._loan is None:
+                    sys.setprofile(None)  # Dynamo would compile the hook too.
+                else:
+                    self.eased += 1
         elif not self._crossed:
             if side == "package" and frame.f_code not in self._decorators:
                 self._crossed.append(frame)
@@ -124,6 +128,8 @@ class Crossings:
 
     def _begin(self, frame: FrameType) -> None:
         code, name = frame.f_code, frame.f_code.co_name
+        if self._may_lend and name != "<module>":
+            self.called.add(self._territory.package_of(frame.f_globals.get("__name__")) or "")
         if name in _PLUMBING or machines or _is_tracing() or _is_feeder(frame):
             return
         first, *_ = arguments = _arguments(frame)
@@ -136,7 +142,6 @@ class Crossings:
             gpus.note_origins(self._undo)
         # A generator's variables may name the GPU from an earlier turn.
         elif self._may_lend and (self._repeats.is_due(code, arguments) or builds or code.co_flags & _RESUMABLE):
-            self.called.add(self._territory.package_of(frame.f_globals.get("__name__")) or "")
             self._built, self._loan = first if builds else None, Loan(self._territory)
             self._simulate(self._loan)
             self._lend(frame, self._loan)
@@ -168,7 +173,12 @@ class Crossings:
             finally:
                 sys.setprofile(hook)
 
+        def index(check: Callable[[int | None], int], wanted: int | None) -> int:
+            self.eased += wanted != lending.GPU.index
+            return check(wanted)
+
         self.judge.stray = None
+        self._undo.wrap(devices, "checked_index", index)
         gpus.simulate(self._undo)
         handle: Any = function_mode.FunctionMode.__torch_function__
         self._undo.set(function_mode.FunctionMode, "__torch_function__", unhooked)

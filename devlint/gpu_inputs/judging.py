@@ -16,11 +16,12 @@ from devlint.gpu_inputs.lending import GPU, INTEGERS, WITHOUT_DEVICE, Loan
 from devlint.gpu_inputs.reach import FEEDERS, is_a, reach
 from devlint.gpu_inputs.territory import Territory
 from devlint.launch import handlers
-from devlint.live import calls, frames
+from devlint.live import calls, causes, frames
 from devlint.live.findings import Event, Finding
 from devlint.live.frames import Place, Site, Stop
 from devlint.live.holdings import running
 from devlint.live.origin import How, Origin
+from devlint.live.patching import Patches
 from devlint.simulator.core.tags import CPU, Tag, tag_of
 from devlint.simulator.explain import report
 from devlint.simulator.explain.failure import Failure
@@ -80,7 +81,9 @@ class Judge:
         return own[: passing + 1]
 
     def _explain(self, failure: Failure, stack: list[Stop], tags: list[Tag], fails_at: Site) -> Finding:
-        finding = report.build(failure, stack, passed_over=True)
+        with Patches() as patches:  # What is on the inputs' GPU is never the misplaced operand.
+            patches.wrap(causes, "diagnose", lambda diagnose, scene: diagnose(scene._replace(wanted=GPU)))
+            finding = report.build(failure, stack, passed_over=True)
         shown = [*finding.stack, *(event.place for offender in finding.offenders for event in offender.trail)]
         for origin in filter(None, map(self._left_on_cpu, tags)):
             *callees, caller = self._deciding(origin)

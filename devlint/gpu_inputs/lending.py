@@ -62,6 +62,7 @@ class Loan:
         self.placed: set[Site] = set()  # The lines that made what a module holds.
         self._territory = territory
         self._roots: list[Any] = []
+        self._named: list[torch.device] = []  # GPUs that were named before the call, and so are not ours to take back.
         self._borrowed: list[tuple[torch.UntypedStorage, Tag]] = []
 
     def lend(self, handed: list[Any], held: list[Any], site: Site, *, tensors: bool = True) -> None:
@@ -74,6 +75,8 @@ class Loan:
                     movers.update({id(mover): mover for mover in _own_movers(item.movers)})
             elif type(item.value) is torch._C.Generator:
                 self.has_generator = True
+            elif type(item.value) is torch.device and item.value.type == "cuda" and item.value is not GPU:
+                self._named.append(item.value)
             elif item.holder is not None and (device := gpu_for(item.key, item.value)) and not _is_own_choice(item):
                 _replace(item, device)
                 self.has_device = True
@@ -130,9 +133,9 @@ class Loan:
             tag_storage(storage, tag)
         roots, self._roots, self._borrowed = self._roots, [], []  # A cycle may keep the loan for long.
         for item in reach([result], roots):
-            if item.holder is None or is_a(item.value, Tensor):
+            if item.holder is None or is_a(item.value, Tensor) or any(item.value is each for each in self._named):
                 continue
-            if type(item.value) is torch.device and item.value.type == "cuda" and item.value.index in (None, 0, 1):
+            if type(item.value) is torch.device and item.value.type == "cuda":
                 _replace(item, CPU)
             elif type(item.value) is str and item.value == str(GPU) and (self.has_tensors or self.has_device):
                 _replace(item, "cpu")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
 from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any
@@ -35,11 +34,11 @@ class Repeats:
         self._spent[self._latest] += 1
 
 
-def _outline(value: Any, depth: int, seen: set[int]) -> Hashable:
+def _outline(value: Any, depth: int, seen: set[int]) -> object:
     """What code tends to branch on: types, options, and how many dimensions a tensor has. Not its sizes or values."""
     kind = type(value)
     if value is None or kind in (bool, str):
-        return value  # type: ignore[no-any-return]
+        return value
     if kind in (int, float):
         return value if value in (-1, 0, 1, 2, 3) else kind
     if is_a(value, Tensor):

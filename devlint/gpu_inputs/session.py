@@ -77,14 +77,15 @@ class GpuInputsSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         """A test that passes with GPU inputs is done. pytest runs any other again, as it would without the flag."""
-        self._test, self._error, before = item.nodeid, "", self._crossings.simulated
+        self._test, self._error = item.nodeid, ""
+        self._crossings.simulated = self._crossings.eased = 0
         rewind = _random_states()
         try:
             reports = runtestprotocol(item, log=False, nextitem=nextitem)
         finally:
             self._test = ""
-        was_simulated = self._crossings.simulated > before
-        if self._error or any(each.failed or (each.skipped and was_simulated) for each in reports):
+        was_simulated, is_unsure = self._crossings.simulated, self._error or self._crossings.eased
+        if is_unsure or any(each.failed or (each.skipped and was_simulated) for each in reports):
             if was_simulated and self._error:
                 self._stopped[item.nodeid] = self._error
             if not reports[0].passed:  # A shared fixture remembers its error.
@@ -176,7 +177,7 @@ class GpuInputsSession:
 def _random_states() -> Callable[[], None]:
     """Returns a function that restores them, so that a test's second run draws what its first one drew."""
     numpy = sys.modules.get("numpy.random")
-    states = [(random.setstate, random.getstate()), (torch.set_rng_state, torch.get_rng_state())]
+    states: list[tuple[Any, Any]] = [(random.setstate, random.getstate()), (torch.set_rng_state, torch.get_rng_state())]
     states += [(numpy.set_state, numpy.get_state())] if numpy else []
 
     def rewind() -> None:

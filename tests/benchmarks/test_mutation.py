@@ -25,6 +25,14 @@ def test_mutants(source, expected):
     assert all(text.count(b"\n") == source.count("\n") for text in found)
 
 
+def test_a_buffer_becomes_a_plain_attribute():
+    source = b"self.register_buffer(\n  'a', f(), persistent=False)\nm.register_buffer(name, 1)\n"
+    assert [mutant.source for mutant in mutation.buffer_mutants(Path("a.py"), source)] == [
+        b"self.a = f()\n\nm.register_buffer(name, 1)\n",
+        b"self.register_buffer(\n  'a', f(), persistent=False)\nsetattr(m, name, 1)\n",
+    ]
+
+
 def test_a_finding_in_an_importer_counts(tmp_path):
     helper = "def place(x):\n    x.cpu().sum().item()\n    return x.cuda()\n"
     (tmp_path / "helper.py").write_text(helper)

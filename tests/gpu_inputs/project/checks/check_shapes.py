@@ -50,14 +50,16 @@ def test_callbacks(x):
 
 
 def test_devices_left_on_the_cpu(x):
-    config = {"device": "cpu"}
+    config = {"device": "cpu", "other": torch.device("cuda")}
+    shapes.filled(shapes.grid(2).float())
+    shapes.filled(shapes.Placed().table)
     shapes.configured(x, config)
     shapes.add_default_grid(shapes.blank(2))
     shapes.add_grid(x, torch.device("cpu"))
     placed = shapes.Placed()
     placed(x)
     copy.deepcopy(placed)(x)
-    assert config["device"] == placed.device == "cpu"
+    assert config["device"] == placed.device == "cpu" and config["other"].type == "cuda"
 
 
 def test_closures_and_generators(x):
@@ -137,6 +139,10 @@ def test_a_second_run_draws_the_same_numbers(x):
 
 def test_that_fails(x):
     assert shapes.scale(x).is_cuda
+
+
+def test_that_fails_for_want_of_a_gpu(x):
+    shapes.needs_cuda(x)
 
 
 @pytest.mark.xfail(strict=True)

@@ -160,6 +160,16 @@ def checked(x):
     return x + ones
 
 
+def needs_cuda(x):
+    return x.cuda().cpu()
+
+
+def filled(values):
+    found = torch.zeros(2)  # DVL012
+    found[torch.tensor([0, 1])] = values
+    return found.to(values.device)
+
+
 def where_is(x):
     return x.device
 
