@@ -72,7 +72,7 @@ def arguments_of(program: Sequence[str], is_module: bool) -> list[str]:
 
 def _open_notebook(name: str) -> None:
     if importlib.util.find_spec("IPython") is None:
-        raise UsageError("running a notebook needs IPython: run `pip install 'devlint[notebook]'`")
+        raise UsageError("running a notebook needs IPython: run `pip install ipython` (the extra devlint[notebook])")
     with explained(name), explained(name, Unreadable):
         cells.read(os.path.abspath(name))
 

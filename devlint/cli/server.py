@@ -14,7 +14,7 @@ from devlint.report.errors import UsageError
 def command() -> None:
     """Run the language server. An editor starts it, and speaks to it over standard input and output."""
     if importlib.util.find_spec("pygls") is None:
-        raise UsageError("the language server needs pygls: run `pip install 'devlint[server]'`")
+        raise UsageError("the language server needs pygls: run `pip install 'pygls>=2'` (the extra devlint[server])")
     from devlint.server.session import serve
 
     serve()

@@ -41,7 +41,7 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygls", None)
     result = CliRunner().invoke(main, ["server"])
     assert result.exit_code == 2
-    assert "pip install 'devlint[server]'" in result.output
+    assert "pip install 'pygls>=2'" in result.output
 
 
 def test_findings_follow_an_unsaved_buffer_and_name_the_cause(editor, tmp_path):
