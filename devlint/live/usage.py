@@ -54,6 +54,18 @@ class Growth(NamedTuple):
     may_end: bool = False  # The program has let go of it before, or has code that would.
 
 
+class Unseen(NamedTuple):
+    """The most that the turns which a rehearsal skipped may add to a peak."""
+
+    gpu: int
+    size: int
+    kept: int  # The part of it that may outlast the loop.
+    what: str  # The loop or the loader.
+    turns: int | None  # None if it has no known end.
+    made_at: str  # The line that makes most of what it keeps, if it keeps anything.
+    is_varied: bool  # The size is mainly for batches that are larger than those that ran.
+
+
 class Usage(NamedTuple):
     """One process's use of one GPU. A caught out-of-memory error starts the peaks afresh."""
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from devlint.knowledge import gpus
 from devlint.knowledge.gpus import size_text
 from devlint.live import usage
 from devlint.live.findings import Event, Finding
-from devlint.live.usage import Growth, Usage
+from devlint.live.usage import Growth, Unseen, Usage
 from devlint.rehearse.runs import Run, Runs, Section
 from devlint.text import counted, harmless, table
 
@@ -32,6 +32,7 @@ class Process(NamedTuple):
     uses_nccl: bool
     uncounted: list[str]
     node: str = ""
+    unseen: Sequence[Unseen] = ()  # Largest first.
 
 
 class Load(NamedTuple):
@@ -53,6 +54,7 @@ class Load(NamedTuple):
         for each in self.processes:
             beside = context.most + (_NCCL_BUFFERS if each.uses_nccl and context.most else 0)
             most += int(each.usage.needed * (1 + _ERROR)) + each.usage.margin + beside
+            most += sum(it.kept for it in each.unseen) + max((it.size - it.kept for it in each.unseen), default=0)
         return least, most
 
     def verdict(self, total: int) -> Verdict:
@@ -94,7 +96,8 @@ def _judged(load: Load, runs: Runs, total: int) -> Section:
     if any(run.failed or run.interrupted or run.ledger.findings("limit met") for run in runs.all):
         return Section("No verdict on memory, since part of the job did not run.")
     if verdict == "too close to tell":
-        return Section(text, [f"it is too close to tell whether the job fits in {size_text(total)}"])
+        advice = " --no-shortening runs every turn, and so can tell." * bool(_unseen(load, total))
+        return Section(text + advice, [f"it is too close to tell whether the job fits in {size_text(total)}"])
     filled_at = min((load.filled_at(total, growth) for growth in load.main.growths), default=_LONGEST_JOB)
     return Section(text + f" If it goes on growing, that holds until step {filled_at:,}." * (filled_at < _LONGEST_JOB))
 
@@ -102,9 +105,10 @@ def _judged(load: Load, runs: Runs, total: int) -> Section:
 def _loads(run: Run) -> list[Load]:
     """Where there are several nodes, the one that needs most of a GPU stands for all."""
     by_gpu = defaultdict(list)
-    for usages, *rest in run.ledger.notes("memory").values():
+    for usages, began, ended, uses_nccl, uncounted, node, rows in run.ledger.notes("memory").values():
         for each in map(Usage.from_json, usages):
-            by_gpu[each.gpu].append(Process(each, *rest))
+            unseen = [it for it in map(Unseen._make, rows) if it.gpu == each.gpu]
+            by_gpu[each.gpu].append(Process(each, began, ended, uses_nccl, uncounted, node, unseen))
     loads = []
     for _, processes in sorted(by_gpu.items()):
         main, *others = sorted(processes, key=lambda each: (each.usage.has_recovered, -each.usage.needed))
@@ -148,7 +152,20 @@ def _reason(load: Load, total: int) -> str:
     allowed += [f"up to {size_text(_NCCL_BUFFERS)} for NCCL"] if context.most and load.processes[0].uses_nccl else []
     reason = f"It needs {size_text(least)} to {size_text(most)} of {size_text(total)}"
     reason += f", with {', and '.join(allowed)}." if allowed else "."
-    return reason if context.most else f"{reason} No GPU is so small, so nothing is set aside for the CUDA context."
+    reason += " No GPU is so small, so nothing is set aside for the CUDA context." * (not context.most)
+    return " ".join([reason, *map(_allowed_for, _unseen(load, total))])
+
+
+def _unseen(load: Load, total: int) -> list[Unseen]:
+    """Those that are worth a sentence."""
+    return [each for process in load.processes for each in process.unseen if each.size > _ERROR * total][:2]
+
+
+def _allowed_for(unseen: Unseen) -> str:
+    turns = "the unknown number of turns" if unseen.turns is None else f"the {counted(unseen.turns, 'turn')}"
+    grows = f"what {unseen.made_at} makes piles up" if unseen.made_at else "its tensors grow from turn to turn"
+    why = "its batches differ in size" if unseen.is_varied else grows
+    return f"Up to {size_text(unseen.size)} is for {turns} that {unseen.what} skipped, since {why}."
 
 
 def _uncounted(load: Load) -> Iterator[str]:
@@ -160,8 +177,8 @@ def _uncounted(load: Load) -> Iterator[str]:
         yield from process.uncounted
     if load.run.ending.stopped_by:
         yield "what would have followed the stop"
-    if load.run.ledger.notes("shortened"):
-        yield "larger batches, or a growing cache, in what was skipped (--no-shortening runs it)"
+    if load.run.ledger.notes("shortened") and not options.limits_memory:
+        yield "larger batches, or a growing cache, in what was skipped"
 
 
 def _growing(growth: Growth, filled_at: int, total: int) -> Section:

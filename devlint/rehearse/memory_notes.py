@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import time
@@ -12,6 +13,8 @@ import torch
 
 from devlint.launch.member import Member
 from devlint.live.patching import Patches
+from devlint.rehearse.memory_skipped import Skipped, Watch
+from devlint.rehearse.shortening import job
 from devlint.simulator.core.machine import machines
 from devlint.simulator.memory.layer import Memory, allocator_settings
 
@@ -22,6 +25,9 @@ def install(patches: Patches, member: Member) -> None:
         return
     machine, began = machines[-1], time.time()
     seen: set[str] = set()
+    skipped = Skipped(memory)
+    if member.options.shortens and member.options.limits_memory:
+        patches.set(job.current, "watch", functools.partial(Watch, skipped))
 
     def note() -> None:
         if not machine.in_bad_fork and (usages := memory.usage()):  # A fork has only a copy of its parent's counts.
@@ -29,7 +35,8 @@ def install(patches: Patches, member: Member) -> None:
             uncounted = [f"the effect of the allocator's setting {others}"] if others else []
             uncounted += ["what torch.compile would change, since it ran eagerly"] if "compile" in seen else []
             node = os.environ.get("GROUP_RANK") or os.environ.get("NODE_RANK") or "0"
-            fields = [usages, began, time.time(), "nccl" in seen, uncounted, node]  # As in a memory.Process.
+            # As in a memory.Process.
+            fields = [usages, began, time.time(), "nccl" in seen, uncounted, node, skipped.unseen()]
             member.ledger.note("memory", str(os.getpid()), fields)
 
     def on_change() -> None:

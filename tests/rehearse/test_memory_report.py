@@ -108,3 +108,68 @@ def test_models_are_known_by_several_names():
     assert gpus.named("a100_40gb") is gpus.MODELS["A100"]
     with pytest.raises(ValueError, match="choose from T4, V100"):
         gpus.named("A1000")
+
+
+SKIPPING = """
+    import collections, torch
+    from torch.utils.data import DataLoader
+    from devlint.rehearse.shortening import loops
+    loops._CHEAP = 0  # So that no clock decides.
+    model = torch.nn.Linear(16, 4096).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    batches = DataLoader(torch.zeros(64 * 1000 + 5, 16), 64)
+    kept = []
+"""
+
+
+@pytest.mark.preloaded
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            """
+    with torch.no_grad():
+        for x in batches:
+            kept.append(model(x.cuda()))
+        cache = torch.zeros(1, 64, 4096, device="cuda")
+        for token in range(2000):
+            cache = torch.cat([cache, model(torch.zeros(1, 64, 16, device="cuda"))])
+            """,
+            r"too close to tell.* 3\.\d\d GiB is for the 1,99\d turns that the loop at main.py:\d+ skipped"
+            r".* 1.95 GiB is for the 998 turns that the loader",
+        ),
+        (
+            """
+    for x in DataLoader([torch.zeros(6000 + 500 * (n % 2), 16) for n in range(99)], 1):
+        model(x.cuda()).sum().backward()
+    with torch.no_grad():
+        text = torch.zeros(1, 16, device="cuda")
+        for token in range(8192):
+            text = torch.cat([text, model((text @ text.T).softmax(-1) @ text)[-1:, :16]])
+            """,
+            r"too close to tell.* 51\d\.\d\d MiB .* tensors grow from turn to turn.* batches differ in size",
+        ),
+        (
+            """
+    recent = collections.deque(maxlen=20)
+    for step in range(10_000):
+        output = model(torch.zeros(64, 16).cuda())
+        output.sum().backward()
+        optimizer.step()
+        recent.append(output.detach())
+    with torch.no_grad():
+        for x in batches:
+            kept.append(model(x.cuda()).sum())
+        for step in range(10_000):
+            output = output + model(output[:, :16])
+            """,
+            "fits",
+        ),
+    ],
+    ids=["piling up", "larger tensors", "bounded"],
+)
+def test_the_verdict_allows_for_the_turns_that_were_skipped(rehearse, source, words):
+    pytest.importorskip("torch")
+    result = rehearse("--gpu-memory 512MiB", SKIPPING + source)
+    assert re.search(f"Verdict: {words}", result.stdout), result.stdout + result.stderr
+    assert result.returncode == (0 if words == "fits" else 3)

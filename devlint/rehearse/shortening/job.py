@@ -7,16 +7,34 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from devlint.launch.ledger import Count, Ledger
 
 
+class Watch:
+    """Told of one run of a loop or a loader, so that it can allow for what is left out. This one does not."""
+
+    def between_turns(self) -> None:
+        pass
+
+    def full_batch(self, batch: object) -> None:
+        pass
+
+    def needs_more(self, trains: bool) -> bool:
+        return False
+
+    def leaves_out(self, turns: int | None) -> None:
+        """Replaces what was said before. None is an unknown number."""
+
+
 class Job:
     def __init__(self, ledger: Ledger, folder: str) -> None:
         self._ledger, self._folder = ledger, Path(folder)
         self._said: dict[str, str] = {}
+        self.watch: Callable[[str], Watch] = lambda what: Watch()
 
     def say(self, key: str, sentence: str) -> None:
         if self._said.get(key) != sentence:

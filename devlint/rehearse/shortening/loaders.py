@@ -131,7 +131,7 @@ def _next_batch(fetch: Callable[[Any], Any], iterator: Any) -> Any:
     few = iterator._index_sampler
     work.uneven_batches += isinstance(few, _Uneven)
     try:
-        return fetch(iterator)
+        return _watched(fetch, iterator, few) if isinstance(few, _Few) else fetch(iterator)
     except StopIteration:
         if not isinstance(few, _Few) or not _expects_more():
             raise
@@ -141,6 +141,22 @@ def _next_batch(fetch: Callable[[Any], Any], iterator: Any) -> Any:
         raise StopIteration
     few.rounds += 1
     return fetch(few.spare)
+
+
+def _watched(fetch: Callable[[Any], Any], iterator: Any, few: _Few) -> Any:
+    """The watch is told at each batch, since a trainer that knows the length never asks for one after the last."""
+    __tracebackhide__ = True
+    given = iterator._num_yielded
+    if not given:
+        iterator._devlint_watch = job.current.watch(f"the loader from {vars(few.loader)[_MADE].place}")
+    watch = vars(iterator).pop("_devlint_watch", job.Watch())
+    watch.between_turns()
+    watch.leaves_out(few.length - BATCHES)
+    batch = fetch(iterator)
+    iterator._devlint_watch = watch
+    if given < BATCHES - 1:
+        watch.full_batch(batch)
+    return batch
 
 
 def _expects_more() -> bool:

@@ -128,13 +128,18 @@ class _Course:
         self._lines: dict[str, _Line] = {}
         self._periods = set(seen.periods) if self._is_inner else set()
         self._meeting = ""
+        self._watch = job.current.watch(f"the loop at {self._place}")
 
     def next_turn(self) -> int | None:
         turn = self._loop.turn
         self._ran += 1
         self._follow_counters(turn - 1)
         trains = work.steps != self._steps or (work.learning != self._learning and not self._is_inner)
-        wanted = self._wanted(trains) + ([] if self._may_be_cut(trains) else [turn])
+        may_be_cut = self._may_be_cut(trains)
+        if (trains or may_be_cut) and not self._skipped:
+            self._watch.between_turns()
+            may_be_cut = may_be_cut and not self._watch.needs_more(trains)
+        wanted = self._wanted(trains) + ([] if may_be_cut else [turn])
         tallies = self._tallies() if trains else []
         choice = min((each for each in wanted if each >= turn), default=None)
         if job.ranks() > 1 and (trains or work.collectives != self._collectives):
@@ -143,6 +148,8 @@ class _Course:
             skip = 0 if choice is None else choice - turn
             for name in tallies:
                 seen.owed[name] = round(skip * self._lines[name].slope) if name in self._lines else 0
+            if not self._skipped:
+                self._watch.leaves_out(self._length - turn if self._length else None)
             self._skipped += skip
             _cut_before.add(self._place)
             self._say(choice, trains)

@@ -6,7 +6,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, NamedTuple
 
 from devlint.live.frames import Place, Site
 from devlint.live.usage import Role, Share
@@ -14,6 +14,7 @@ from devlint.simulator.core.machine import thread
 from devlint.simulator.memory.allocator import Allocator, Block
 
 LEASE: Final = "_devlint_lease"  # An attribute of a storage.
+_LONGEST_TURN = 50_000  # Of a loop, in blocks taken and given back.
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +41,11 @@ class Holder:
     serial: int
 
 
+class Entry(NamedTuple):
+    holder: Holder
+    size: int  # As requested. It is negative when the block is given back.
+
+
 class Lease:
     """The block is held for as long as this is."""
 
@@ -62,8 +68,9 @@ class Account:
         self.returned: deque[Holder] = deque()
         self.holders: set[Holder] = set()
         self.lines: dict[tuple[int, int] | None, Line] = {}
+        self.journal: deque[Entry] = deque(maxlen=_LONGEST_TURN)
         self.margin = 0
-        self._serial = 0
+        self.serial = 0
         self.forget_peaks()
 
     def forget_peaks(self) -> None:
@@ -79,13 +86,14 @@ class Account:
             line = self.lines.get(key) or self.lines.setdefault(key, Line(site))
             line.blocks += 1
             line.requested += size
-            self._serial += 1
-            holder = Holder(block, block.size, role, line, self._serial)
+            self.serial += 1
+            holder = Holder(block, block.size, role, line, self.serial)
             self.holders.add(holder)
+            self.journal.append(Entry(holder, size))
             self.peak_reserved = max(self.peak_reserved, allocator.reserved.current)
             self.peak_needed = max(self.peak_needed, allocator.needed)
             if allocator.allocated.current > self.peak_allocated:
-                self.peak_allocated, self._peak_serial = allocator.allocated.current, self._serial
+                self.peak_allocated, self._peak_serial = allocator.allocated.current, self.serial
                 self._freed_since_peak.clear()
             return Lease(self, holder)
 
@@ -96,6 +104,7 @@ class Account:
                 holder = self.returned.popleft()
                 holder.line.blocks -= 1
                 holder.line.requested -= holder.block.requested
+                self.journal.append(Entry(holder, -holder.block.requested))
                 self.allocator.free(holder.block)
                 self.holders.remove(holder)
                 if holder.serial <= self._peak_serial:
