@@ -36,7 +36,7 @@ def compiled(source: bytes, path: str) -> CodeType | None:
     """None if the file is to be compiled as usual, which will also report its errors."""
     try:
         tree = rewritten(ast.parse(source, path), path)
-        return tree and compile(tree, path, "exec", dont_inherit=True)
+        return compile(tree, path, "exec", dont_inherit=True) if tree else None
     except (SyntaxError, ValueError, RecursionError):  # Python also limits how deeply blocks nest.
         return None
 
