@@ -19,7 +19,14 @@ from typing import Any, NamedTuple
 from benchmarks.rehearsals import stand_ins
 
 TOOLS = ("clean", "rehearse", "run", "check")
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": "hub-cache", "WANDB_MODE": "disabled", "GLOO_SOCKET_IFNAME": "lo"}
+_OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HOME": "hub-cache",
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 
 
 class Result(NamedTuple):
@@ -36,7 +43,7 @@ class Trial:
         subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(archive), check=True)
         self._folder = folder / program.get("folder", "")
         for path, (kind, *settings) in program.get("data", {}).items():
-            (self._folder / path.partition("{")[0]).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / (path.partition("{")[0] + "_")).parent.mkdir(parents=True, exist_ok=True)
             getattr(stand_ins, kind)(self._folder / path, *settings)
         edited = {edit["file"] for bug in program["bugs"].values() for edit in bug["edits"]}
         self._originals = {name: (self._folder / name).read_text() for name in edited}
@@ -90,7 +97,8 @@ class Trial:
     def found_by(self, tool: Callable[[], Result], known: list[Any]) -> list[str]:
         """As a user would: with all the bugs in, then again without those that were found, until none is."""
         left, old = list(self._program["bugs"]), {*map(_summary, known), *self._program.get("true findings", [])}
-        while left:
+        # `run` starts afresh, and so never comes to the code that resumes.
+        while left and not (tool == self.run and left == ["resume"]):
             self.plant(left)
             new = [each for each in tool().findings if _summary(each) not in old]
             found = [phase for phase in left if any(self._names(each, phase) for each in new)]
@@ -128,15 +136,11 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(trial: Trial, tools: list[str]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    if "clean" in tools:
+def measure(trial: Trial, tool: str) -> Any:
+    if tool == "clean":
         status, findings, seconds = trial.rehearse()
-        row.update(status=status, findings=list(map(_summary, findings)), cpu_seconds=round(seconds))
-    for name in "rehearse", "run", "check":
-        if name in tools:
-            row[name] = trial.found_by(getattr(trial, name), trial.check().findings if name == "check" else [])
-    return row
+        return {"status": status, "findings": list(map(_summary, findings)), "cpu_seconds": round(seconds)}
+    return trial.found_by(getattr(trial, tool), trial.check().findings if tool == "check" else [])
 
 
 def main() -> None:
@@ -152,7 +156,8 @@ def main() -> None:
         if program["name"] in options.names or not options.names:
             with tempfile.TemporaryDirectory() as folder:
                 trial = Trial(program, options.clones, Path(folder), options.logs)
-                print(program["name"], json.dumps(measure(trial, options.only)), flush=True)
+                for tool in options.only:
+                    print(program["name"], tool, json.dumps(measure(trial, tool)), flush=True)
 
 
 if __name__ == "__main__":

@@ -48,3 +48,24 @@ def timm_weights(path: Path, model: str) -> None:
         (path / folder).mkdir(parents=True)
     (path / "refs/main").write_text(revision)
     save_file(timm.create_model(model).state_dict(), path / "snapshots" / revision / "model.safetensors")
+
+
+def masks(path: Path, count: int, side: int) -> None:
+    from PIL import Image
+
+    mask = Image.fromarray(np.random.default_rng(0).integers(2, size=(side, side), dtype=np.uint8))
+    for number in range(count):
+        mask.save(str(path).format(number=number))
+
+
+def language_model(path: Path) -> None:
+    """A tiny, untrained Llama, with a tokenizer."""
+    import tokenizers
+    import transformers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<end>": 0, "one": 1, "two": 2}, unk_token="<end>"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>").save_pretrained(path)
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 64}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=2)
+    transformers.LlamaForCausalLM(config).save_pretrained(path)
