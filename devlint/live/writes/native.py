@@ -65,7 +65,7 @@ _OPENERS = {
     "subprocess": (Opener("Popen.__init__", 10, "cwd", "read"),),
     "tokenizers": (Opener("Tokenizer.save", 1, "path", "replace"), Opener("Tokenizer.from_file", 0, "path", "read")),
     "h5py": (Opener("File.__init__", 1, "name", functools.partial(_by_mode, 2)),),
-    "pyarrow": (Opener("OSFile", 0, "path", functools.partial(_by_mode, 1)),),
+    "pyarrow": tuple(Opener(name, 0, "path", functools.partial(_by_mode, 1)) for name in ("OSFile", "memory_map")),
     "cv2": (Opener("imwrite", 0, "filename", "replace"), Opener("imread", 0, "filename", "read")),
     "pyarrow.parquet": (
         Opener("ParquetWriter.__init__", 1, "where", "replace"),
