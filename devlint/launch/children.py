@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from devlint.live import inherit
@@ -30,7 +30,8 @@ def install(patches: Patches) -> None:
     """Each wrapper is told the positions of the command and of the environment among the arguments."""
 
     def wrap(owner: object, name: str, command: int, environment: int | None = None) -> None:
-        patches.wrap(owner, name, functools.partial(_start, command, environment))
+        home = sys.modules[os.name] if owner is os else None  # Where pickle looks, for `pool.map(os.system, ...)`.
+        patches.wrap(owner, name, functools.partial(_start, command, environment), also=home)
 
     _restart_if_the_script_was_rewritten()
     patches.on_import("subprocess", lambda module: wrap(module.Popen, "__init__", 1, 11))
@@ -55,7 +56,7 @@ def _restart_if_the_script_was_rewritten() -> None:
 def _start(command: int, environment: int | None, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     with contextlib.suppress(TypeError, ValueError, OSError):  # A bad command is the original's to refuse.
-        _name_if_it_leaves(_words(args[command] if len(args) > command else kwargs.get("args", ())))
+        _name_if_it_leaves(args[command] if len(args) > command else kwargs.get("args", ()))
     if environment is not None and len(args) > environment and isinstance(args[environment], Mapping):
         args = (*args[:environment], _completed(args[environment]), *args[environment + 1 :])
     elif isinstance(kwargs.get("env"), Mapping):
@@ -83,13 +84,19 @@ def _words(command: Any) -> list[str]:
     return _words(words[2]) if is_shell else words
 
 
-def _name_if_it_leaves(words: list[str]) -> None:
-    for at, word in enumerate(words):
-        if _PYTHON.fullmatch(os.path.basename(word)) and (cause := _why_it_leaves(words[:at], words[at + 1 :])):
-            # Not its arguments, which may hold secrets.
-            script = next((each for each in words[at + 1 :] if each.endswith(".py")), "")
-            with open(os.open(_at_start[LEFT_OUT_VARIABLE], os.O_WRONLY | os.O_APPEND), "w", encoding="utf-8") as file:
-                file.write(harmless(f"{os.path.basename(word)} {script}".strip() + f" ({cause})") + "\n")
+def pythons_that_leave(command: Any) -> Iterator[tuple[str, str, str]]:
+    """Each one's name, its script, and why it would leave the run. Not its arguments, which may hold secrets."""
+    with contextlib.suppress(ValueError):  # The shell may read what shlex cannot.
+        words = _words(command)
+        for at, word in enumerate(words):
+            if _PYTHON.fullmatch(os.path.basename(word)) and (cause := _why_it_leaves(words[:at], words[at + 1 :])):
+                yield os.path.basename(word), next((it for it in words[at + 1 :] if it.endswith(".py")), ""), cause
+
+
+def _name_if_it_leaves(command: Any) -> None:
+    for name, script, cause in pythons_that_leave(command):
+        with open(os.open(_at_start[LEFT_OUT_VARIABLE], os.O_WRONLY | os.O_APPEND), "w", encoding="utf-8") as file:
+            file.write(harmless(f"{name} {script}".strip() + f" ({cause})") + "\n")
 
 
 def _why_it_leaves(before: list[str], after: list[str]) -> str | None:

@@ -6,13 +6,14 @@ from typing import Any
 
 from devlint.launch import member
 from devlint.live.patching import Patches
-from devlint.rehearse import commands, launchers, shortening, trackers
+from devlint.rehearse import commands, launchers, leftovers, shortening, trackers
 
 _patches = Patches()  # For the life of the process.
 
 
 def at_start(payload: dict[str, Any]) -> None:
     this = member.join(payload)
+    leftovers.enrol(this.ledger, this.options.ledger)
     if "uploads" not in this.options.allow:
         trackers.install(_patches, this.ledger)
     if "commands" not in this.options.allow:

@@ -17,6 +17,7 @@ from devlint.launch.ledger import Count, Ledger
 from devlint.launch.options import Options
 from devlint.launch.supervisor import ending_of
 from devlint.rehearse.console import Console
+from devlint.rehearse.leftovers import Leftovers, end_processes
 from devlint.rehearse.runs import Run
 from devlint.text import counted
 
@@ -27,11 +28,15 @@ _LAST_WORDS = 4096  # Bytes.
 
 
 class Jobs:
-    """Runs the job as often as asked, and keeps each ledger until `cleanup` ends."""
+    """Runs the job as often as asked. Each ledger lasts until the leftovers are cleared."""
 
-    def __init__(self, console: Console, cleanup: contextlib.ExitStack) -> None:
-        self.console, self._cleanup = console, cleanup
+    def __init__(self, console: Console, leftovers: Leftovers) -> None:
+        self.console, self.leftovers = console, leftovers
         self._kill_at: float | None = None
+
+    @property
+    def interrupted(self) -> bool:
+        return self._kill_at is not None
 
     def on_signal(self, number: int) -> None:
         """A terminal sends Ctrl-C to the job too, which gets a moment to show where it was."""
@@ -43,7 +48,7 @@ class Jobs:
     ) -> Run:
         options, command = handover.prepare(options, arguments)
         ledger = Ledger(options.ledger)
-        self._cleanup.callback(ledger.remove)
+        self.leftovers.add(options.ledger, "ledger")
         with contextlib.ExitStack() as stack:
             # Files, since a pipe that a stray child keeps open would never end.
             paths = [os.path.join(options.ledger, name) for name in ("stdout", "stderr")]
@@ -55,7 +60,7 @@ class Jobs:
             last_words = streams[1].read().decode(errors="replace")
         ending = ending_of(ledger, process.returncode)
         seen = verdict.gather(options, ledger, ending)
-        return Run(options, ledger, ending, seen, last_words, interrupted=self._kill_at is not None)
+        return Run(options, ledger, ending, seen, last_words, self.interrupted)
 
     def _follow(
         self, process: Popen[bytes], ledger: Ledger, streams: Sequence[BinaryIO], give_up: Callable[[Ledger], bool]
@@ -77,6 +82,7 @@ class Jobs:
                 with contextlib.suppress(psutil.Error):
                     each.kill()
             process.wait()
+            end_processes(ledger)
             self._echo(streams, whole_lines=False)
             self.console.progress("")
 

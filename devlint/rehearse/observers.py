@@ -50,7 +50,10 @@ def _watch_for_loads(ledger: Ledger, options: Options) -> None:
     def on_read(path: str, place: str) -> None:
         # A file that this run has written again says nothing of resuming.
         if path in checkpoints and real.mode(place) and real.stat(place).st_mtime < options.started:
-            ledger.note("loaded", path)
+            is_copy = any(stop.frame.f_globals.get("__name__") == "shutil" for stop in frames.stack())
+            if not ledger.notes("began"):
+                ledger.note("read first", "")
+            ledger.note("copied" if is_copy else "loaded", path)
 
     calls.read_listeners.append(on_read)
 

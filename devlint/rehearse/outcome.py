@@ -65,8 +65,17 @@ def _failed_by_itself(run: Run) -> bool:
     """A device error or a limit of the simulator that ended it is told as that."""
     if run.interrupted or not run.failed:
         return False
-    is_explained = any(not getattr(entry.about, "passed_over", False) for entry in run.seen.errors)
-    return bool(run.ledger.findings("crash")) or not (is_explained or run.ledger.findings("limit"))
+    return bool(run.ledger.findings("crash")) or not (_fatal(run.seen.errors) or run.ledger.findings("limit"))
+
+
+def _fatal(errors: list[Entry]) -> list[Entry]:
+    return [entry for entry in errors if not getattr(entry.about, "passed_over", False)]
+
+
+def _ended_by_a_hidden_error(run: Run) -> bool:
+    return not run.ledger.findings("crash") and any(
+        each in run.seen.waived for each in _fatal(run.ledger.findings("error"))
+    )
 
 
 def _endings(runs: Runs, failed: Run | None) -> list[str]:
@@ -76,6 +85,8 @@ def _endings(runs: Runs, failed: Run | None) -> list[str]:
         subject = "the resumed job" if failed.options.resuming else "the job"
         if crashes := failed.ledger.findings("crash"):
             return [f"{subject} raised {harmless(crashes[0].text)}"]
+        if _ended_by_a_hidden_error(failed):
+            return [f"{subject} could not go on after an error that is hidden"]
         name = _SIGNALS.get(failed.ending.status)
         return [f"{subject} was ended by {name}" if name else f"{subject} exited with status {failed.ending.status}"]
     stops = [f"the job had not ended at {run.ending.stopped_by}" for run in runs.all if run.ending.stopped_by]
@@ -86,6 +97,8 @@ def _endings(runs: Runs, failed: Run | None) -> list[str]:
 
 
 def _failure(run: Run) -> str:
+    if _ended_by_a_hidden_error(run):
+        return ""
     words = next(iter(run.ledger.notes("traceback").values()), run.last_words)
     lines = [line.rpartition("\r")[2] for line in words.replace("\r\n", "\n").strip().split("\n")]
     shown = harmless_lines("\n".join(f"  {line}".rstrip() for line in lines[-_LINES_OF_A_FAILURE:]))

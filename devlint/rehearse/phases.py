@@ -77,5 +77,6 @@ def changes(runs: Runs) -> Section:
 
 
 def shortened(runs: Runs) -> Section:
-    rows: list[tuple[str, ...]] = [(text,) for text in dict.fromkeys(runs.notes("shortened").values())]
+    texts = runs.notes("shortened") | runs.first.ledger.notes("shortened")  # A resumed loop has fewer turns in all.
+    rows: list[tuple[str, ...]] = [(text,) for text in dict.fromkeys(texts.values())]
     return Section(listed("Shortened", rows, runs.request.verbose))

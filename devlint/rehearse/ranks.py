@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from devlint.launch.ledger import Count, Ledger
+from devlint.live.findings import Finding
 from devlint.rehearse.runs import Request, Run, Runs, Section
 from devlint.text import counted
 
@@ -94,7 +95,8 @@ def _gpus_asked_for(ledger: Ledger) -> int:
 
 def _gpus_guessed(run: Run, gpus: int) -> int:
     """More than it had, if it named a GPU that was not there. On several nodes, that is the bug to be found."""
-    lacked_one = any(finding.code == "DVL022" and not finding.offenders for finding in run.seen.findings)
+    hidden = [entry.about for entry in run.seen.waived if isinstance(entry.about, Finding)]
+    lacked_one = any(each.code == "DVL022" and not each.offenders for each in (*run.seen.findings, *hidden))
     masks = run.ledger.notes("visible")
     indices = [int(index) for mask in masks for index in mask.split(",") if index.strip().isdecimal()]
     doubled = min(2 * gpus, _MOST_GPUS_GUESSED) if lacked_one and _nodes(run.ledger) == 1 else 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,11 +11,10 @@ from devlint.launch.ledger import JOURNAL, Ledger
 from devlint.launch.options import Options
 from devlint.launch.supervisor import signals_to
 from devlint.live.writes import scratch
-from devlint.live.writes.journal import Journal
-from devlint.rehearse import ranks, trackers
+from devlint.rehearse import leftovers, ranks, trackers
 from devlint.rehearse.console import Console
 from devlint.rehearse.job import Jobs
-from devlint.rehearse.runs import Request, Run, Runs, Saved
+from devlint.rehearse.runs import Request, Run, Runs, Saved, loaded_in
 from devlint.rehearse.saved import filled_in, saved_by
 from devlint.text import counted
 
@@ -27,20 +25,21 @@ def rehearsed(request: Request, console: Console) -> Iterator[Runs]:
     os.environ["PYTHONUNBUFFERED"] = "1"
     if "uploads" not in request.options.allow:
         os.environ.update(trackers.TURNED_OFF)
-    with contextlib.ExitStack() as cleanup:
-        jobs = Jobs(console, cleanup)
-        cleanup.enter_context(signals_to(jobs.on_signal))
-        yield _Rehearsal(request, jobs, cleanup).play()
+    with contextlib.ExitStack() as signals, leftovers.cleared() as left:  # No signal cuts the clearing short.
+        jobs = Jobs(console, left)
+        signals.enter_context(signals_to(jobs.on_signal))
+        yield _Rehearsal(request, jobs).play()
 
 
 class _Rehearsal:
-    def __init__(self, request: Request, jobs: Jobs, cleanup: contextlib.ExitStack) -> None:
-        self._request, self._jobs, self._cleanup = request, jobs, cleanup
-        self._say = jobs.console.say
+    def __init__(self, request: Request, jobs: Jobs) -> None:
+        self._request, self._jobs, self._say = request, jobs, jobs.console.say
 
     def play(self) -> Runs:
         plan, first = ranks.first_run(self._request, self._try)
         self._request = self._request._replace(arguments=plan.arguments)
+        if self._request.keep_files:
+            self._jobs.leftovers.add(first.options.scratch, "kept")
         saved = saved_by(first)
         resumed = self._resumed(first, saved)
         saved_at = min(first.ledger.notes("saved at").values(), default=None)
@@ -49,6 +48,11 @@ class _Rehearsal:
             self._say(f"that checkpoint left nothing to do. Running the job as far as its save after step {saved_at}")
             cut_short = self._fresh(first.options._replace(max_steps=saved_at), plan.arguments)
             resumed = self._resumed(cut_short, saved_by(cut_short)) or resumed
+        # The signal may have come between runs, or in one that is not reported.
+        if resumed:
+            resumed = resumed._replace(interrupted=self._jobs.interrupted)
+        else:
+            first = first._replace(interrupted=self._jobs.interrupted)
         return Runs(self._request, first, saved, resumed)
 
     def _try(self, plan: ranks.Plan, give_up: Callable[[Ledger], bool]) -> Run:
@@ -61,13 +65,12 @@ class _Rehearsal:
     ) -> Run:
         folder = scratch.temporary()
         Path(folder, JOURNAL).touch()
-        if not self._request.keep_files:
-            self._cleanup.callback(_remove, folder)
+        self._jobs.leftovers.add(folder, "scratch")
         return self._jobs.run(options._replace(scratch=folder), arguments, give_up)
 
     def _resumed(self, earlier: Run, saved: Sequence[Saved]) -> Run | None:
         checkpoints = [each.path for each in saved if each.is_checkpoint]
-        if not checkpoints or earlier.interrupted:
+        if not checkpoints or self._jobs.interrupted:
             return None
         self._say("running it again, on what it saved")
         earlier.ledger.note("checkpoints", "", checkpoints)
@@ -77,20 +80,9 @@ class _Rehearsal:
             return self._jobs.run(options, [*request.arguments, *filled_in(request.resume_arguments, saved)])
         # A job that starts afresh, or refuses a folder that is not empty, has shown nothing new.
         run = self._jobs.run(options, request.arguments, give_up=_starts_afresh)
-        return run if run.loaded or run.interrupted else None
+        return run if run.interrupted or (run.loaded and not _starts_afresh(run.ledger)) else None
 
 
 def _starts_afresh(ledger: Ledger) -> bool:
-    return bool(ledger.notes("began")) and not ledger.notes("loaded")
-
-
-def _remove(folder: str) -> None:
-    """With what the job left in the system's temporary folder, where its files are real."""
-    journal = Journal(os.path.join(folder, JOURNAL))
-    journal.catch_up()
-    for path in (*journal.new, folder):
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+    """To load the best weights after training is not to resume."""
+    return bool(ledger.notes("began")) and not (ledger.notes("read first") and loaded_in(ledger))

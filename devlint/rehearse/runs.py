@@ -40,8 +40,13 @@ class Run(NamedTuple):
 
     @property
     def loaded(self) -> list[str]:
-        """The earlier run's checkpoints that it read."""
-        return list(self.ledger.notes("loaded"))
+        return loaded_in(self.ledger)
+
+
+def loaded_in(ledger: Ledger) -> list[str]:
+    """The earlier run's checkpoints that a run has read. A copy may be a backup, and counts only if a load follows."""
+    has_loaded = any(counts[Count.LOADS] for counts in ledger.all_counts())
+    return list(ledger.notes("loaded") or (ledger.notes("copied") if has_loaded else ()))
 
 
 class Saved(NamedTuple):

@@ -15,7 +15,8 @@ def saved_by(run: Run) -> list[Saved]:
     """Oldest first."""
     mirror = os.path.join(run.options.scratch, scratch.MIRROR)
     # A job that updates its weights by hand shows no first step.
-    began = min(run.ledger.notes("began").values(), default=0 if run.seen.totals[Count.SAVES] else float("inf"))
+    has_worked = run.seen.totals[Count.SAVES] or run.seen.totals[Count.BACKWARD_PASSES]
+    began = min(run.ledger.notes("began").values(), default=0 if has_worked else float("inf"))
     saved = []
     for folder, _, names in os.walk(mirror):
         for place in (os.path.join(folder, name) for name in names):

@@ -12,7 +12,8 @@ from devlint.text import harmless
 
 
 def render(findings: Sequence[Finding], style: Style) -> str:
-    root = ElementTree.Element("testsuites", name="devlint", tests=str(len(findings) or 1), failures=str(len(findings)))
+    tests = len(findings) + (not style.is_complete) or 1
+    root = ElementTree.Element("testsuites", name="devlint", tests=str(tests), failures=str(len(findings)))
     for path, group in itertools.groupby(findings, key=lambda finding: shown(finding.place.path)):
         in_file = list(group)
         suite = ElementTree.SubElement(
@@ -24,7 +25,12 @@ def render(findings: Sequence[Finding], style: Style) -> str:
             )
             failure = ElementTree.SubElement(case, "failure", type=finding.severity, message=harmless(finding.message))
             failure.text = "\n".join([f"{where(finding.place)}: {harmless(finding.message)}", *explanation(finding)])
-    if not findings:  # Some servers fail a report that has no test at all.
+    if not style.is_complete:
+        root.set("errors", "1")
+        suite = ElementTree.SubElement(root, "testsuite", name="devlint", tests="1", failures="0", errors="1")
+        case = ElementTree.SubElement(suite, "testcase", name="Inconclusive", classname="devlint")
+        ElementTree.SubElement(case, "error", message=harmless("; ".join(style.unchecked) or "not all was checked"))
+    elif not findings:  # Some servers fail a report that has no test at all.
         suite = ElementTree.SubElement(root, "testsuite", name="devlint", tests="1", failures="0")
         ElementTree.SubElement(suite, "testcase", name="No findings", classname="devlint")
     ElementTree.indent(root)

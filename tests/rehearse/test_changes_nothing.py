@@ -1,9 +1,14 @@
 import http.server
 import os
+import signal
+import sys
 import threading
+import time
 
+import psutil
 import pytest
 
+from devlint.live.writes import scratch
 from devlint.rehearse.commands import calls_in, only_reads
 
 pytest.importorskip("torch")
@@ -35,6 +40,81 @@ def test_files_and_commands_leave_the_disk_as_it_was(rehearse, tmp_path, tmp_pat
     assert os.listdir(temporary) == []
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="fork")
+def test_a_command_is_held_back_however_it_is_started(rehearse, tmp_path):
+    source = """
+        import multiprocessing, os, subprocess, sys, tempfile
+        from concurrent.futures import ThreadPoolExecutor
+        sys.path.append("site-packages")
+        import library
+        ThreadPoolExecutor().submit(subprocess.run, ["rm", "a"]).result()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(os.system, ["rm b"])
+        os.spawnlp(os.P_WAIT, "rm", "rm", "c")
+        os.system(f"PYTHONPATH=. {sys.executable} remove.py")
+        subprocess.run("mkdir -m 755 x && mkdir y && rm a", shell=True, cwd="site-packages")
+        print(sorted(set(os.listdir("site-packages")) - {"__pycache__"}), library.asked)
+        print(os.path.basename(tempfile.mkdtemp(dir=".")) in subprocess.getoutput("ls"))
+        os.execvp("rm", ["rm", "a"])
+    """
+    library = """
+        import subprocess
+        asked = subprocess.getoutput("expr 1 + 1")
+        subprocess.run(["./sbatch", "job.sh"])
+    """
+    files = {**dict.fromkeys("abcd", ""), "remove.py": "import os; os.remove('d')", "site-packages/library.py": library}
+    result = rehearse("", source, files=files)
+    assert result.stdout.splitlines()[:2] == ["['library.py', 'x', 'y'] 2", "False"], result.stdout
+    assert "`sbatch` at main.py:4" in result.stdout
+    assert "`rm` at main.py:13" in result.stdout
+    assert sorted(os.listdir(tmp_path)) == [*"abcd", "main.py", "remove.py", "site-packages"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_no_process_or_file_outlives_it(rehearse, tmp_path_factory, is_killed):
+    temporary = tmp_path_factory.mktemp("temporary")
+    source = """
+        import os, sys, tempfile, time
+        tempfile.mkdtemp()
+        os.system(f"{sys.executable} stray.py &")
+        while not os.path.exists("end"):
+            time.sleep(0.05)
+    """
+    stray = """
+        import os, signal, time
+        signal.signal(signal.SIGUSR1, lambda *_: open("end", "w"))
+        print(os.getpid())
+        time.sleep(100)
+    """
+    process = rehearse("", source, files={"stray.py": stray}, env={"TMPDIR": str(temporary)}, start=True)
+    stray = psutil.Process(int(process.stdout.readline()))
+    family = [stray, *psutil.Process(process.pid).children()]
+    process.kill() if is_killed else stray.send_signal(signal.SIGUSR1)
+    process.communicate()
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, family)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert (list(filter(is_alive, family)), os.listdir(temporary)) == ([], [])
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="permissions")
+def test_a_read_only_copy_is_cleared_and_what_it_links_to_is_not(tmp_path):
+    (tmp_path / "data").mkdir(mode=0o555)
+    (copy := tmp_path / "scratch/copy").mkdir(parents=True)
+    (copy / "link").symlink_to(tmp_path / "data")
+    copy.chmod(0o555)
+    scratch.remove(str(tmp_path / "scratch"))
+    assert (os.listdir(tmp_path), (tmp_path / "data").stat().st_mode & 0o200) == (["data"], 0)
+
+
 @pytest.mark.parametrize(
     ("command", "runs"),
     [
@@ -51,6 +131,11 @@ def test_files_and_commands_leave_the_disk_as_it_was(rehearse, tmp_path, tmp_pat
         ('echo "$(rm x)"', False),
         ("cat <(rm x)", False),
         ("echo 'open", False),
+        ("nvidia-smi --query-gpu=memory.used --format=csv -i 0", True),
+        ("nvidia-smi -pl 200", False),
+        ("nvcc --version", True),
+        ("nvcc -o kernel kernel.cu", False),
+        ("python2 convert.py", False),
         (["sbatch", "job.sh"], False),
     ],
 )

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import textwrap
+from xml.etree import ElementTree
 
 import pytest
 
@@ -83,6 +84,57 @@ def test_a_job_that_does_not_resume_is_not_said_to(rehearse, options, status, sa
     result = rehearse(options, source)
     assert (result.returncode, says in result.stdout) == (status, True)
     assert phase(result, "resuming").startswith("not reached")
+
+
+@preloaded
+@pytest.mark.parametrize(
+    ("before", "after", "says"),
+    [
+        ("shutil.copy('best.pt', 'backup')", "pass", "not reached"),
+        ("pass", "torch.load('best.pt', map_location='cpu')", "not reached"),
+        ("torch.load(shutil.copy('best.pt', 'local'), map_location='cpu')", "pass", "loaded best.pt"),
+    ],
+)
+def test_only_a_load_before_training_is_resuming(rehearse, before, after, says):
+    source = job(f"""
+        import shutil
+        if again := os.path.exists("best.pt"):
+            {before}
+        step()
+        if not again:
+            torch.save(net.state_dict(), "best.pt")
+        {after}
+    """)
+    assert phase(rehearse("", source), "resuming").startswith(says)
+
+
+@preloaded
+def test_a_job_with_no_optimizer_is_resumed_from_a_file_that_torch_save_did_not_write(rehearse):
+    pytest.importorskip("safetensors")
+    source = """
+        import os, torch
+        from safetensors.torch import load_file, save_file
+        weight = load_file("weight")["w"] if os.path.exists("weight") else torch.ones(2).cuda()
+        (weight.requires_grad_() * torch.ones(2).cuda()).sum().backward()
+        save_file({"w": weight.detach() - weight.grad}, "weight")
+    """
+    assert "On resuming:" in rehearse("", source).stdout
+
+
+@preloaded
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+def test_a_signal_in_the_run_that_is_cut_short_is_no_pass(rehearse, tmp_path_factory):
+    (tally := tmp_path_factory.mktemp("tally") / "runs").touch()
+    source = job(f"""
+        os.system("echo >> {tally}")
+        if len(open("{tally}").read()) == 3:
+            os.kill(os.getppid(), 15)
+        for epoch in range(torch.load("last.pt")["next"] if os.path.exists("last.pt") else 0, 2):
+            step()
+            torch.save({{"next": epoch + 1, "loss": torch.ones(1)}}, "last.pt")
+    """)
+    result = rehearse("--allow commands", source)
+    assert (result.returncode, "was interrupted" in result.stdout) == (3, True), result.stdout
 
 
 @preloaded
@@ -165,6 +217,15 @@ def test_a_job_that_names_more_gpus_gets_them_unless_their_number_is_given(rehea
     assert chosen.stdout.endswith("on 2 simulated GPUs.\n")
     assert "DVL022" in given.stdout
     assert "not with a device error" not in given.stdout
+
+
+@preloaded
+def test_a_hidden_error_still_gets_a_job_its_gpus_or_is_named_as_its_end(rehearse):
+    source = job("step(); torch.ones(1, device='cuda:1')  # devlint: ignore[DVL022]")
+    chosen, given = rehearse("", source), rehearse("--gpus 1 --output-format junit", source)
+    assert (chosen.returncode, given.returncode) == (0, 3)
+    assert "not with a device error" not in given.stderr
+    assert "an error that is hidden" in ElementTree.fromstring(given.stdout).find(".//error").get("message")
 
 
 @preloaded

@@ -272,8 +272,8 @@ def _is_temporary(path: str) -> bool:
     stop = next(frames.stack(), None)
     if stop is None or stop.frame.f_globals.get("__name__") != "tempfile":
         return False
-    folder = stop.frame.f_globals["tempdir"]  # None while it is trying candidates.
-    return folder is None or os.path.realpath(os.fsdecode(folder)) == os.path.dirname(path)
+    folder = stop.frame.f_globals["tempdir"]  # None until it is first needed.
+    return folder is not None and os.path.realpath(os.fsdecode(folder)) == os.path.dirname(path)
 
 
 def _working_folder() -> str:

@@ -40,12 +40,25 @@ def make(folder: str) -> None:
         marker.write_text("*\n", encoding="ascii")
 
 
+def remove(path: str) -> None:
+    """Even if it holds a copy of a read-only folder. It follows no link."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        os.unlink(path)
+        return
+    os.chmod(path, 0o700)
+    for parent, names, _ in os.walk(path):
+        for folder in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(folder):
+                os.chmod(folder, 0o700)
+    shutil.rmtree(path)
+
+
 def remove_all(parent: str) -> list[str]:
     """Delete this user's scratch folders in `parent`, and return them."""
     found = [path for path in sorted(Path(parent).glob(f"{_PREFIX}*")) if not path.is_symlink()]
     folders = [str(path) for path in found if path.is_dir() and os.access(path, os.W_OK)]
     for folder in folders:
-        shutil.rmtree(folder)
+        remove(folder)
     if os.path.basename(parent) == PARENT:
         with contextlib.suppress(OSError):  # It holds something else too.
             os.rmdir(parent)
