@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -22,8 +23,10 @@ from devlint.rehearse.runs import Run
 from devlint.text import counted
 
 _POLL = 0.05
+_KILLED = -getattr(signal, "SIGKILL", -signal.SIGTERM)  # The return code after psutil's `kill`.
 _BETWEEN_LOOKS = 0.25  # Seconds. A look reads the ledger and lists the machine's processes.
 _TO_OBEY_CTRL_C = 3.0
+_TO_STOP_ITSELF = 120.0  # Beyond --max-seconds. It cannot if it has replaced itself, or holds the interpreter's lock.
 _LAST_WORDS = 4096  # Bytes.
 
 
@@ -55,10 +58,13 @@ class Jobs:
             stdout, stderr = (stack.enter_context(open(path, "ab")) for path in paths)
             streams = [stack.enter_context(open(path, "rb")) for path in paths]
             process = Popen(command, stdin=DEVNULL, stdout=stdout, stderr=stderr)
-            self._follow(process, ledger, streams, give_up)
+            deadline = time.monotonic() + (options.max_seconds or math.inf) + _TO_STOP_ITSELF
+            self._follow(process, ledger, streams, lambda it: time.monotonic() > deadline or give_up(it))
             streams[1].seek(max(streams[1].seek(0, os.SEEK_END) - _LAST_WORDS, 0))
             last_words = streams[1].read().decode(errors="replace")
         ending = ending_of(ledger, process.returncode)
+        if time.monotonic() > deadline and process.returncode == _KILLED:
+            ending = verdict.Ending(stopped_by=f"--max-seconds {options.max_seconds:g}")
         seen = verdict.gather(options, ledger, ending)
         return Run(options, ledger, ending, seen, last_words, self.interrupted)
 

@@ -111,7 +111,8 @@ def test_forgetting_files_to_save_memory_changes_no_finding(project, monkeypatch
     assert project.codes("--no-cache") == ["DVL002", "DVL012"]
 
 
-def test_clean_deletes_the_cache_and_nothing_else(project):
+def test_clean_deletes_the_cache_and_nothing_else(project, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # It also deletes the scratch folders there.
     mine = "0" * 32 + ".result"
     project.write(f"shared/{mine}", "mine")
     project.check("--cache-dir", "shared")

@@ -274,5 +274,6 @@ def test_the_scratch_folder_is_private_stays_out_of_git_and_is_cleaned(python, r
     assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
     untracked = subprocess.check_output(["git", "status", "--porcelain", "-uall"], cwd=tmp_path, text=True)
     assert untracked.split() == ["??", "last.pt", "??", "main.py"]
-    assert Path(python("-m", "devlint", "clean").stdout.split()[1]) == scratch.relative_to(tmp_path)
+    cleaned = python("-m", "devlint", "clean", env={"TMPDIR": str(tmp_path)})  # Not this machine's own.
+    assert Path(cleaned.stdout.split()[1]) == scratch.relative_to(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == [".git", "last.pt", "main.py"]

@@ -89,6 +89,7 @@ def test_no_process_or_file_outlives_it(rehearse, tmp_path_factory, is_killed):
     """
     process = rehearse("", source, files={"stray.py": stray}, env={"TMPDIR": str(temporary)}, start=True)
     stray = psutil.Process(int(process.stdout.readline()))
+    assert scratch.remove_all(str(temporary)) == []  # As `devlint clean` does.
     family = [stray, *psutil.Process(process.pid).children()]
     process.kill() if is_killed else stray.send_signal(signal.SIGUSR1)
     process.communicate()

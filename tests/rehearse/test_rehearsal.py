@@ -268,6 +268,14 @@ def test_a_rehearsal_that_is_terminated_gives_a_verdict_and_leaves_no_process(re
     assert (process.returncode, psutil.pid_exists(pid)) == (3, False)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="exec")
+def test_a_job_that_has_replaced_itself_still_runs_out_of_time(python):
+    source = "import os, sys\nos.execv(sys.executable, [sys.executable, '-c', 'import time; time.sleep(100)'])"
+    impatient = "from devlint import cli; from devlint.rehearse import job; job._TO_STOP_ITSELF = 0; cli.main()"
+    result = python("-c", impatient, "rehearse", "--max-seconds", "1", "main.py", files={"main.py": source})
+    assert (result.returncode, "had not ended at --max-seconds 1" in result.stdout) == (3, True)
+
+
 @pytest.mark.parametrize("arguments", ["", "missing.py", '--resume-args " main.py', "-o main.py main.py"])
 def test_bad_usage(python, arguments):
     result = python("-m", "devlint", "rehearse", *arguments.split(), files={"main.py": "print('ran')"})

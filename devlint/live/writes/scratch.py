@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
+
+if sys.platform != "win32":
+    import fcntl
 
 PARENT = ".devlint_scratch"
 MIRROR = "files"  # In a scratch folder. It has each file under its absolute path.
@@ -22,8 +26,25 @@ def choose() -> str:
 
 
 def temporary() -> str:
-    """A folder outside the project, which is made at once."""
-    return os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+    """A folder outside the project, which is made at once. `remove_all` spares it while this process lives."""
+    folder = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # A file system with no locks.
+            fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    return folder
+
+
+def _is_in_use(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return False
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
 
 
 def original_of(place: str, folder: str) -> str:
@@ -56,7 +77,7 @@ def remove(path: str) -> None:
 def remove_all(parent: str) -> list[str]:
     """Delete this user's scratch folders in `parent`, and return them."""
     found = [path for path in sorted(Path(parent).glob(f"{_PREFIX}*")) if not path.is_symlink()]
-    folders = [str(path) for path in found if path.is_dir() and os.access(path, os.W_OK)]
+    folders = [str(path) for path in found if path.is_dir() and os.access(path, os.W_OK) and not _is_in_use(path)]
     for folder in folders:
         remove(folder)
     if os.path.basename(parent) == PARENT:
