@@ -111,7 +111,8 @@ class Trial:
     def _names(self, finding: Any, phase: str) -> bool:
         """Whether it points to an edited line, or to the one at which the bug strikes."""
         bug = self._program["bugs"][phase]
-        places = [f"{edit['file']}:{edit['line']}" for edit in bug["edits"]] + bug.get("strikes", [])
+        edits = [edit for edit in bug["edits"] if not edit.get("only_prepares")]
+        places = [f"{edit['file']}:{edit['line']}" for edit in edits] + bug.get("strikes", [])
         return any(_place(each).endswith(tuple(places)) for each in [finding, *finding["related"]])
 
 
