@@ -21,7 +21,7 @@ from devlint.gpu_inputs import gpus, lending
 from devlint.gpu_inputs.judging import Judge
 from devlint.gpu_inputs.lending import Loan
 from devlint.gpu_inputs.reach import FEEDERS, is_a
-from devlint.gpu_inputs.repeats import Repeats
+from devlint.gpu_inputs.repeats import Repeats, TooLong
 from devlint.gpu_inputs.territory import Side, Territory
 from devlint.live import frames
 from devlint.live.findings import Finding
@@ -72,6 +72,7 @@ class Crossings:
     def followed(self, *, may_lend: bool, test: object = None) -> Iterator[None]:
         """Without loans, only imports and modules' constructors are followed, for the lines that make their tensors."""
         previous, self._may_lend, self._is_on = sys.getprofile(), may_lend, True
+        self._repeats.in_test = 0
         self._decorators = list(_codes_of(test))
         sys.setprofile(self._hook())
         try:
@@ -170,6 +171,9 @@ class Crossings:
                 self._repeats.charge()
                 self.judge.calls_since_asked += 1
                 return handle(mode, *args, **kwargs)
+            except TooLong:
+                self.eased += 1  # Whatever the test makes of it, that is not its outcome.
+                raise
             finally:
                 sys.setprofile(hook)
 
@@ -180,6 +184,8 @@ class Crossings:
         self.judge.stray = None
         self._undo.wrap(devices, "checked_index", index)
         gpus.simulate(self._undo)
+        # A callback is the test's code, which has found no GPU.
+        self._undo.wrap(torch.cuda, "is_available", lambda ask: len(self._crossed) % 2 == 1 and ask())
         handle: Any = function_mode.FunctionMode.__torch_function__
         self._undo.set(function_mode.FunctionMode, "__torch_function__", unhooked)
         self._undo.wrap(failure, "record", record)

@@ -103,7 +103,7 @@ class Judge:
     def refusal(self, error: BaseException) -> Finding | None:
         """If the package has raised this error itself, just after it found a tensor of its own on the CPU."""
         stack = frames.stack_of(error)
-        is_own = bool(stack) and self._territory.side_of(stack[0].frame) == "package"
+        is_own = isinstance(error, Exception) and bool(stack) and self._territory.side_of(stack[0].frame) == "package"
         if self.stray is None or self.calls_since_asked > _LONGEST_CHECK or not is_own:
             return None
         edit = Place.of(self._deciding(self.stray)[-1])

@@ -13,8 +13,13 @@ from devlint.gpu_inputs.reach import attributes_of, is_a
 
 _ALLOWANCE = 1_500  # Of calls into torch, for calls that are alike. Past it, only the 4th, 16th, 64th... is simulated.
 _START = 150  # What starting a simulation costs, in the same unit.
+_LONGEST_TEST = 60_000  # Nearly always a loop, whose first rounds have shown what there is to see.
 _DEEPEST = 4
 _WIDEST = 40
+
+
+class TooLong(BaseException):
+    """It ends a test's run with GPU inputs. The test then runs on the CPU."""
 
 
 class Repeats:
@@ -22,6 +27,7 @@ class Repeats:
         self._calls: Counter[int] = Counter()
         self._spent: Counter[int] = Counter()
         self._latest = 0
+        self.in_test = 0
 
     def is_due(self, code: CodeType, arguments: list[Any]) -> bool:
         key = self._latest = hash((code, _outline(arguments, _DEEPEST + 1, set())))
@@ -32,6 +38,9 @@ class Repeats:
 
     def charge(self) -> None:
         self._spent[self._latest] += 1
+        self.in_test += 1
+        if self.in_test > _LONGEST_TEST:
+            raise TooLong(f"only a test's first {_LONGEST_TEST:,} calls into torch are simulated")
 
 
 def _outline(value: Any, depth: int, seen: set[int]) -> object:

@@ -52,10 +52,10 @@ def test_the_marked_lines_are_reported_and_no_test_changes_its_outcome(run, tmp_
     status, output = run(*options, files=files, env={"CUDA_VISIBLE_DEVICES": ""})
     assert places(tmp_path / "out/found.json") == EXPECTED, output
     assert status == 1
-    assert re.search(r"= 2 failed, 27 passed, 1 xfailed(, \d subtests passed)? in", output), output
+    assert re.search(r"= 2 failed, 28 passed, 1 xfailed(, \d subtests passed)? in", output), output
     assert "FAILED checks/check_shapes.py::test_that_fails" in output
     assert "shown by: checks/check_shapes.py::test_results_compare_with_cpu_tensors[shift]\n" in output
-    assert "3 tests stopped early with GPU inputs, and ran again without them:" in output
+    assert "4 tests stopped early with GPU inputs, and ran again without them:" in output
     assert "ValueError: only the CPU is supported" in output
     assert re.search(r"These did not:\n(  .*\n)*  \S+  return x \+ torch.zeros\(2\)\n", output)
     assert re.search(rf"devlint: {len(EXPECTED) - 2} errors and 2 warnings in \d+ calls .*; 1 supp", output)

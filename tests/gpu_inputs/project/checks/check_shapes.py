@@ -46,6 +46,7 @@ def test_callbacks(x):
     shapes.with_callback(x, lambda given: given + torch.ones(2) + OFFSET)
     shapes.with_callback(x, lambda given: shapes.scale(shapes.grid(2)))
     shapes.with_callback(x, mock.Mock(return_value=torch.ones(2)))
+    shapes.with_callback(x, lambda given: None if torch.cuda.is_available() else given)
     shapes.on_cpu_with_callback(lambda given: given * 2)
 
 
@@ -126,6 +127,10 @@ def checked():
 
 def test_a_shared_fixture_that_needs_the_cpu(checked):
     assert checked.is_cpu
+
+
+def test_a_long_call(x):
+    assert shapes.long_loop(x) == 70_000
 
 
 DRAWN = []

@@ -170,6 +170,11 @@ def filled(values):
     return found.to(values.device)
 
 
+def long_loop(x):
+    x = x + torch.ones(2)  # DVL012
+    return sum(x.dim() for _ in range(70_000))
+
+
 def where_is(x):
     return x.device
 
