@@ -123,6 +123,8 @@ class _Evaluation(threading.local):
         __tracebackhide__ = True
         if self.depth == 0:
             self._see(module)
+        elif getattr(module, "training", True):  # A model may be trained inside a task, and evaluated by itself.
+            self._trained.add(type(module))
         self.depth += 1
         try:
             return original(module, *args, **kwargs)

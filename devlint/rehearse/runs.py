@@ -68,7 +68,9 @@ class Runs(NamedTuple):
         return [self.first, self.resumed] if self.resumed else [self.first]
 
     def notes(self, topic: str) -> dict[str, Any]:
-        return {key: value for run in self.all for key, value in run.ledger.notes(topic).items()}
+        """Of all runs. Where they share a key, the first run's counts."""
+        first = self.first.ledger.notes(topic)
+        return first | (self.resumed.ledger.notes(topic) if self.resumed else {}) | first
 
 
 class Section(NamedTuple):

@@ -154,6 +154,18 @@ def test_the_blank_step_of_a_distributed_checkpoint_is_no_fresh_start(rehearse):
 
 
 @preloaded
+def test_a_model_that_trains_inside_a_task_is_seen_to_be_evaluated(rehearse):
+    source = """
+        import torch
+        class Net(torch.nn.Linear): ...
+        task = torch.nn.Sequential(Net(1, 1), torch.nn.ReLU()).cuda()
+        task(torch.ones(1).cuda())
+        task[0].eval()(torch.ones(1).cuda())
+    """
+    assert phase(rehearse("", source), "evaluation") == "at main.py:5"
+
+
+@preloaded
 def test_a_cache_of_data_is_no_checkpoint(rehearse):
     source = job("""
         import time

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import devlint
+from devlint.live.findings import attached_to
 from tests.runtime.support import (
     CPU,
     backward,
@@ -88,6 +89,20 @@ def test_state_edited_after_many_sound_steps(gpu, guard):
         with pytest.raises(devlint.DeviceMismatchError) as caught:
             opt.step()
     assert names(caught.value) == ["state['head.bias']['exp_avg']"]
+
+
+def test_one_mistake_has_one_cause_on_the_rank_that_saves_and_on_the_others(gpu, guard):
+    causes = set()
+    for saves in (True, False):
+        model, opt = trained(gpu)
+        with guard(model, opt), pytest.raises(devlint.DeviceMismatchError) as caught:
+            saved = saves and opt.state_dict()
+            state = opt.state[model.head.bias]
+            state["exp_avg"].data = state["exp_avg"].cpu()
+            opt.step()
+        assert ("state_dict() taken" in str(caught.value)) == bool(saved)
+        causes |= {(finding.code, finding.cause) for finding in attached_to(caught.value)}
+    assert len(causes) == len({code for code, _ in causes})
 
 
 def test_editing_the_live_state_dict_names_the_store(gpu, guard):

@@ -131,10 +131,12 @@ def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
     overwritten = past.overwritten()
     story = causes.StateStory(past.fresh_load, bool(overwritten), bool(past.exposed), bool(past.moved))
     diagnosis = causes.stranded_state(subject.optimizer, stranded[0].tensor, story)
+    taken = Event("state_dict() taken", past.exposed if overwritten or not move else None)  # Often on one rank only.
+    offenders = [_offender(subject, slot, slot.parameter.device) for slot in stranded]
     trail = [
         Event("state loaded", past.loaded if past.fresh_load else None),
         Event("state moved", past.moved),
-        Event("state_dict() taken", past.exposed if overwritten or not move else None),
+        taken,
         Event("state overwritten", overwritten),
         Event("model moved", move.place if move else None),
     ]
@@ -143,8 +145,9 @@ def _stranded(subject: Subject, stranded: list[Slot]) -> Finding:
         f"{subject.title}.step() would fail: {{count}} state "
         "{tensor is not on its parameter's|tensors are not on their parameters'} device",
         diagnosis.advice,
-        [_offender(subject, slot, slot.parameter.device) for slot in stranded],
+        offenders,
         trail,
+        root=repr((diagnosis.code, offenders[0].name, [event for event in trail if event is not taken])),
     )
 
 
