@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Any
 
 from devlint.launch import member
@@ -13,6 +15,8 @@ _patches = Patches()  # For the life of the process.
 
 def at_start(payload: dict[str, Any]) -> None:
     this = member.join(payload)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Lines show as they come, and those of ranks do not mix.
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
     leftovers.enrol(this.ledger, this.options.ledger)
     if "uploads" not in this.options.allow:
         trackers.install(_patches, this.ledger)

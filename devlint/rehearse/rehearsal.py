@@ -22,7 +22,6 @@ from devlint.text import counted
 @contextlib.contextmanager
 def rehearsed(request: Request, console: Console) -> Iterator[Runs]:
     """The runs can be read until the block ends. A signal ends the run in progress, and there is no other after it."""
-    os.environ["PYTHONUNBUFFERED"] = "1"
     if "uploads" not in request.options.allow:
         os.environ.update(trackers.TURNED_OFF)
     with contextlib.ExitStack() as signals, leftovers.cleared() as left:  # No signal cuts the clearing short.

@@ -9,7 +9,6 @@ from tests.rules.casebook import all_cases
 from tests.rules.checking import disagreements
 
 CASES = all_cases()
-GUARD_ONLY = {"DVL030"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
@@ -22,7 +21,9 @@ def test_titles_are_unique():
     assert [title for title, count in Counter(case.id for case in CASES).items() if count > 1] == []
 
 
-@pytest.mark.parametrize("code", [code for code in catalog.rules() if code < "DVL900" and code not in GUARD_ONLY])
+@pytest.mark.parametrize(
+    "code", [code for code, rule in catalog.rules().items() if code < "DVL900" and not rule.needs_a_run]
+)
 def test_every_rule_has_as_many_silent_cases_as_firing_ones(code):
     own = [case for case in CASES if case.page.name.startswith(code)]
     firing = [case for case in own if any(mark.code == code for mark in case.expectations)]
