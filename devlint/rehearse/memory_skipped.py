@@ -14,6 +14,7 @@ from devlint.simulator.memory.layer import Memory
 from devlint.simulator.memory.projection import Reading
 
 _UNKNOWN_LENGTH = 100_000  # The turns that a stream or a `while` is taken to have left.
+_LONGEST_SEARCH = 64  # Turns, for the largest batch that fits.
 
 
 class Skipped:
@@ -34,6 +35,11 @@ class Watch(job.Watch):
         self._readings: defaultdict[int, list[Reading]] = defaultdict(list)
         self._batches: list[list[int]] = []
         self._count = 0
+        self._earlier: dict[int, Unseen] = {}
+        self._failures = self._failures_now()
+
+    def _failures_now(self) -> int:
+        return sum(gpu.allocator.failures for gpu in list(self._skipped.memory.gpus.values()))
 
     def full_batch(self, batch: object) -> None:
         self._batches.append(list(_sizes(batch)))
@@ -48,7 +54,9 @@ class Watch(job.Watch):
     def needs_more(self, trains: bool) -> bool:
         has_risen = any(map(projection.has_risen, self._readings.values()))
         if trains:
-            return has_risen and self._count < 3
+            is_climbing = any(map(projection.is_climbing, self._readings.values()))
+            is_searching = is_climbing or self._failures != self._failures_now()
+            return self._count < (_LONGEST_SEARCH if is_searching else 3 if has_risen else 0)
         is_steady = all(projection.repeats(each) or len(each) < self._count for each in self._readings.values())
         return self._count < projection.ENOUGH and (has_risen or not is_steady)
 
@@ -65,9 +73,23 @@ class Watch(job.Watch):
             if found.kept:
                 skipped.scales[index, readings[0].serial] = (1 + left / self._count) * max(inner, default=1)
             is_varied = 2 * found.for_batches > found.size
-            skipped.found[self._key, index] = Unseen(
-                gpu.physical, found.size, found.kept, self._what, turns, str(found.made_at or ""), is_varied
-            )
+            new = Unseen(gpu.physical, found.size, found.kept, self._what, turns, str(found.made_at or ""), is_varied)
+            skipped.found[self._key, index] = _joined(self._earlier[index], new) if index in self._earlier else new
+
+    def goes_on(self) -> None:
+        self._count = 1
+        for index, readings in self._readings.items():
+            self._earlier[index] = self._skipped.found[self._key, index]
+            readings[:] = [readings[-1]._replace(turn=())]
+
+
+def _joined(earlier: Unseen, later: Unseen) -> Unseen:
+    if not earlier.size or not later.size:
+        return earlier if earlier.size else later
+    kept = earlier.kept + later.kept
+    size = kept + max(kept, earlier.size - earlier.kept, later.size - later.kept)
+    turns = later.turns and later.turns + (earlier.turns or 0)
+    return max(earlier, later, key=lambda each: each.size)._replace(size=size, kept=kept, turns=turns)
 
 
 def _sizes(batch: object) -> Iterator[int]:

@@ -29,6 +29,9 @@ class Watch:
     def leaves_out(self, turns: int | None) -> None:
         """Replaces what was said before. None is an unknown number."""
 
+    def goes_on(self) -> None:
+        """After a skip. What is left out later is judged afresh, and added."""
+
 
 class Job:
     def __init__(self, ledger: Ledger, folder: str) -> None:

@@ -136,7 +136,7 @@ class _Course:
         self._follow_counters(turn - 1)
         trains = work.steps != self._steps or (work.learning != self._learning and not self._is_inner)
         may_be_cut = self._may_be_cut(trains)
-        if (trains or may_be_cut) and not self._skipped:
+        if trains or may_be_cut:
             self._watch.between_turns()
             may_be_cut = may_be_cut and not self._watch.needs_more(trains)
         wanted = self._wanted(trains) + ([] if may_be_cut else [turn])
@@ -148,8 +148,8 @@ class _Course:
             skip = 0 if choice is None else choice - turn
             for name in tallies:
                 seen.owed[name] = round(skip * self._lines[name].slope) if name in self._lines else 0
-            if not self._skipped:
-                self._watch.leaves_out(self._length - turn if self._length else None)
+            self._watch.leaves_out(skip or (self._length - turn if self._length else None))
+            self._watch.goes_on()
             self._skipped += skip
             _cut_before.add(self._place)
             self._say(choice, trains)

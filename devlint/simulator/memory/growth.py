@@ -18,6 +18,7 @@ from devlint.simulator.memory.allocator import rounded
 _RISES = 3  # In a row, before it counts.
 _ADDERS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
 _REMOVERS = ("pop", "popleft", "popitem", "clear", "remove")
+_MAY_RUN_OUT = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn)
 
 
 @dataclass(slots=True)
@@ -102,7 +103,7 @@ def _keeper(holding: Holding, trees: dict[str, ast.Module]) -> Growth | None:
             place = Place(filename, getattr(addition, "lineno", 0))
             name = _name(_added_to(addition))
             scopes = [_scope(tree, name, place.line)] if name == re.split(r"\W", holding.name)[0] else trees.values()
-            may_end = any(_limits(scope, name) for scope in scopes)
+            may_end = _is_sparing(tree, addition) or any(_limits(scope, name) for scope in scopes)
             return Growth(0, None, holding.name.partition("[")[0], place, may_end=may_end)
     return None
 
@@ -131,6 +132,28 @@ def _added_to(node: ast.AST) -> ast.AST | None:
             joins = isinstance(value, ast.BinOp) or any(isinstance(n, ast.List | ast.Tuple) for n in ast.walk(value))
             return target if joins else None
     return None
+
+
+def _is_sparing(tree: ast.Module, addition: ast.AST) -> bool:
+    """Whether it may stop adding: it has a condition that can run out, drops the oldest, or uses a key again."""
+    around = [node for node in ast.walk(tree) if isinstance(node, ast.stmt) and addition in ast.walk(node)]
+    block = next((node for node in reversed(around) if isinstance(node, ast.FunctionDef)), tree)
+    for branch in (node for node in ast.walk(block) if isinstance(node, ast.If)):
+        leaves = isinstance(branch.body[-1], ast.Return | ast.Continue) and branch.lineno < around[-1].lineno
+        if (leaves or branch in around) and any(isinstance(part, _MAY_RUN_OUT) for part in ast.walk(branch.test)):
+            return True
+    match addition:
+        case ast.Assign(value=ast.Subscript(slice=ast.Slice())):
+            return True
+        case ast.Assign(targets=[ast.Name() | ast.Attribute() as target], value=value):
+            return any(isinstance(part, ast.Subscript) and _name(part) == _name(target) for part in ast.walk(value))
+        case ast.Assign(targets=[ast.Subscript(slice=key)]) | ast.Call(ast.Attribute(attr="setdefault"), [key, *_]):
+            loops = [node.target for node in around if isinstance(node, ast.For)]
+            counters = {_name(part) for target in loops for part in ast.walk(target)} - {""}
+            is_new = bool(counters) and counters <= set(map(_name, ast.walk(key)))
+            wraps = any(isinstance(part, ast.Mod) for part in ast.walk(key))
+            return not isinstance(key, ast.Constant) and (wraps or not is_new)
+    return False
 
 
 def _limits(tree: ast.AST, name: str) -> bool:

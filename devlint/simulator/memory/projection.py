@@ -68,6 +68,11 @@ def repeats(readings: Sequence[Reading]) -> bool:
     return len(readings) > 2 and _asked(readings[-1]) == _asked(readings[-2])
 
 
+def is_climbing(readings: Sequence[Reading]) -> bool:
+    """Whether the last turn's batch was larger than the one before."""
+    return len(readings) > 2 and _swing(readings[-1]) > (1 + _SLIGHT) * _swing(readings[-2])
+
+
 def project(account: Account, readings: Sequence[Reading], turns: int, scale: float, batches_vary: bool) -> Projection:
     """`scale` is how much more a turn would keep if its own loops were whole."""
     growths = _extrapolated(readings, turns)
