@@ -85,7 +85,7 @@ class Usage(NamedTuple):
     def from_json(cls, row: Sequence[Any]) -> Usage:
         raw = cls(*row)
         shares, resting = ([Share(r, p and Place(*p), n) for r, p, n in rows] for rows in (raw.shares, raw.resting))
-        growths = [Growth(*(Place(*v) if isinstance(v, list) else v for v in fields)) for fields in raw.growths]
+        growths = [Growth._make(Place(*v) if isinstance(v, list) else v for v in fields) for fields in raw.growths]
         return raw._replace(shares=shares, resting=resting, growths=growths)
 
 

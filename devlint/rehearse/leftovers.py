@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
+import mmap
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
+from devlint.knowledge.hollow_format import STOP
 from devlint.launch.ledger import JOURNAL, Ledger
 from devlint.live.writes import scratch
 from devlint.live.writes.journal import Journal
 
 _CLOCK_ERROR = 2.0  # Seconds, in a process's time of birth.
+_SAMPLE = 1 << 16  # Bytes, by which text is told.
 
 
 class Leftovers:
@@ -21,7 +25,7 @@ class Leftovers:
         self._folders: dict[str, str] = {}
 
     def add(self, folder: str, kind: str) -> None:
-        """`kind` is "ledger", "scratch" or "kept"."""
+        """`kind` is "ledger", "scratch", "kept", or "sifted" for one that is kept and may hold invented values."""
         self._folders[folder] = kind
         if self._pipe is not None:
             with contextlib.suppress(OSError):
@@ -34,9 +38,25 @@ class Leftovers:
         for folder, kind in self._folders.items():
             journal = Journal(os.path.join(folder, JOURNAL))  # What the job made with `tempfile` is real.
             journal.catch_up()
-            for path in (*journal.new, *[folder] * (kind != "kept")):
+            doomed = _unmarked(folder) if kind == "sifted" else [folder] * (kind != "kept")
+            for path in (*journal.new, *doomed):
                 with contextlib.suppress(OSError):
                     scratch.remove(path)
+
+
+def _unmarked(folder: str) -> list[str]:
+    """An export, as to NumPy or ONNX, cannot say that its values were invented, and would load like any other."""
+    files = [path for path in Path(folder, scratch.MIRROR).rglob("*") if path.is_file() and not path.is_symlink()]
+    return [str(path) for path in files if not _is_text_or_marked(path)]
+
+
+def _is_text_or_marked(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        if b"\0" not in file.read(_SAMPLE):
+            return True
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(STOP) >= 0
+    return False
 
 
 @contextlib.contextmanager

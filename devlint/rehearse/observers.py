@@ -19,7 +19,7 @@ from devlint.launch.member import Member
 from devlint.launch.options import Options
 from devlint.live import frames
 from devlint.live.patching import Patches
-from devlint.live.writes import calls, real
+from devlint.live.writes import caches, calls, real
 from devlint.runtime import compiling
 from devlint.simulator import placements
 from devlint.simulator.core.machine import VISIBLE_DEVICES, machines
@@ -39,6 +39,7 @@ def install(patches: Patches, this: Member) -> None:
     compiling.wrap(patches, Optimizer, "__init__", steps.on_optimizer)
     placements.watch(patches, lambda place: ledger.note("ran", repr(place), place))
     reads.listeners.append(lambda read: ledger.note("invented", repr(read), read))
+    reads.listeners.append(lambda read: setattr(caches, "is_misled", True))
     atexit.register(_note_surroundings, ledger)
     if options.resuming:
         _watch_for_loads(ledger, options)

@@ -72,7 +72,8 @@ def changes(runs: Runs) -> Section:
         ("unchecked", text) for text in dict.fromkeys(t for run in runs.all for t in verdict.unchecked(run.ledger))
     ]
     if runs.request.keep_files:
-        rows.insert(0, ("files", f"are in {os.path.join(runs.first.options.scratch, scratch.MIRROR)}"))
+        which = " (only text, and checkpoints without values: --values keeps all)" * runs.first.options.is_hollow
+        rows.insert(0, ("files", f"are in {os.path.join(runs.first.options.scratch, scratch.MIRROR)}{which}"))
     return Section(listed("Unlike the real job", rows, verbose=True))
 
 

@@ -38,7 +38,7 @@ class _Rehearsal:
         plan, first = ranks.first_run(self._request, self._try)
         self._request = self._request._replace(arguments=plan.arguments)
         if self._request.keep_files:
-            self._jobs.leftovers.add(first.options.scratch, "kept")
+            self._jobs.leftovers.add(first.options.scratch, "sifted" if first.options.is_hollow else "kept")
         saved = saved_by(first)
         resumed = self._resumed(first, saved)
         saved_at = min(first.ledger.notes("saved at").values(), default=None)

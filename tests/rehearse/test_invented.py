@@ -1,7 +1,10 @@
 """What a rehearsal without values says of the values that it invented."""
 
+import re
+import shutil
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -142,3 +145,28 @@ def test_one_process_is_started_for_a_large_job(python):
     result = python(*command.split(), files={"main.py": source})
     assert [line for line in result.stdout.splitlines() if line.startswith("I am")] == ["I am 0 64 8"]
     assert result.returncode == 0 and "One process played rank 0 of 64" in result.stdout
+
+
+@without_values
+@pytest.mark.preloaded
+def test_nothing_that_is_kept_can_pass_for_real_values(rehearse, tmp_path):
+    pytest.importorskip("numpy")
+    source = """
+        import os, numpy, torch
+        os.environ["HF_DATASETS_CACHE"] = "hf"
+        os.makedirs(cache := f"hf/set/default/1.0.0/{'0' * 16}", exist_ok=True)
+        open(f"{cache}/cache-tokens.arrow", "w").close()
+        model = torch.nn.Linear(512, 512).cuda()
+        numpy.save("weight.npy", model.weight.detach().cpu().numpy())
+        open(f"{cache}/cache-embeddings.arrow", "w").close()
+        torch.save({"weight": model.weight[0].tolist()}, "lists.pt")
+        torch.save(model.state_dict(), "model.pt")
+        print("done", file=open("log.txt", "w"))
+    """
+    (tmp_path / "hf/set/default/1.0.0").mkdir(parents=True)
+    result = rehearse("--gpu-memory 8GiB --keep-files", source)
+    kept = Path(re.search(r"files +are in (\S+)", result.stdout)[1])
+    names = {path.name for path in kept.rglob("*") if path.is_file()}
+    shutil.rmtree(kept.parent)
+    assert names == {"model.pt", "log.txt"}
+    assert [path.name for path in tmp_path.rglob("*.arrow")] == ["cache-tokens.arrow"]

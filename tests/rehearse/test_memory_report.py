@@ -173,3 +173,18 @@ def test_the_verdict_allows_for_the_turns_that_were_skipped(rehearse, source, wo
     result = rehearse("--gpu-memory 512MiB", SKIPPING + source)
     assert re.search(f"Verdict: {words}", result.stdout), result.stdout + result.stderr
     assert result.returncode == (0 if words == "fits" else 3)
+
+
+@pytest.mark.preloaded
+def test_a_search_for_the_largest_batch_is_not_cut_short(rehearse):
+    pytest.importorskip("torch")
+    source = """
+    for rows in range(3000, 10**6, 3000):
+        try:
+            model(torch.zeros(rows, 16).cuda()).sum().backward()
+            optimizer.step()
+        except torch.OutOfMemoryError:
+            break
+    print("too many:", rows)
+    """
+    assert int(re.search(r"too many: (\d+)", rehearse("--gpu-memory 1GiB", SKIPPING + source).stdout)[1]) > 24_000

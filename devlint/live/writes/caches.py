@@ -30,6 +30,14 @@ _CACHES = (
     ("TRITON_CACHE_DIR", "../.triton/cache", _HASHED),
 )
 _ANYWHERE = r".*/(__pycache__|\.pytest_cache)(/|$)"
+_COMPUTED = re.compile(r"cache-[^/\\]*\.arrow$")  # What the job's own function gave to `datasets.Dataset.map`.
+
+is_misled = False  # The job has read a value that was invented.
+
+
+def is_spoilt(path: str) -> bool:
+    """Whether a real job that found this file in a cache might take invented values for its own results."""
+    return is_misled and _COMPUTED.search(path) is not None and holds(path)
 
 
 def holds(path: str) -> bool:

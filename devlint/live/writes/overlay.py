@@ -109,6 +109,8 @@ class Overlay:
             if not self.is_diverted(os.path.dirname(path)):
                 self._prepare(path)
             return self._shadow(path)
+        if caches.is_spoilt(path):
+            self.journal.note("new", path)  # So that it is deleted when the rehearsal ends.
         if real.mode(path) or self._is_free(path):
             return path
         if not self._covers_new or _is_temporary(path):

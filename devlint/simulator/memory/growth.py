@@ -137,16 +137,13 @@ def _added_to(node: ast.AST) -> ast.AST | None:
 def _is_sparing(tree: ast.Module, addition: ast.AST) -> bool:
     """Whether it may stop adding: it has a condition that can run out, drops the oldest, or uses a key again."""
     around = [node for node in ast.walk(tree) if isinstance(node, ast.stmt) and addition in ast.walk(node)]
-    block = next((node for node in reversed(around) if isinstance(node, ast.FunctionDef)), tree)
-    for branch in (node for node in ast.walk(block) if isinstance(node, ast.If)):
-        leaves = isinstance(branch.body[-1], ast.Return | ast.Continue) and branch.lineno < around[-1].lineno
-        if (leaves or branch in around) and any(isinstance(part, _MAY_RUN_OUT) for part in ast.walk(branch.test)):
-            return True
+    conditions = [part for node in around if isinstance(node, ast.If) for part in ast.walk(node.test)]
+    if any(isinstance(part, _MAY_RUN_OUT) for part in conditions):
+        return True
     match addition:
-        case ast.Assign(value=ast.Subscript(slice=ast.Slice())):
-            return True
         case ast.Assign(targets=[ast.Name() | ast.Attribute() as target], value=value):
-            return any(isinstance(part, ast.Subscript) and _name(part) == _name(target) for part in ast.walk(value))
+            cut = [it for it in ast.walk(value) if isinstance(it, ast.Subscript) and isinstance(it.slice, ast.Slice)]
+            return any(_name(part) == _name(target) for each in cut for part in ast.walk(each))
         case ast.Assign(targets=[ast.Subscript(slice=key)]) | ast.Call(ast.Attribute(attr="setdefault"), [key, *_]):
             loops = [node.target for node in around if isinstance(node, ast.For)]
             counters = {_name(part) for target in loops for part in ast.walk(target)} - {""}
