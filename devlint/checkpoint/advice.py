@@ -87,7 +87,7 @@ def assess(saved: Saved, path: str) -> Inspection:
 def _devices_needed(saved: Saved, contents: Contents) -> str | None:
     if fixed := accelerators(saved.devices_in_code):
         return f"runs only on a machine that has {listed(fixed)}"
-    devices = accelerators(contents.devices)
+    devices = accelerators({*contents.devices, *saved.simulated_gpus})
     if not devices:
         return None
     highest = {kind: int(index or 0) for kind, _, index in (device.partition(":") for device in devices)}

@@ -16,7 +16,7 @@ from devlint.checkpoint import foreign, limits
 from devlint.checkpoint.limits import UnreadableCheckpoint, too_large
 from devlint.checkpoint.unpickle import Unpickler
 from devlint.checkpoint.values import Instance, Storage, Tensor
-from devlint.knowledge import hollow_format
+from devlint.knowledge import hollow_format, script_format
 
 Format = Literal["zip", "legacy", "torchscript", "safetensors"]
 
@@ -34,6 +34,7 @@ class Saved(NamedTuple):
     opcodes: frozenset[bytes] = frozenset()
     constants: object = ()  # TorchScript keeps the tensors of its code apart.
     devices_in_code: frozenset[str] = frozenset()
+    simulated_gpus: frozenset[str] = frozenset()  # Where the tensors of TorchScript were, though they say "cpu".
     has_values: bool = True  # A rehearsal may have written it without.
 
 
@@ -149,7 +150,10 @@ def _read_archive(archive: zipfile.ZipFile, file: IO[bytes], size: int) -> Saved
         raise too_large("bytes of TorchScript code", limits.MAX_TEXT)
     texts = (_open_member(archive, member, file).read(member.file_size) for member in code)
     devices = frozenset(device.decode() for text in texts for device in _DEVICE_IN_CODE.findall(text))
-    return Saved("torchscript", size, root, constants=unpickle("constants")[1], devices_in_code=devices)
+    noted = members.get(f"extra/{script_format.DEVICE_FILE}")
+    gpus = re.findall(rb"cuda:[0-9]+", _open_member(archive, noted, file).read(16)) if noted else []
+    saved = Saved("torchscript", size, root, constants=unpickle("constants")[1], devices_in_code=devices)
+    return saved._replace(simulated_gpus=frozenset(gpu.decode() for gpu in gpus))
 
 
 def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: IO[bytes]) -> IO[bytes]:

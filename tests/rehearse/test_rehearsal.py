@@ -166,6 +166,12 @@ def test_a_model_that_trains_inside_a_task_is_seen_to_be_evaluated(rehearse):
 
 
 @preloaded
+def test_torchscript_of_a_model_on_a_gpu_needs_one(rehearse):
+    result = rehearse("", job("torch.jit.script(net).save('net.ts')"))
+    assert phase(result, "net.ts") == "needs map_location on a machine with no GPU"
+
+
+@preloaded
 def test_a_cache_of_data_is_no_checkpoint(rehearse):
     source = job("""
         import time
@@ -288,7 +294,9 @@ def test_a_job_that_has_replaced_itself_still_runs_out_of_time(python):
     assert (result.returncode, "had not ended at --max-seconds 1" in result.stdout) == (3, True)
 
 
-@pytest.mark.parametrize("arguments", ["", "missing.py", '--resume-args " main.py', "-o main.py main.py"])
+@pytest.mark.parametrize(
+    "arguments", ["", "missing.py", "-m missing.train", '--resume-args " main.py', "-o main.py main.py"]
+)
 def test_bad_usage(python, arguments):
     result = python("-m", "devlint", "rehearse", *arguments.split(), files={"main.py": "print('ran')"})
     assert (result.returncode, result.stdout) == (2, "")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from devlint.knowledge.script_format import DEVICE_FILE
 from devlint.live.origin import How
 from devlint.live.patching import Patches
 from devlint.simulator.core.machine import thread
@@ -18,8 +19,6 @@ from devlint.simulator.ops.moves import copy_to
 
 _MOVES = ("aten::to", "aten::type_as", "aten::cpu", "aten::cuda", "prim::is_cuda", "prim::is_cpu")
 _FOUND = "_devlint_moves"
-# torch's C++ code writes these archives, with "cpu" for every tensor. This extra member keeps the simulated device.
-_DEVICE_FILE = "devlint-simulated-device-v1"
 
 
 def install(patches: Patches) -> None:
@@ -96,7 +95,7 @@ def _in_doubt(tensor: torch.Tensor) -> torch.Tensor:
 def _save(save: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     device = next((tensor.device for tensor in (*module.parameters(), *module.buffers()) if tensor.is_cuda), None)
     if device is not None:
-        kwargs["_extra_files"] = {**(kwargs.get("_extra_files") or {}), _DEVICE_FILE: str(device)}
+        kwargs["_extra_files"] = {**(kwargs.get("_extra_files") or {}), DEVICE_FILE: str(device)}
     return save(module, *args, **kwargs)
 
 
@@ -110,6 +109,6 @@ def _load(load: Callable[..., Any], unit: Any, source: Any, device: Any, extra_f
 
 
 def _saved_device(load: Callable[..., Any], source: Any, rest: tuple[Any, ...]) -> torch.device | None:
-    wanted = {_DEVICE_FILE: b""}
+    wanted = {DEVICE_FILE: b""}
     load(torch._C.CompilationUnit(), source, CPU, wanted, *rest)
-    return torch.device(wanted[_DEVICE_FILE].decode()) if wanted[_DEVICE_FILE] else None
+    return torch.device(wanted[DEVICE_FILE].decode()) if wanted[DEVICE_FILE] else None
