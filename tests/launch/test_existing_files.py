@@ -132,6 +132,28 @@ def test_libraries_that_write_in_compiled_code(python, tmp_path):
     assert len(list(scratch_of(second, tmp_path).rglob("last.pt"))) == 1
 
 
+# The C library opens the file, as in pyarrow, so Python's own `open` does not see it.
+PYARROW = """
+    import ctypes, os
+    def memory_map(path, mode="r"):
+        descriptor = ctypes.CDLL(None).open(os.fsencode(path), os.O_RDONLY if mode == "r" else os.O_RDWR)
+        return os.fdopen(descriptor, mode)
+"""
+
+
+def test_pyarrow_maps_what_the_job_has_written(run, tmp_path):
+    source = """
+        import pyarrow
+        open("cache.arrow", "w").write("new")
+        with pyarrow.memory_map(path="table.arrow", mode="r+") as table: table.write("O")
+        print(*(pyarrow.memory_map(name).read() for name in ("cache.arrow", "table.arrow", "other.arrow")))
+    """
+    tables = dict.fromkeys(["cache.arrow", "table.arrow", "other.arrow"], "old")
+    result = run("--simulate 0", source, files={"pyarrow.py": PYARROW, **tables})
+    assert result.stdout == "new Old old\n", result.stderr
+    assert {name: (tmp_path / name).read_text() for name in tables} == tables
+
+
 def test_new_files_are_real_and_a_replaced_folder_is_not(run, tmp_path):
     source = """
         import os, shutil, tempfile
