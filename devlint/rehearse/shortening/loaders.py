@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -164,10 +165,15 @@ def _expects_more() -> bool:
     stop = next(frames.stack(), None)
     if stop is None or stop.author != "user":
         return False
-    statements = frames.statements_at(frames.Place.of(stop.site))
+    return _calls_next(frames.Place.of(stop.site)) and not _is_ready(stop)
+
+
+@functools.cache  # It parses the file, and is asked at the end of every epoch.
+def _calls_next(place: frames.Place) -> bool:
+    statements = frames.statements_at(place)
     calls = [node for node in ast.walk(statements[-1]) if isinstance(node, ast.Call)] if statements else []
     asks = any(isinstance(call.func, ast.Name) and call.func.id == "next" and len(call.args) == 1 for call in calls)
-    return asks and not isinstance(statements[-1], ast.For) and not _is_ready(stop)
+    return asks and not isinstance(statements[-1], ast.For)
 
 
 def _is_ready(stop: frames.Stop) -> bool:
