@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import json
 import os
 import resource
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 from benchmarks.rehearsals import stand_ins
 
 TOOLS = ("clean", "rehearse", "run", "check")
+PHASES = ("validation", "save", "resume")
 _OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -54,15 +56,17 @@ class Trial:
         for edit in (edit for phase in phases for edit in self._program["bugs"][phase]["edits"]):
             _apply(edit, self._folder)
 
-    def _devlint(self, command: str, options: list[str], rest: list[str]) -> Result:
+    def _devlint(self, command: str, options: list[str], rest: list[str], samples: Path | None = None) -> Result:
         report = self._root / "findings.json"
         report.unlink(missing_ok=True)
         arguments = [sys.executable, "-m", "devlint", command, "--output-format=json", f"-o{report}", *options, *rest]
-        path = os.pathsep.join([str(self._folder), os.environ.get("PYTHONPATH", "")])
+        sampler = [str(Path(__file__).with_name("sampler"))] if samples else []
+        path = os.pathsep.join([str(self._folder), *sampler, os.environ.get("PYTHONPATH", "")])
         before = _cpu_seconds()
         with open(self._logs / f"{self._program['name']}.log", "a") as log:
             print("$", shlex.join(arguments), file=log, flush=True)
             environment = {**os.environ, **_OFFLINE, **self._program.get("environment", {}), "PYTHONPATH": path}
+            environment["REHEARSAL_SAMPLES"] = str(samples)
             status = subprocess.call(arguments, cwd=self._folder, env=environment, stdout=log, stderr=log)
             findings = json.loads(report.read_text()) if report.exists() else []
             print(json.dumps(findings), file=log)
@@ -73,10 +77,24 @@ class Trial:
             launcher = f"-m torch.distributed.run --master-addr 127.0.0.1 --master-port {server.getsockname()[1]}"
         return shlex.split(self._program["command"].replace("torchrun", launcher))
 
-    def rehearse(self) -> Result:
+    def rehearse(self, samples: Path | None = None) -> Result:
         options = [f"--gpus={self._program.get('gpus', 1)}", *shlex.split(self._program.get("options", ""))]
         options += [f"--resume-args={self._program['resume']}"] if "resume" in self._program else []
-        return self._devlint("rehearse", options, self._job())
+        return self._devlint("rehearse", options, self._job(), samples)
+
+    def clean(self) -> dict[str, Any]:
+        """CPU time that no sample gives to imports or to model building counts as `beyond` them."""
+        samples = (self._logs / f"{self._program['name']}.samples").absolute()
+        samples.write_text("")
+        status, findings, total = self.rehearse(samples)
+        spent: dict[str, float] = collections.defaultdict(float)
+        for seconds, kind, *_ in map(str.split, samples.read_text().splitlines()):
+            spent[kind] += float(seconds)
+        start = {kind: spent[kind] for kind in ("imports", "building")}
+        cpu = {
+            kind: round(each) for kind, each in {"all": total, **start, "beyond": total - sum(start.values())}.items()
+        }
+        return {"status": status, "findings": list(map(_summary, findings)), "cpu_seconds": cpu}
 
     def run(self) -> Result:
         """In a copy, since it leaves new files behind. It computes every value, so a large job is made `smaller`."""
@@ -139,8 +157,7 @@ def _cpu_seconds() -> float:
 
 def measure(trial: Trial, tool: str) -> Any:
     if tool == "clean":
-        status, findings, seconds = trial.rehearse()
-        return {"status": status, "findings": list(map(_summary, findings)), "cpu_seconds": round(seconds)}
+        return trial.clean()
     return trial.found_by(getattr(trial, tool), trial.check().findings if tool == "check" else [])
 
 
@@ -149,12 +166,14 @@ def main() -> None:
     parser.add_argument("clones", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--only", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--bugs", nargs="+", choices=PHASES, default=PHASES, help="plant only these")
     parser.add_argument(
         "--logs", type=Path, default=Path(tempfile.gettempdir()), help="where each program's output goes"
     )
     options = parser.parse_args()
     for program in json.loads(Path(__file__).with_name("programs.json").read_text()):
         if program["name"] in options.names or not options.names:
+            program["bugs"] = {phase: bug for phase, bug in program["bugs"].items() if phase in options.bugs}
             with tempfile.TemporaryDirectory() as folder:
                 trial = Trial(program, options.clones, Path(folder), options.logs)
                 for tool in options.only:
