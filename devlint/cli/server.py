@@ -13,8 +13,10 @@ from devlint.report.errors import UsageError
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # Some clients add it.
 def command() -> None:
     """Run the language server. An editor starts it, and speaks to it over standard input and output."""
-    if importlib.util.find_spec("pygls") is None:
-        raise UsageError("the language server needs pygls: run `pip install 'pygls>=2'` (the extra devlint[server])")
+    if importlib.util.find_spec("pygls") is None or importlib.util.find_spec("pygls.lsp.server") is None:  # New in 2.
+        raise UsageError(
+            "the language server needs pygls 2, from devlint's extra `server`: run `pip install 'pygls>=2'`"
+        )
     from devlint.server.session import serve
 
     serve()

@@ -30,9 +30,10 @@ def unload_ipython_extension(shell: InteractiveShell) -> None:
 
 @magics_class
 class Devlint(Magics):
-    def __init__(self, shell: InteractiveShell) -> None:
+    def __init__(self, shell: InteractiveShell, overruled: str = "") -> None:
+        """`overruled` says why the magic is to do nothing."""
         super().__init__(shell)
-        self._shell = shell
+        self._shell, self._overruled = shell, overruled
         self._on: contextlib.ExitStack | None = None
         self._gpus: int | None = None
 
@@ -44,6 +45,9 @@ class Devlint(Magics):
         %devlint guard        Guard every model and optimizer, on the devices that there are.
         %devlint off          Undo both.
         """
+        if self._overruled:
+            print(f"devlint: `%devlint` does nothing here, since {self._overruled}.")
+            return
         match line.partition("#")[0].split():
             case ["simulate", count] if count.isdecimal() and int(count) <= _MOST_GPUS:
                 if self._gpus != int(count):  # Running the cell again leaves tensors where they are.

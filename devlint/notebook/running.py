@@ -7,6 +7,7 @@ import atexit
 import functools
 import os
 import re
+import symtable
 import sys
 from collections.abc import Sequence
 from types import CodeType
@@ -22,8 +23,9 @@ from devlint.launch import program
 from devlint.launch.ledger import Ledger
 from devlint.launch.options import Options
 from devlint.live import frames
-from devlint.notebook import cells
+from devlint.notebook import cells, extension
 from devlint.rehearse import commands
+from devlint.text import counted, harmless
 
 # These start programs by other ways than the shell's `system` and `getoutput`, or fail before they get there.
 _COMMAND_MAGICS = {
@@ -44,18 +46,28 @@ def run(arguments: Sequence[str], options: Options, ledger: Ledger) -> None:
     atexit.unregister(shell.atexit_operations)  # It would clear the variables that reports at the end still name.
     if options.gpus is not None and "commands" not in options.allow:
         _skip_commands(shell, ledger)
+    if options.gpus is not None:  # A second simulation within the first would undo it.
+        shell.register_magics(extension.Devlint(shell, f"the command line gives {counted(options.gpus, 'GPU')}"))
     # As in Jupyter, paths start from the notebook's folder, and a figure waits for nobody.
     os.chdir(os.path.dirname(path))
     sys.path.insert(0, os.getcwd())
     sys.argv[:] = [path, *arguments[1:]]
     os.environ["MPLBACKEND"] = "agg"
     for cell in code_cells:
+        if cell.is_skipped:
+            program.say(f"devlint: {harmless(os.path.basename(cell.filename))} is left out, as its tag asks.")
+            continue
+        before = dict(shell.user_ns) if cell.keeps_its_names else None
         shell.compile.next_name, shell.execution_count = cell.filename, cells.path_and_number(cell.filename)[1]
         result = shell.run_cell(cell.code, store_history=True)
         if result.error_before_exec is not None:
             raise result.error_before_exec.with_traceback(None)
         if result.error_in_exec is not None:
             raise result.error_in_exec
+        if before is not None:
+            symbols = symtable.symtable(cell.python, cell.filename, "exec").get_symbols()
+            bound = {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+            shell.user_ns.update({name: before[name] for name in bound & before.keys()})
 
 
 class _Compiler(CachingCompiler):
@@ -101,6 +113,10 @@ class _Shell(InteractiveShell):
             result.error_in_exec = error
             return True
         return False
+
+    def safe_execfile(self, *args: Any, **kwargs: Any) -> None:
+        """`%run` would show a script's error and go on, and the notebook would pass."""
+        super().safe_execfile(*args, **{**kwargs, "raise_exceptions": not kwargs.get("exit_ignore")})
 
     def showsyntaxerror(self, *args: Any, **kwargs: Any) -> None:
         """It is shown when it ends the run."""

@@ -7,14 +7,15 @@ import io
 import json
 import os
 import tokenize
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from lsprotocol import types
 from pygls import uris
-from pygls.workspace import TextDocument, Workspace
+from pygls.workspace import PositionCodec, TextDocument, Workspace
 
-from devlint.report.finding import Place
+from devlint.report.finding import Edit, Place
 from devlint.server.messages import Rows
 from devlint.static.source.notebook import is_notebook
 
@@ -22,9 +23,19 @@ _MARK = "\ufeff"
 
 
 def count_lines_as_editors_do() -> None:
-    """pygls also ends a line at a form feed or U+2028, and then applies every edit below one to the wrong line."""
+    """Otherwise the server's copy of a text drifts from the editor's, and fixes land in the wrong place."""
+    # pygls also ends a line at a form feed or U+2028.
     lines = property(lambda document: io.StringIO(document.source, newline="").readlines())
     TextDocument.lines = lines  # type: ignore[method-assign, assignment]
+    convert = PositionCodec.position_from_client_units
+
+    def within_line(codec: PositionCodec, lines: Sequence[str], position: types.Position) -> Any:
+        """A position beyond a line's end means its end. pygls stops one short in the last line."""
+        line = "".join(lines[position.line : position.line + 1]).rstrip("\r\n")
+        character = min(position.character, codec.client_num_units(line))
+        return convert(codec, lines, types.Position(position.line, character))
+
+    PositionCodec.position_from_client_units = within_line  # type: ignore[method-assign, assignment]
 
 
 class OpenFile(NamedTuple):
@@ -71,11 +82,20 @@ class Documents:
     def document(self, place: Place) -> TextDocument | None:
         return self.files[place.path].cells.get(place.cell) if place.path in self.files else None
 
+    def garbles(self, edit: Edit) -> bool:
+        """Whether it may copy a `?` that stands for a character which the file's encoding lacks."""
+        document = self.document(edit.place)
+        if document is None or "?" not in edit.content:
+            return False
+        return self.files[edit.place.path].content().count(b"?") > document.source.count("?") and not edit.place.cell
+
     def location(self, place: Place) -> types.Location:
         document = self.document(place)
         shift = document is not None and not place.cell and document.source.startswith(_MARK)
 
         def position(row: int, column: int, lines: tuple[str, ...]) -> types.Position:
+            if document and not place.cell and "?" in "".join(lines):  # It may stand for a wider character.
+                lines = ("".join(document.lines[row - 1 : row]).removeprefix(_MARK),)
             before = (_MARK if shift and row == 1 else "") + "".join(lines)[: column - 1]
             return types.Position(row - 1, self._codec.client_num_units(before))
 

@@ -16,6 +16,9 @@ from devlint.static.driver.entry_points import gpu_default
 from devlint.static.driver.importers import Importers
 from devlint.static.driver.project import Project, merged
 from devlint.static.driver.settings import Resolver
+from devlint.static.source import notebook
+from devlint.static.source.decode import decode
+from devlint.static.source.edits import with_line_ends_of
 
 
 class Engine:
@@ -78,8 +81,9 @@ class Engine:
         return [Remedy(finding, title, self._as_saved(one), one is fix and one.safe) for title, one in offered]
 
     def _as_saved(self, fix: Fix) -> tuple[Edit, ...]:
-        newline = "\r\n" if b"\r\n" in self._checker.disk.read(fix.path) else "\n"
-        return tuple(edit._replace(content=edit.content.replace("\n", newline)) for edit in fix.edits)
+        data = self._checker.disk.read(fix.path)
+        texts = notebook.cell_texts(data) if notebook.is_notebook(fix.path) else {0: decode(fix.path, data)[0]}
+        return tuple(with_line_ends_of(texts[edit.place.cell], [edit])[0] for edit in fix.edits)
 
     def _devices_in(self, path: str) -> Devices:
         if path not in self._devices:

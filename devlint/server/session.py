@@ -163,4 +163,5 @@ class Session:
             return []
         documents, takes_versions = self._documents, self._can("workspace.workspace_edit.document_changes")
         found = await self.worker.ask("remedies", path, documents.rows(params.text_document.uri, params.range))
-        return [answers.code_action(one, documents, takes_versions) for one in found]
+        sound = [one for one in found if not any(map(documents.garbles, one.edits))]
+        return [answers.code_action(one, documents, takes_versions) for one in sound]

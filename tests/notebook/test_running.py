@@ -109,6 +109,7 @@ def test_without_ipython_it_says_what_to_install(tmp_path, monkeypatch):
     ("written", "code"),
     [
         ("if a:\n    %time f()", "if a:\n    f()"),
+        ("%time x.zero_()", "x.zero_()"),
         ("%timeit -n 9 f()", "_ =          f()"),
         ("!a \\\nb \\\nc\nx", "!a  b  c\n\n\nx"),
         ("# Why\n%%time\nx", "\n\nx"),
@@ -119,3 +120,22 @@ def test_without_ipython_it_says_what_to_install(tmp_path, monkeypatch):
 def test_each_statement_keeps_its_row(tmp_path, written, code):
     (tmp_path / "a.ipynb").write_text(notebook(written))
     assert [cell.code for cell in cells.read(str(tmp_path / "a.ipynb"))] == [code]
+
+
+def test_a_notebook_that_was_written_for_a_kernel(python, tmp_path):
+    saved = json.loads(
+        notebook(
+            "raise SystemExit('tagged')",
+            "%load_ext devlint\n%devlint simulate 2\nimport torch\nx = torch.ones(2).cuda()\n%devlint off",
+            "%%timeit\nx = torch.ones(2)",
+            "%%capture output\n  print(x.device, torch.cuda.device_count())",
+            "%run ends.py\n%run fails.py",
+            "print('never')",
+        )
+    )
+    saved["cells"][1]["metadata"] = {"tags": ["skip-execution"]}
+    files = {"a.ipynb": json.dumps(saved), "ends.py": "raise SystemExit(0)", "fails.py": "raise ValueError('mine')"}
+    done = python("-m", "devlint", "run", "--simulate", "1", "a.ipynb", files=files)
+    assert done.stdout.endswith("the command line gives 1 GPU.\ncuda:0 1\n"), done.stderr
+    assert "a.ipynb:cell 2 is left out" in done.stderr
+    assert done.returncode == 1 and "ValueError: mine" in done.stderr

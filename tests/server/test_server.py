@@ -279,3 +279,29 @@ def test_the_server_outlives_its_worker(editor, tmp_path):
     editor.findings(uri)  # It may not yet have heard of the end, and then says that this version was not checked.
     editor.replace(uri, "x - y", "x * y")
     assert editor.codes(uri) == ["DVL011"]
+
+
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n"], ids=ascii)
+def test_a_new_line_ends_as_its_neighbour_does(editor, tmp_path, end):
+    text = "#\r\n" + MIXED.replace("x + y", "x + y, '''\n'''").replace("\n", end)
+    uri = editor.open(tmp_path / "a.py", text)
+    (edit,) = editor.actions(uri, "x + y")[-1].edit.document_changes[0].edits
+    assert edit.new_text == "# devlint: ignore[DVL011]" + end
+
+
+def test_a_change_that_reaches_beyond_the_last_line_s_end_takes_all_of_it(editor, tmp_path):
+    uri = editor.open(tmp_path / "a.py", MIXED + "n = (")
+    document, changes = editor.change(uri, "n = (", "")
+    changes[0].range.end.character = 999
+    editor.client.text_document_did_change(types.DidChangeTextDocumentParams(document, changes))
+    assert editor.codes(uri) == ["DVL011"]
+
+
+@pytest.mark.parametrize("coding", ["utf-8", "latin-1"])
+def test_no_fix_copies_text_that_the_declared_encoding_lacks(editor, tmp_path, coding):
+    code = "net = torch.nn.Linear(2, 2)\nopt = torch.optim.Adagrad(net.parameters())\nnet.cuda()  # 😀?\nopt.step()\n"
+    text = f"# coding: {coding}\nimport torch\n{code}"
+    uri = editor.open(tmp_path / "a.py", text)
+    results = [editor.edited(text, one.edit.document_changes[0].edits) for one in editor.actions(uri, code)]
+    assert results and all("😀?" in result for result in results)
+    assert len(results) == 2 or coding != "utf-8"

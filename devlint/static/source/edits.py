@@ -36,13 +36,17 @@ def changed_texts(path: str, before: bytes, after: bytes) -> list[tuple[int, str
     return [(cell, old[cell] + "\n", new[cell] + "\n") for cell in old if old[cell] != new[cell]]
 
 
+def with_line_ends_of(text: str, edits: Iterable[Edit]) -> list[Edit]:
+    """Each new line ends as the row that is edited does."""
+    ends = _LINE_END.findall(text) or ["\n"]
+    return [Edit(place, content.replace("\n", ends[min(place.row, len(ends)) - 1])) for place, content in edits]
+
+
 def _edited(text: str, edits: list[Edit]) -> str:
-    ends = list(_LINE_END.finditer(text))
-    row_starts = [0, *(end.end() for end in ends)]
+    row_starts = [0, *(end.end() for end in _LINE_END.finditer(text))]
     pieces: list[str] = []
     done = 0
-    for place, content in edits:
-        newline = ends[min(place.row, len(ends)) - 1][0] if ends else "\n"
-        pieces += (text[done : row_starts[place.row - 1] + place.column - 1], content.replace("\n", newline))
+    for place, content in with_line_ends_of(text, edits):
+        pieces += (text[done : row_starts[place.row - 1] + place.column - 1], content)
         done = row_starts[place.end_row - 1] + place.end_column - 1
     return "".join([*pieces, text[done:]])

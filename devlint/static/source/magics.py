@@ -57,7 +57,12 @@ def mask_magics(lines: list[str]) -> list[str]:
 
 def holds_python(line: str, masked: str) -> bool:
     """Whether masking has dropped code from this line."""
-    return masked.endswith(("pass", "_()")) and masked != line and _RUNS_PYTHON.match(line) is not None
+    return is_placeholder(masked) and masked != line and _RUNS_PYTHON.match(line) is not None
+
+
+def is_placeholder(masked: str) -> bool:
+    """Whether this stands for a magic of which nothing is left."""
+    return re.search(r"^\s*pass$|=\s*_\(\)$", masked) is not None
 
 
 def _without_prompts(lines: list[str]) -> list[str]:
