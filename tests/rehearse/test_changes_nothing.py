@@ -200,3 +200,19 @@ def test_uploads_to_the_hub_seem_to_work(rehearse, server):
     assert "uploads to the Hugging Face Hub" in result.stdout
     assert "raised" not in result.stdout
     assert requests == []
+
+
+@pytest.mark.preloaded
+def test_torchs_downloads_are_kept_and_the_jobs_own_files_among_them_are_not(rehearse, tmp_path):
+    source = """
+        import os, pathlib, shutil, torch
+        os.makedirs(folder := f"{torch.hub.get_dir()}/checkpoints", exist_ok=True)
+        torch.hub.download_url_to_file(pathlib.Path("main.py").resolve().as_uri(), f"{folder}/fetched.pt")
+        shutil.copy("main.py", f"{folder}/own.pt")
+        shutil.copy("main.py", f"{torch.hub.get_dir()}/old.pt")
+        print(sorted(os.listdir(folder)))
+    """
+    result = rehearse("", source, files={"torch_home/hub/old.pt": "old"}, env={"TORCH_HOME": f"{tmp_path}/torch_home"})
+    assert result.stdout.startswith("['fetched.pt', 'own.pt']"), result.stdout
+    assert os.listdir(tmp_path / "torch_home/hub/checkpoints") == ["fetched.pt"]
+    assert (tmp_path / "torch_home/hub/old.pt").read_text() == "old"

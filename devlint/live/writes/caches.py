@@ -10,6 +10,8 @@ import functools
 import os
 import re
 
+from devlint.live import frames
+
 # What a library keeps, as patterns for the start of a path within its folder.
 _HUB = r"(models|datasets|spaces)--|\.locks/|version\.txt$"
 _DATASETS = r"downloads/|[^/]*\.lock$|[^/]+/[^/]+/\d+\.\d+\.\d+/[0-9a-f]{16}"
@@ -42,6 +44,12 @@ def is_spoilt(path: str) -> bool:
 
 def holds(path: str) -> bool:
     return _pattern(_folders()).match(path.replace(os.sep, "/")) is not None
+
+
+def is_for_the_program(path: str) -> bool:
+    """Whether the program is writing among torch's downloads, where any name will do, and `torch.hub` is not."""
+    is_there = path.startswith(os.path.join(_folders()[0], "hub", ""))
+    return is_there and not any(stop.frame.f_globals.get("__name__") == "torch.hub" for stop in frames.stack())
 
 
 def needs(folder: str) -> bool:

@@ -94,8 +94,10 @@ class Overlay:
             return True
         if os.path.join(path, "").startswith(self._exempt):
             return True
-        is_own_bytecode = self._covers_new and "__pycache__" in path and frames.author(path) == "user"
-        return caches.holds(path) and not is_own_bytecode
+        if not self._covers_new:
+            return caches.holds(path)
+        is_own_bytecode = "__pycache__" in path and frames.author(path) == "user"
+        return caches.holds(path) and not is_own_bytecode and not caches.is_for_the_program(path)
 
     def _shadow(self, path: str) -> str:
         drive, rest = os.path.splitdrive(path)
