@@ -35,6 +35,8 @@ def rules() -> dict[str, Rule]:
     # A wheel carries the pages inside the package; a checkout keeps them beside it.
     folder = package / "rules" if (package / "rules").is_dir() else package.parent / "rules"
     found = [_read(page) for page in sorted(folder.glob("DVL*.md"))]
+    if not found:  # With no rule on, every program would pass.
+        raise FileNotFoundError(f"devlint's rules are missing from {package}: install it again")
     return {rule.code: rule for rule in found}
 
 

@@ -28,3 +28,9 @@ def test_every_rule_has_as_many_silent_cases_as_firing_ones(code):
     own = [case for case in CASES if case.page.name.startswith(code)]
     firing = [case for case in own if any(mark.code == code for mark in case.expectations)]
     assert 0 < len(firing) <= len(own) - len(firing)
+
+
+def test_a_copy_of_devlint_without_its_rules_passes_nothing(monkeypatch, tmp_path):
+    monkeypatch.setattr(catalog, "__file__", str(tmp_path / "devlint/knowledge/catalog.py"))
+    with pytest.raises(FileNotFoundError, match="rules are missing"):
+        catalog.rules.__wrapped__()
