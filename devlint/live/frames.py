@@ -104,6 +104,15 @@ def stack() -> Iterator[Stop]:
         frame = frame.f_back
 
 
+def route() -> tuple[object, ...]:
+    """A key that is equal whenever the same calls are running. It is much cheaper than `stack()`."""
+    steps = []
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        steps.append((frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti))
+    return tuple(steps)
+
+
 def stack_of(error: BaseException) -> list[Stop]:
     """The same for the frames that an error has passed through."""
     stops = []
@@ -142,19 +151,29 @@ def user_place() -> Place | None:
 
 
 def tree_of(filename: str) -> ast.Module:
-    """It is empty if the source is gone, or is not plain Python."""
+    """It is empty if the source is gone, or is not plain Python. Callers share it, and must not change it."""
+    return _parse("".join(linecache.getlines(filename)))
+
+
+@functools.lru_cache(maxsize=8)  # One report asks about the same few files many times.
+def _parse(source: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The file's bad escapes were reported when it was imported.
-            return ast.parse("".join(linecache.getlines(filename)))
+            return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 
 
 def statements_at(place: Place) -> list[ast.stmt]:
     """Those that span the line, outermost first."""
-    statements = (node for node in ast.walk(tree_of(place.filename)) if isinstance(node, ast.stmt))
+    statements = _statements(tree_of(place.filename))
     return [node for node in statements if node.lineno <= place.line <= (node.end_lineno or 0)]
+
+
+@functools.lru_cache(maxsize=8)
+def _statements(tree: ast.Module) -> tuple[ast.stmt, ...]:
+    return tuple(node for node in ast.walk(tree) if isinstance(node, ast.stmt))
 
 
 def node_at(site: Site) -> ast.AST | None:

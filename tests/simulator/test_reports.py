@@ -14,6 +14,7 @@ from torch import nn
 from devlint.launch.ledger import Ledger
 from devlint.live.frames import author
 from devlint.simulator import report_for, simulate
+from devlint.simulator.explain import report
 
 PRELUDE = "import numpy as np, torch; from torch import nn\n"
 
@@ -405,6 +406,21 @@ def test_keep_going_lists_each_bug_once_and_computes_the_right_values(program):
     assert [found.line for found in simulation.mismatches] == [marks["model"], marks["offset"], marks["numpy"]]
     assert heard == simulation.mismatches == pickle.loads(pickle.dumps(heard))
     assert heard[1].operands == (("hidden", "cuda:0"), ("offset", "cpu"))
+
+
+def test_keep_going_looks_at_the_stack_once_for_a_mismatch_in_a_loop(program, monkeypatch):
+    simulation, looks, shown = simulate(gpus=1, keep_going=True), [], report.shown
+    monkeypatch.setattr(report, "shown", lambda stack: looks.append(None) or shown(stack))
+    _, error = program(
+        """
+        data, offset = torch.ones(2).cuda(), torch.ones(2)
+        for step in range(50):
+            data + offset
+        """,
+        simulation,
+    )
+    assert (error, len(simulation.mismatches)) == (None, 1)
+    assert len(looks) == 2  # To tell whether it is new, and to explain it.
 
 
 def test_keep_going_tells_apart_bugs_that_share_a_batch_or_a_call(program):

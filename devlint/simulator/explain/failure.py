@@ -34,10 +34,14 @@ def fail(error: Exception, failure: Failure) -> None:
     machine = machines[-1]
     if not machine.options.keep_going:
         abort(error, failure)
-    stack = list(frames.stack())
     # Explaining is slow, and a training loop meets the same bug at every step.
     with torch._C.DisableTorchFunction():
         origins = [tag_of(tensor).origin for tensor in failure.suspects.values()]
+    route = (failure.code, frames.route(), *origins)
+    if route in machine.explained:  # A loop over a tensor's elements comes here too often to look at each frame.
+        return
+    machine.explained.add(route)
+    stack = list(frames.stack())
     occasion = (failure.code, *(stop.site for stop in report.shown(stack)), *origins)
     if occasion not in machine.explained:
         machine.explained.add(occasion)
