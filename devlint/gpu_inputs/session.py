@@ -114,6 +114,8 @@ class GpuInputsSession:
         if not self._test:
             if not made.passed:  # It fails on the CPU too.
                 self._stopped.pop(item.nodeid, None)
+            if made.failed and call.excinfo and _describe(call.excinfo.value) != self._error:
+                made.sections.append(("devlint: this test ran twice", _second_run(self._error)))
         elif made.failed:
             error = call.excinfo.value if call.excinfo else AssertionError(made.longreprtext)
             self._error = self._error or self._crossings.judge.refusal(error) or _describe(error)
@@ -204,6 +206,14 @@ def _why_not_called(name: str) -> str:
     if _exists(name):
         return f"no test called {name}, so nothing of it was checked"
     return f"the tests import no package named {name}: give the name that they import"
+
+
+def _second_run(first_error: str | Finding) -> str:
+    words = first_error.message if isinstance(first_error, Finding) else first_error
+    return (
+        f"Its first run, with GPU inputs, {f'stopped at: {harmless(words)}' if words else 'did not count.'}\n"
+        f"What that run left behind, such as a file, may be why this one fails. To find out, run it without {FLAG}."
+    )
 
 
 def _describe(error: BaseException) -> str:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from devlint.knowledge import catalog
+
 pytestmark = [pytest.mark.usefixtures("quick_start"), pytest.mark.preloaded]
 
 PROJECT = Path(__file__).parent / "project"
@@ -68,6 +70,53 @@ def test_only_an_error_fails_a_run_whose_tests_pass(run):
     settings = '[tool.devlint]\nignore = ["DVL012"]\nfail-on = "error"'
     status, output = run("--devlint-gpu-inputs=tiny", files={"pyproject.toml": settings})
     assert (status, "devlint: 1 warning in 2 calls" in output) == (0, True)
+
+
+def test_a_failure_that_a_first_run_may_have_caused_says_so(run, tmp_path):
+    files = {
+        "pytest.ini": SMALL["pytest.ini"],
+        "tiny.py": "def save(x):\n    assert not x.is_cuda, 'only the CPU'",
+        "test_tiny.py": """
+            import os, tiny, torch
+            def test_in_its_own_folder(tmp_path):
+                os.mkdir(tmp_path / "out"), tiny.save(torch.ones(2))
+            def test_in_a_shared_folder():
+                os.mkdir("out"), tiny.save(torch.ones(2))
+            def test_that_always_fails():
+                assert False
+            def test_that_passes():
+                with open("log", "a") as log:
+                    log.write("ran")
+        """,
+    }
+    _, output = run("--devlint-gpu-inputs=tiny", files=files)
+    assert "2 failed, 2 passed" in output, output
+    assert output.count("this test ran twice") == 1, output
+    assert re.search(r"FileExistsError\n-+ devlint: this test ran twice -+\n.*tiny.py:2 .*only the CPU", output), output
+    assert (tmp_path / "log").read_text() == "ran"
+
+
+def test_the_example_of_a_result_on_the_cpu_is_reported_as_its_page_says(run, tmp_path):
+    page = catalog.rules()["DVL031"].page
+    assert "**Reported by:** `devlint check`, `pytest --devlint-gpu-inputs`" in page
+    wrong, right = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    files = {
+        "pytest.ini": SMALL["pytest.ini"],
+        "peaks/__init__.py": "",
+        "peaks/wrong.py": wrong,
+        "peaks/right.py": right,
+        "peaks/excused.py": wrong.replace("(len(rows))", "(len(rows))  # devlint: ignore[DVL031]"),
+        "test_peaks.py": """
+            import torch
+            from peaks import excused, right, wrong
+            def test_all():
+                for module in (excused, right, wrong):
+                    module.row_peaks(torch.ones(2, 2))
+        """,
+    }
+    _, output = run("--devlint-gpu-inputs=peaks", "--devlint-report=found.json", files=files)
+    assert places(tmp_path / "found.json") == {(5, "DVL031")}, output
+    assert "1 warning in 3 calls with GPU inputs; 1 suppressed" in output
 
 
 def test_what_is_in_the_baseline_of_check_is_not_reported(run, python):
