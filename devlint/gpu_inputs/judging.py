@@ -54,7 +54,7 @@ class Judge:
             self._for_cpu.append(tags[0].origin)
             return
         strays = (self._deciding(tag.origin)[-1] for tag in tags if tag.origin and tag.device is not GPU)
-        occasion = (own[0].site, *strays)
+        occasion = _occasion(own[0].site, *strays)
         if occasion in self._told or occasion in self._pending or _is_feeding(stack):
             return
         error = TypeError() if failure.message.startswith("NumPy") else RuntimeError()
@@ -117,7 +117,7 @@ class Judge:
         for item in reach([result]):
             is_result = item.is_handed and not item.movers and is_a(item.value, Tensor) and item.value.is_cpu
             origin = self._left_on_cpu(tag_of(item.value)) if is_result else None
-            if origin is not None and (occasion := ("result", *(sites := self._deciding(origin)))) not in self._told:
+            if origin and (occasion := ("result", _occasion(*(sites := self._deciding(origin))))) not in self._told:
                 message = f"{site[0].co_name}() returns a tensor on the CPU for inputs on {GPU}"
                 advice = 'make it on the inputs\' device, or say that the CPU is meant with device="cpu"'
                 edit = Place.of(sites[-1])
@@ -133,6 +133,11 @@ class Judge:
                 self._on_finding(finding)
         self._pending.clear()
         self._for_cpu.clear()
+
+
+def _occasion(*sites: Site) -> Hashable:
+    """Python takes the code of a function and of its copy in another file to be equal."""
+    return tuple((code.co_filename, code, offset) for code, offset in sites)
 
 
 def _belongs_on_cpu(failure: Failure, tag: Tag) -> bool:
