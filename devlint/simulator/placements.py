@@ -16,12 +16,13 @@ from devlint.simulator.ops import factories, function_mode, moves
 
 def watch(patches: Patches, on_line: Callable[[Place], None], when: Callable[[], bool] = lambda: True) -> None:
     """`on_line` hears once of each instruction that runs while `when()` holds, and of its nearest callers."""
-    seen: set[Site] = set()
+    seen: set[tuple[str, Site]] = set()  # Code objects are equal across files.
 
     def listen(sites: tuple[Site, ...]) -> None:
-        if not seen.issuperset(sites) and when():
-            for site in set(sites) - seen:
-                seen.add(site)
+        new = {(site[0].co_filename, site) for site in sites} - seen
+        if new and when():
+            seen.update(new)
+            for _, site in new:
                 on_line(Place.of(site))
 
     origin.listeners.append(listen)

@@ -172,6 +172,13 @@ def test_torchscript_of_a_model_on_a_gpu_needs_one(rehearse):
 
 
 @preloaded
+def test_like_functions_in_two_files_are_both_seen_to_run(rehearse):
+    files = dict.fromkeys(["a.py", "b.py"], "import torch\ndef make():\n    return torch.ones(1).cuda()")
+    result = rehearse("", "import a, b\na.make()\nb.make()", files=files)
+    assert "All 2 lines that make or move a tensor ran" in result.stdout
+
+
+@preloaded
 def test_a_cache_of_data_is_no_checkpoint(rehearse):
     source = job("""
         import time
