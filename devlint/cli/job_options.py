@@ -66,16 +66,16 @@ def arguments_of(program: Sequence[str], is_module: bool) -> list[str]:
     if importlib.util.find_spec("torch") is None:
         name = click.get_current_context().info_name
         raise UsageError(f"devlint {name} needs PyTorch, which {sys.executable} lacks: run `pip install torch`")
-    if is_module and not _can_import(package := program[0].partition(".")[0]):
-        raise click.UsageError(f"there is no module named {package!r}")
     if not is_module and is_notebook(program[0]):
         _open_notebook(program[0])
     return ["-m", *program] if is_module else list(program)
 
 
-def _can_import(package: str) -> bool:
-    """As under `python -m`, which looks in the working folder too."""
-    return bool(package and (PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package)))
+def require_module(name: str) -> None:
+    """`python -m` looks in the working folder too."""
+    package = name.partition(".")[0]
+    if not (package and (PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package))):
+        raise click.UsageError(f"there is no module named {package!r}")
 
 
 def _open_notebook(name: str) -> None:

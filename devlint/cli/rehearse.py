@@ -86,6 +86,8 @@ def command(
     Exits 0 for a pass, 1 for findings, 2 for bad usage and 3 if the rehearsal is inconclusive.
     """
     arguments = job_options.arguments_of(program, is_module)
+    if is_module:
+        job_options.require_module(program[0])
     chosen = Options(
         **options,
         keep_going=True,
