@@ -20,7 +20,7 @@ LEFT_OUT_VARIABLE = "DEVLINT_LEFT_OUT"  # live/_startup/sitecustomize.py spells 
 
 _PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?|torchrun")
 _ISOLATING_FLAG = re.compile(r"-[bBdOPqsuv]*[EIS]")
-_SHELL = re.compile(r"(ba|da|z)?sh")
+SHELL = re.compile(r"(ba|da|z)?sh")
 _RUN_SCRIPT = "import sys, devlint.launch.program as it; '' in sys.path and sys.path.remove(''); it.run(sys.argv[1:])"
 
 _at_start = {name: os.environ.get(name, "") for name in (inherit.VARIABLE, LEFT_OUT_VARIABLE)}
@@ -80,7 +80,7 @@ def _words(command: Any) -> list[str]:
     if isinstance(command, str | bytes | os.PathLike):
         return shlex.split(os.fsdecode(command), posix=os.name == "posix")
     words = [os.fsdecode(word) for word in command] if isinstance(command, list | tuple) else []
-    is_shell = len(words) > 2 and _SHELL.fullmatch(os.path.basename(words[0])) and words[1].endswith("c")
+    is_shell = len(words) > 2 and SHELL.fullmatch(os.path.basename(words[0])) and words[1].endswith("c")
     return _words(words[2]) if is_shell else words
 
 

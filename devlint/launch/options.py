@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from devlint.knowledge import catalog
+
 
 class Options(NamedTuple):
     gpus: int | None  # None: the real devices.
@@ -40,6 +42,10 @@ class Options(NamedTuple):
     def is_hollow(self) -> bool:
         """Large tensors have no values. Windows cannot lend readable address space for nothing."""
         return self.rehearsal and self.limits_memory and not self.values and sys.platform != "win32"
+
+    @property
+    def ignored_codes(self) -> set[str]:
+        return {rule.code for entry in self.ignore if (rule := catalog.find(entry))}
 
     @property
     def may_stop(self) -> bool:

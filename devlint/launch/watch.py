@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from devlint.knowledge import catalog
 from devlint.launch import hangs, member, whereabouts
 from devlint.launch.caught import Caught
 from devlint.launch.ledger import Control, Count, Kind
@@ -43,7 +42,7 @@ class Watch:
         self._ledger, self._stopper = this.ledger, this.stopper
         self._caught = Caught(this.ledger)
         self.step_listeners: list[Callable[[Optimizer], None]] = []
-        self._ignored = {rule.code for entry in options.ignore if (rule := catalog.find(entry))}
+        self._ignored = options.ignored_codes
         self._passed_over: dict[frames.Place | None, set[str]] = {}  # The rules that the guard would raise, by line.
         self._simulator = None
         if options.gpus is not None:

@@ -33,7 +33,6 @@ _QUESTIONS = {
 _REMOTE = frozenset(["sbatch", "srun", "scancel", "qsub", "bsub", "ssh", "pdsh", "scp", "rsync"])
 _STARTERS = ("subprocess", "os", "asyncio")
 _POOLS = ("threading", "concurrent.futures", "multiprocessing", "joblib.parallel")
-_SHELL = re.compile(r"(ba|da|z)?sh")
 _DISCARDING = re.compile(r"[\d&]?>+\s*(/dev/null|&\d)")
 _NOTHING = "exit 0"
 _SHELL_POSITION = 7  # Among Popen's arguments after the command.
@@ -118,7 +117,7 @@ def calls_in(command: Any) -> list[list[str]]:
     """The programs that a shell line or a list of words would start. What cannot be read is a call of `sh`."""
     if isinstance(command, list):
         words = [os.fsdecode(word) for word in command]
-        is_line = len(words) == 3 and _SHELL.fullmatch(os.path.basename(words[0])) and words[1] == "-c"
+        is_line = len(words) == 3 and children.SHELL.fullmatch(os.path.basename(words[0])) and words[1] == "-c"
         return calls_in(words[2]) if is_line else [words] * bool(words)
     line = _DISCARDING.sub(" ", os.fsdecode(command)).replace("\\\n", " ").strip()
     lexer = shlex.shlex(line.replace("\n", " ; "), posix=True, punctuation_chars=True)

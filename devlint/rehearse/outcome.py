@@ -5,7 +5,6 @@ from __future__ import annotations
 import signal
 from typing import NamedTuple
 
-from devlint.knowledge import catalog
 from devlint.launch import verdict
 from devlint.launch.ledger import Entry
 from devlint.live.findings import Finding
@@ -28,7 +27,8 @@ class Outcome(NamedTuple):
 def judge(runs: Runs, policy: Policy) -> Outcome:
     sections = [section(runs) for section in SECTIONS]
     compared = [finding for section in sections for finding in section.findings]
-    wanted = [each for each in compared if policy.fate(each) == "reported" and not _is_ignored(each, runs)]
+    ignored = runs.request.options.ignored_codes
+    wanted = [each for each in compared if policy.fate(each) == "reported" and each.code not in ignored]
     by_cause = {finding.cause: (finding, "") for finding in wanted}
     for run in reversed(runs.all):
         caught = [entry.about for entry in run.seen.caught]
@@ -55,10 +55,6 @@ def judge(runs: Runs, policy: Policy) -> Outcome:
     caveats = [f" {caveat}." for section in sections for caveat in section.caveats]
     blocks.append(_closing(status, findings, doubts, waived, runs) + "".join(caveats))
     return Outcome(status, findings, doubts, "".join(f"\n{block}\n" for block in blocks if block))
-
-
-def _is_ignored(finding: Finding, runs: Runs) -> bool:
-    return any((rule := catalog.find(entry)) and rule.code == finding.code for entry in runs.request.options.ignore)
 
 
 def _failed_by_itself(run: Run) -> bool:

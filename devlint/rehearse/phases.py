@@ -9,6 +9,7 @@ from devlint.launch.ledger import Count
 from devlint.live.frames import Place
 from devlint.live.writes import scratch
 from devlint.rehearse.runs import Runs, Section
+from devlint.report.style import relative
 from devlint.text import counted, table
 
 _MOST_SHOWN = 5
@@ -19,10 +20,6 @@ def listed(title: str, rows: list[tuple[str, ...]], verbose: bool) -> str:
     shown = rows if verbose or len(rows) <= _MOST_SHOWN + 1 else rows[:_MOST_SHOWN]
     more = [f"  ... and {len(rows) - len(shown)} more, which -v lists"] if len(shown) < len(rows) else []
     return "\n".join([title, *table(shown, "  "), *more]) if rows else ""
-
-
-def relative(path: str) -> str:
-    return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def reached(runs: Runs) -> Section:
